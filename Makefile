@@ -1,17 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := protos transport trainers ci pipeline deploy cli
+MARKERS := $(wildcard */py.typed)
+FOLDERS := $(MARKERS:/py.typed=)
 # mypy, import-linter and protoc derive module names from paths, so they read these links.
 LINKS := $(FOLDERS:%=.ns/goodstream/%)
 INSTALLED := .venv/.installed
 PROTOC := .venv-protoc/.installed
 TUNIX := .venv-tunix/.installed
 
-.PHONY: install demo deploy test test-browser test-faults test-install test-tunix bench lint format protos lock clean
+.PHONY: install demo deploy test test-slow test-browser test-faults test-install test-tunix bench lint format protos lock clean
 
 install: $(INSTALLED)
 
-$(INSTALLED): requirements.lock setup.py
+$(INSTALLED): requirements.lock setup.py $(MARKERS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
@@ -32,7 +33,10 @@ deploy: $(INSTALLED)
 
 # Many tests wait for servers and timers, so more workers than cores pay off.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow
 
 # These mostly wait for outages to pass.
 test-faults: $(INSTALLED)
@@ -45,7 +49,7 @@ test-install: $(INSTALLED)
 	$(BIN)/pytest tests/install
 
 # Tunix is 1.4 GB and sets its own versions of JAX and protobuf.
-$(TUNIX): tests/tunix/requirements.lock setup.py
+$(TUNIX): tests/tunix/requirements.lock setup.py $(MARKERS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
 	$(@D)/bin/pip install --quiet --no-deps --no-build-isolation --editable .

@@ -1,12 +1,14 @@
-"""Packaging. Each top-level folder becomes a subpackage of `goodstream`.
+"""Packaging. Each top-level folder with a `py.typed` becomes a subpackage of `goodstream`.
 
 Bare names such as `pipeline` and `protos` would collide with other projects' modules and
 protobuf descriptors.
 """
 
+from pathlib import Path
+
 from setuptools import find_packages, setup
 
-FOLDERS = ["protos", "transport", "trainers", "ci", "pipeline", "deploy", "cli"]
+FOLDERS = [marker.parent.name for marker in sorted(Path(__file__).parent.glob("*/py.typed"))]
 
 PIPELINE = [
     "apache-beam[gcp]>=2.78,<2.79",

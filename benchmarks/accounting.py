@@ -7,8 +7,8 @@ from pathlib import Path
 
 from measure import GOODSTREAM, Targets, cpu_seconds, process_cpu_seconds
 
-from goodstream.pipeline.accounting import facts
-from goodstream.pipeline.accounting.ledger import Ledger
+from goodstream.accounting import facts
+from goodstream.accounting.ledger import Ledger
 from goodstream.protos.events_pb2 import EventBatch
 from support.ledgers import OPTIONS, batch, events_of, write_log
 from support.library import MemoryLog, calculator, window_goodput

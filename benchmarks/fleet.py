@@ -13,10 +13,11 @@ from unittest import mock
 import psutil
 from measure import Targets
 
-from goodstream.pipeline.accounting.ledger import Ledger
+from goodstream.accounting.ledger import Ledger
 from goodstream.pipeline.local.system import run_local
 from goodstream.pipeline.settings import Settings
-from goodstream.pipeline.sinks import metrics, time_series
+from goodstream.pipeline.sinks import time_series
+from goodstream.results import metrics
 from goodstream.transport import layout
 from goodstream.transport.bucket import open_bucket
 from support.ledgers import OPTIONS, batch
@@ -26,7 +27,7 @@ from support.local_mode import publisher
 SIZES = (50, 500)
 AGE_DAYS = 5
 SEND_SECONDS = 30
-# Measured after each job's first tick. That is one checkpoint a job.
+# Measured after each job's first tick. That is one backup a job.
 TICKS = 5
 MAX_LAG_SECONDS = 15
 

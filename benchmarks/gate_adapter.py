@@ -12,14 +12,14 @@ from goodstream.ci.events import shard_events
 from goodstream.ci.gate.policy import Policy
 from goodstream.ci.gate.verdict import judge
 from goodstream.ci.history import History
-from goodstream.ci.junit import PassedTest, Report
+from goodstream.ci.junit import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
 
 _last = {}
 
 
 def _as_run(flavor, seconds, time):
-    reports = {"1": Report({test: PassedTest(s) for test, s in seconds.items()}, frozenset())}
+    reports = {"1": JUnitFile({test: PassedTest(s) for test, s in seconds.items()}, frozenset())}
     moment = datetime.fromisoformat(time).timestamp()
     return reports, shard_events(flavor, reports, RunContext.detect({}, moment))
 

@@ -1,10 +1,10 @@
-"""CI events from JUnit reports."""
+"""CI events from JUnit files."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from goodstream.ci.context import RunContext
-from goodstream.ci.junit import Report
+from goodstream.ci.junit import JUnitFile
 from goodstream.ci.shard import check_shard
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_MESSAGE_BYTES
@@ -17,21 +17,21 @@ _BYTES_BESIDE_NAME = 12
 
 def shard_events(
     flavor: str,
-    reports: Mapping[str, Report | None],
+    files: Mapping[str, JUnitFile | None],
     context: RunContext,
     expected_shards: int | None = None,
 ) -> list[EventBatch.CiShard]:
-    """The events for one flavor's reports, by shard. Each fits in a message.
+    """The events for one flavor's files, by shard. Each fits in a message.
 
-    A corrupt report, None, gives an event that keeps its run out of the baseline until that
+    A corrupt file, None, gives an event that keeps its run out of the baseline until that
     shard is run again.
 
     Raises:
         ValueError: the pipeline would reject them.
     """
     events = []
-    for name, report in reports.items():
-        parts = list(_parts(report)) if report else [EventBatch.CiShard(corrupt=True)]
+    for name, file in files.items():
+        parts = list(_parts(file)) if file else [EventBatch.CiShard(corrupt=True)]
         shared = EventBatch.CiShard(
             flavor=flavor,
             name=name,
@@ -47,17 +47,17 @@ def shard_events(
     return events
 
 
-def _parts(report: Report) -> Iterator[EventBatch.CiShard]:
+def _parts(file: JUnitFile) -> Iterator[EventBatch.CiShard]:
     part, room_bytes = EventBatch.CiShard(), _PART_BYTES
-    for test in sorted([*report.passed, *report.not_passed]):
+    for test in sorted([*file.passed, *file.not_passed]):
         size_bytes = len(test.encode()) + _BYTES_BESIDE_NAME
         if size_bytes > room_bytes:
             yield part
             part, room_bytes = EventBatch.CiShard(), _PART_BYTES
         room_bytes -= size_bytes
-        if test in report.passed:
+        if test in file.passed:
             part.passed.append(test)
-            part.passed_seconds.append(report.passed[test].seconds)
+            part.passed_seconds.append(file.passed[test].seconds)
         else:
             part.not_passed.append(test)
     yield part

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import ParseError, XMLParser
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
 from goodstream.protos.limits import MAX_TEST_SECONDS
 
-MAX_REPORT_BYTES = 200_000_000
+MAX_FILE_BYTES = 200_000_000
 
 _NOT_PASSED_ELEMENTS = {"failure", "error", "skipped"}
 # GoogleTest and CTest mark a disabled test by this attribute alone.
@@ -38,20 +38,20 @@ class PassedTest:
 
 
 @dataclass(frozen=True)
-class Report:
+class JUnitFile:
     """One file's tests, named `<classname>.<name>`."""
 
     passed: dict[str, PassedTest]
     not_passed: frozenset[str]
 
 
-def read_report(path: Path) -> Report:
+def read_junit_file(path: Path) -> JUnitFile:
     """Raises ValueError with the cause if the file is unreadable, corrupt or too large."""
     collector = _Collector()
     parser = XMLParser(target=collector)
     try:
-        if path.stat().st_size > MAX_REPORT_BYTES:
-            raise ValueError(f"it is larger than {MAX_REPORT_BYTES // 10**6} MB")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB")
         # In one piece: fed in chunks, expat before 2.6 takes quadratic time on a long attribute.
         parser.feed(path.read_bytes())
         parser.close()
@@ -135,7 +135,7 @@ def _time(attributes: Mapping[str, str]) -> str:
     return "".join(attributes.get("time", "").split()) or "0"
 
 
-def _merged(cases: list[_Case], decimal_mark: str | None) -> Report:
+def _merged(cases: list[_Case], decimal_mark: str | None) -> JUnitFile:
     # pytest repeats a name only to run it again, and writes the failed attempts as if they passed.
     last_attempts = {case.name: case for case in cases if case.from_pytest}
     passed: dict[str, PassedTest] = {}
@@ -149,7 +149,7 @@ def _merged(cases: list[_Case], decimal_mark: str | None) -> Report:
         if test.seconds > MAX_TEST_SECONDS:
             raise ValueError(f"test {case.name!r} took more than {MAX_TEST_SECONDS // 86_400} days")
         passed[case.name] = test
-    return Report(passed, frozenset(case.name for case in cases).difference(passed))
+    return JUnitFile(passed, frozenset(case.name for case in cases).difference(passed))
 
 
 def _readings(time: str) -> dict[str, float]:

@@ -19,7 +19,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Shard:
-    """One report. The fields are those of `EventBatch.CiShard`."""
+    """One JUnit file. The fields are those of `EventBatch.CiShard`."""
 
     parts: dict[int, Part]
     last_part: int = 0
@@ -30,7 +30,7 @@ class Shard:
 
     @property
     def rank(self) -> tuple[bool, int, int]:
-        """The higher replaces the lower. A corrupt report never replaces a readable one."""
+        """The higher replaces the lower. A corrupt file never replaces a readable one."""
         return not self.corrupt, self.attempt, self.read_micros
 
 
@@ -67,7 +67,7 @@ class Run:
 
     @cached_property
     def seconds(self) -> dict[str, float]:
-        """The time of each passed test. A run with a corrupt report has none."""
+        """The time of each passed test. A run with a corrupt file has none."""
         seconds: dict[str, float] = {}
         for part in self._parts():
             seconds.update(zip(part.passed, part.seconds, strict=True))

@@ -1,7 +1,13 @@
 """What makes a CI event valid, and which ones may enter a baseline."""
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.limits import MAX_NAME_CHARS, MAX_SHARDS, MAX_TEST_SECONDS, MAX_TIME_SECONDS
+from goodstream.protos.limits import (
+    MAX_NAME_CHARS,
+    MAX_SHARDS,
+    MAX_TEST_SECONDS,
+    MAX_TIME_SECONDS,
+    check_range,
+)
 
 MAX_TESTS = 200_000
 MAX_TEST_NAME_CHARS = 1_000
@@ -28,13 +34,13 @@ def check_shard(shard: EventBatch.CiShard) -> None:
     """Raises ValueError with the cause if the shard is invalid."""
     check_flavor(shard.flavor)
     for field, shortest in (("run_id", 1), ("name", 1), ("commit", 0), ("github_event", 0)):
-        _check_range(f"the length of {field}", len(getattr(shard, field)), shortest, MAX_NAME_CHARS)
-    _check_range("run_micros", shard.run_micros, 0, MAX_TIME_SECONDS * 10**6)
-    _check_range("read_micros", shard.read_micros, 0, MAX_TIME_SECONDS * 10**6)
-    _check_range("expected_shards", shard.expected_shards, 0, MAX_SHARDS)
-    _check_range("attempt", shard.attempt, 0, MAX_ATTEMPT)
-    _check_range("last_part", shard.last_part, 0, _MAX_PART)
-    _check_range("part", shard.part, 0, shard.last_part)
+        check_range(f"the length of {field}", len(getattr(shard, field)), shortest, MAX_NAME_CHARS)
+    check_range("run_micros", shard.run_micros, 0, MAX_TIME_SECONDS * 10**6)
+    check_range("read_micros", shard.read_micros, 0, MAX_TIME_SECONDS * 10**6)
+    check_range("expected_shards", shard.expected_shards, 0, MAX_SHARDS)
+    check_range("attempt", shard.attempt, 0, MAX_ATTEMPT)
+    check_range("last_part", shard.last_part, 0, _MAX_PART)
+    check_range("part", shard.part, 0, shard.last_part)
     _check_tests(shard)
 
 
@@ -44,17 +50,12 @@ def _check_tests(shard: EventBatch.CiShard) -> None:
             f"passed has {len(shard.passed)} tests, but passed_seconds {len(shard.passed_seconds)}"
         )
     tests = [*shard.passed, *shard.not_passed]
-    _check_range("the number of tests", len(tests), 0, MAX_TESTS)
+    check_range("the number of tests", len(tests), 0, MAX_TESTS)
     if shard.corrupt and tests:
         raise ValueError("a shard marked corrupt cannot have tests")
     if len(set(tests)) != len(tests):
         raise ValueError("a test is listed twice")
     for test in tests:
-        _check_range("the length of a test's name", len(test), 1, MAX_TEST_NAME_CHARS)
+        check_range("the length of a test's name", len(test), 1, MAX_TEST_NAME_CHARS)
     for seconds in shard.passed_seconds:
-        _check_range("passed_seconds", seconds, 0, MAX_TEST_SECONDS)
-
-
-def _check_range(what: str, value: float, least: int, most: int) -> None:
-    if not least <= value <= most:
-        raise ValueError(f"{what} must be from {least} to {most}, not {value}")
+        check_range("passed_seconds", seconds, 0, MAX_TEST_SECONDS)

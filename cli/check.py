@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from goodstream.accounting.states import State
 from goodstream.cli.arguments import BucketOption, parse_time, parse_window
-from goodstream.cli.errors import CHECK_FAILED, UsageError, printable
-from goodstream.cli.results import Results
-from goodstream.pipeline.accounting.labels import State
-from goodstream.protos.formatting import format_duration, format_window
+from goodstream.cli.errors import CHECK_FAILED, UsageError
+from goodstream.protos.formatting import format_duration, format_window, printable
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
+from goodstream.results.bucket import Results
 
 _LIFE = "life"
 _DEFAULT_WINDOW_SECONDS = 3_600

@@ -1,4 +1,4 @@
-"""What `gate` and `publish-tests` share: a CI run's reports, and the flags that describe them."""
+"""What `gate` and `publish-tests` share: a CI run's JUnit files, and the flags about them."""
 
 import os
 import time
@@ -10,7 +10,7 @@ import typer
 
 from goodstream.ci.context import RunContext
 from goodstream.ci.events import shard_events
-from goodstream.ci.reports import Reports, read_reports
+from goodstream.ci.junit_folder import JUnitFolder, read_junit_folder
 from goodstream.cli.arguments import parse_time
 from goodstream.cli.errors import UsageError, warn
 from goodstream.protos.events_pb2 import EventBatch
@@ -37,7 +37,7 @@ RunTime = Annotated[
 @dataclass(frozen=True)
 class CiRun:
     context: RunContext
-    reports: Reports
+    folder: JUnitFolder
     # By flavor.
     events: dict[str, list[EventBatch.CiShard]]
 
@@ -49,15 +49,15 @@ def read_ci_run(
     run_seconds = None if run_time is None else parse_time(run_time, "--run-time")
     try:
         context = RunContext.detect(os.environ, time.time(), run_seconds)
-        reports = read_reports(xml_dir, flavor)
+        folder = read_junit_folder(xml_dir, flavor)
         events = {
             name: shard_events(name, shards, context, expected_shards)
-            for name, shards in reports.flavors.items()
+            for name, shards in folder.flavors.items()
         }
     except ValueError as error:
         raise UsageError(str(error)) from None
-    for path in reports.ignored:
+    for path in folder.ignored:
         warn(f"{str(path)!r} is left out: it is not JUnit XML")
-    for problem in reports.problems:
+    for problem in folder.problems:
         warn(problem)
-    return CiRun(context, reports, events)
+    return CiRun(context, folder, events)

@@ -1,15 +1,15 @@
 """`goodstream dashboard`"""
 
-import contextlib
 import sys
 import threading
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from goodstream.cli.arguments import BucketOption
-from goodstream.cli.errors import warn
-from goodstream.cli.results import Results
+from goodstream.cli.errors import UsageError, warn
+from goodstream.results.bucket import Results
 
 DashboardPort = Annotated[
     int | None,
@@ -25,12 +25,15 @@ def dashboard(
     ] = "127.0.0.1",
 ) -> None:
     """Serve the fleet, job and CI views from a bucket, until Ctrl-C."""
-    from goodstream.cli.web.server import serve_dashboard
+    from goodstream.dashboard.server import ListenError, serve_dashboard
 
     results = Results(bucket)
     # A wrong bucket is an error now, and not on the page.
     results.tolerant(warn).health()
-    with serve_dashboard(results, host, port) as address, contextlib.suppress(KeyboardInterrupt):
-        print(address, flush=True)
-        print("Serving until Ctrl-C.", file=sys.stderr)
-        threading.Event().wait()
+    try:
+        with serve_dashboard(results, host, port) as address, suppress(KeyboardInterrupt):
+            print(address, flush=True)
+            print("Serving until Ctrl-C.", file=sys.stderr)
+            threading.Event().wait()
+    except ListenError as error:
+        raise UsageError(str(error)) from None

@@ -22,7 +22,7 @@ def demo(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
-    from goodstream.cli.job_view import job_report, jobs_table
+    from goodstream.cli.job_view import job_details, jobs_table
     from goodstream.cli.suite_view import suites_table
     from goodstream.cli.tour.story import Story
 
@@ -38,7 +38,7 @@ def demo(
     ) as progress:
         outcome = Story(folder, progress).tell()
 
-    Console().print("", job_report(outcome.job), suites_table(outcome.suites))
+    Console().print("", job_details(outcome.job), suites_table(outcome.suites))
     print("A simulated fleet, with made-up history:")
     Console().print(jobs_table(outcome.simulated_jobs))
     metrics = len({point.metric for point in outcome.points})

@@ -3,6 +3,8 @@
 import sys
 from importlib.util import find_spec
 
+from goodstream.protos.formatting import printable
+
 CHECK_FAILED = 1
 BAD_INPUT = 2
 
@@ -29,9 +31,3 @@ def require_extra(extra: str) -> None:
 
 def warn(message: str) -> None:
     print(f"goodstream: warning: {printable(message)}", file=sys.stderr)
-
-
-def printable(user_text: str) -> str:
-    """One line with no terminal control codes, and none of GitHub's older log commands."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in user_text)
-    return text.replace("##[", "## [")

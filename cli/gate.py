@@ -44,7 +44,7 @@ def gate(
     """Fail if tests are slower than main's recent runs can explain."""
     run = ci_run.read_ci_run(xml_dir, flavor, expected_shards, run_time)
     only_warns = warn_only or run.context.only_warns
-    problems = run.reports.problems
+    problems = run.folder.problems
     if not run.events:
         problems = [*problems, f"no JUnit reports to judge in {str(xml_dir)!r}"]
         warn(problems[-1])
@@ -54,7 +54,7 @@ def gate(
         verdicts = [
             judge(
                 name,
-                run.reports.flavors[name],
+                run.folder.flavors[name],
                 Run.of(events),
                 histories.get(name, History()),
                 policy,

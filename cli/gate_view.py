@@ -9,7 +9,8 @@ from goodstream.ci.gate import github
 from goodstream.ci.gate.remarks import Level, Remark, headline, remarks
 from goodstream.ci.gate.rule import Finding
 from goodstream.ci.gate.verdict import Verdict
-from goodstream.cli.errors import printable, warn
+from goodstream.cli.errors import warn
+from goodstream.protos.formatting import printable
 
 _SUITE_KEYS = ("seconds", "usual_seconds", "limit_seconds")
 _FINDING_KEYS = ("test", "module", "kind", *_SUITE_KEYS, "lowest_seconds", "highest_seconds")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from goodstream.cli.text import literal
-from goodstream.pipeline.settings import MAX_LAG_SECONDS
-from goodstream.protos.formatting import format_duration, format_time
+from goodstream.protos.formatting import format_time
 from goodstream.protos.health_pb2 import Health
+from goodstream.results.health import freshness, is_stale
 from goodstream.transport import layout
 
 _REJECTS_SHOWN = 5
@@ -24,21 +24,3 @@ def health_lines(health: Health, location: str, now_seconds: float) -> Iterator[
     for reject in reversed(shown):
         yield literal(f"  {format_time(reject.time)} UTC  {reject.cause}")
     yield literal(f"Payloads are in {location.rstrip('/')}/{layout.REJECTS}.")
-
-
-def is_stale(health: Health, now_seconds: float) -> bool:
-    return (
-        health.stopped or max(_silence(health, now_seconds), health.lag_seconds) > MAX_LAG_SECONDS
-    )
-
-
-def freshness(health: Health, now_seconds: float) -> str:
-    ago, lag = format_duration(_silence(health, now_seconds)), format_duration(health.lag_seconds)
-    if health.stopped:
-        return f"Pipeline: stopped {ago} ago. The figures are not being updated."
-    line = f"Pipeline: last heartbeat {ago} ago, {lag} behind the stream."
-    return f"{line} The figures are stale." if is_stale(health, now_seconds) else line
-
-
-def _silence(health: Health, now_seconds: float) -> float:
-    return max(now_seconds - health.as_of - health.lag_seconds, 0)

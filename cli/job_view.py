@@ -6,13 +6,14 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from goodstream.cli.advice import advise
-from goodstream.cli.causes import in_words, largest_first
-from goodstream.cli.fleet import fleet_of
-from goodstream.cli.text import format_goodput, literal, table_of
-from goodstream.pipeline.accounting.labels import Cause, State
+from goodstream.accounting.states import State
+from goodstream.cli.text import literal, table_of
+from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
+from goodstream.results.advice import advise
+from goodstream.results.fleet import fleet_of
+from goodstream.results.words import format_goodput, in_words, largest_first
 
 _STATE_STYLES: dict[str, str] = {
     State.TRAINING: "green",
@@ -27,10 +28,10 @@ _WHOLE_NAME_CHARS = 20
 def print_jobs(snapshots: Sequence[JobSnapshot]) -> None:
     console = Console()
     for snapshot in snapshots:
-        console.print(job_report(snapshot))
+        console.print(job_details(snapshot))
 
 
-def job_report(snapshot: JobSnapshot) -> RenderableType:
+def job_details(snapshot: JobSnapshot) -> RenderableType:
     parts: list[RenderableType] = [_headline(snapshot), _breakdown(snapshot)]
     if snapshot.recent_disruptions:
         parts.append(_disruptions(snapshot))

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import parse_time
 from goodstream.cli.errors import UsageError, warn
-from goodstream.pipeline.accounting.account import AccountOptions
-from goodstream.pipeline.accounting.labels import Cause
-from goodstream.pipeline.accounting.ledger import Ledger
-from goodstream.pipeline.log_files import LogError
-from goodstream.pipeline.replay import Replay
+from goodstream.ingest.json_logs import read_json_log
+from goodstream.ingest.reader import LogError, Notes
+from goodstream.ingest.replay import Replay
+from goodstream.protos.causes import Cause
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 # Curves cover this much of a job's life.
@@ -32,19 +33,19 @@ def replay_logs(
     as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
     # A log is millions of tuples and no cycles, which the collector would rescan for nothing.
     gc.disable()
-    replay = Replay()
+    replay, notes = Replay(), Notes(warn)
     try:
         for path in paths:
-            replay.read(path, warn)
+            replay.add(read_json_log(path, notes))
     except LogError as error:
         raise UsageError(str(error)) from None
-    if replay.skipped:
-        warn(f"entries skipped because they are not goodput events: {replay.skipped}")
+    if notes.skipped:
+        warn(f"entries skipped because they are not goodput events: {notes.skipped}")
     if not replay.jobs:
         raise UsageError(f"found no goodput events in {', '.join(map(str, paths))}")
     if as_of_seconds is None:
         as_of_seconds = replay.last_event_seconds()
-    results = list(replay.run(as_of_seconds, options, override_windows))
+    results = list(replay.ledgers(as_of_seconds, options, override_windows))
     if not results:
         raise UsageError(f"no job in the logs had started by {as_of or 'their last event'}")
     known = {*Cause, *(name for ledger, _ in results for name in ledger.custom_names)}

@@ -2,10 +2,12 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from goodstream.cli.errors import BAD_INPUT, UsageError
+from goodstream.transport.bucket import BucketError
 
 # Command `a-b` is the function `a_b` of module `a_b`. In the order that --help lists them.
 COMMANDS = (
@@ -25,11 +27,28 @@ COMMANDS = (
 _PASS_THROUGH = {"run": {"allow_extra_args": True, "ignore_unknown_options": True}}
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"goodstream {version('goodstream')}")
+        raise typer.Exit
+
+
+def _goodstream(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Where accelerator time goes: training goodput and test durations."""
+
+
 def main() -> None:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback(help="Where accelerator time goes: training goodput and test durations.")(
-        lambda: None
-    )
+    app.callback()(_goodstream)
     # Importing only the named command keeps start-up short.
     for name in [name for name in COMMANDS if name in sys.argv[1:2]] or COMMANDS:
         identifier = name.replace("-", "_")
@@ -37,6 +56,6 @@ def main() -> None:
         app.command(name, context_settings=_PASS_THROUGH.get(name))(command)
     try:
         app(prog_name="goodstream")
-    except UsageError as error:
+    except (UsageError, BucketError) as error:
         print(f"goodstream: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from goodstream.cli.errors import UsageError, printable, require_extra
+from goodstream.cli.errors import UsageError, require_extra
+from goodstream.protos.formatting import printable
 from goodstream.transport.bucket import BUCKET_VARIABLE, BucketError, open_bucket
 
 _PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]{4,28}[a-z0-9]"

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from goodstream.ci.junit import Report
+from goodstream.ci.junit import JUnitFile
 from goodstream.ci.shard import feeds_baseline
 from goodstream.cli import ci_run
-from goodstream.cli.errors import BAD_INPUT, UsageError, printable, warn
+from goodstream.cli.errors import BAD_INPUT, UsageError, warn
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import printable
 from goodstream.transport.destination import DestinationError, open_destination
 
 _SEND_TIMEOUT_SECONDS = 60
@@ -41,17 +42,17 @@ def publish_tests(
                     target.send(EventBatch(ci_shard=event), _SEND_TIMEOUT_SECONDS)
             except DestinationError as error:
                 raise UsageError(str(error)) from None
-            print(f"{printable(name)}: {_summary(run.reports.flavors[name], expected_shards)}")
+            print(f"{printable(name)}: {_summary(run.folder.flavors[name], expected_shards)}")
     if not all(feeds_baseline(first) for first, *_ in run.events.values()):
         warn("the baseline will not change: only scheduled runs on refs/heads/main enter it")
-    if run.reports.problems and not run.context.only_warns:
+    if run.folder.problems and not run.context.only_warns:
         raise typer.Exit(BAD_INPUT)
 
 
-def _summary(shards: Mapping[str, Report | None], expected_shards: int | None) -> str:
+def _summary(shards: Mapping[str, JUnitFile | None], expected_shards: int | None) -> str:
     if None in shards.values():
         return "a report is corrupt, so this run stays out of the baseline"
-    tests = [test for report in shards.values() if report for test in report.passed.values()]
+    tests = [test for file in shards.values() if file for test in file.passed.values()]
     count = len(shards)
     of_expected = f" of {expected_shards}" if expected_shards else ""
     plural = "" if (expected_shards or count) == 1 else "s"

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_windows
 from goodstream.cli.errors import require_extra
 from goodstream.cli.json_lines import print_json_lines
 from goodstream.cli.logs import CURVE_HISTORY_SECONDS, LOGS_HELP, AsOf, replay_logs
-from goodstream.pipeline.accounting.account import AccountOptions
 
 
 def replay(

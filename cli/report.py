@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import BUCKET_HELP
 from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.logs import CURVE_HISTORY_SECONDS, LOGS_HELP, AsOf, replay_logs
-from goodstream.cli.results import Results
-from goodstream.pipeline.accounting.account import AccountOptions
+from goodstream.results.bucket import Results
 from goodstream.transport.bucket import BUCKET_VARIABLE
 
 
@@ -23,7 +23,7 @@ def report(
     as_of: AsOf = None,
 ) -> None:
     """Write one self-contained HTML file, from logs or from a bucket."""
-    from goodstream.cli.web.report import bucket_report_page, report_page
+    from goodstream.dashboard.report import bucket_report_page, report_page
 
     bucket = bucket or (None if logs else os.environ.get(BUCKET_VARIABLE))
     if bool(logs) == bool(bucket):

@@ -36,10 +36,10 @@ def run(
 
     from apache_beam.options.pipeline_options import PipelineOptions
 
+    from goodstream.deploy.dataflow.options import DeployError
+    from goodstream.deploy.dataflow.submit import submit
     from goodstream.pipeline import launch
-    from goodstream.pipeline.dataflow.options import DeployError
-    from goodstream.pipeline.dataflow.submit import submit
-    from goodstream.pipeline.direct import PipelineError
+    from goodstream.pipeline.local.direct import PipelineError
 
     options = PipelineOptions(context.args, streaming=True)
     direct = launch.is_direct(options)

@@ -10,10 +10,11 @@ from rich.console import Console
 from goodstream.cli.arguments import BucketOption
 from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.health_view import health_lines
-from goodstream.cli.job_view import job_report, jobs_table
+from goodstream.cli.job_view import job_details, jobs_table
 from goodstream.cli.json_lines import print_json_lines
-from goodstream.cli.results import Results
 from goodstream.cli.suite_view import suites_table
+from goodstream.results.bucket import Results
+from goodstream.transport.bucket import BucketError
 
 
 def status(
@@ -37,7 +38,7 @@ def status(
         return
     console = Console()
     if jobs:
-        console.print(job_report(jobs[0]) if len(jobs) == 1 else jobs_table(jobs))
+        console.print(job_details(jobs[0]) if len(jobs) == 1 else jobs_table(jobs))
     if suites := results.tolerant(warn).suites() if job is None else []:
         console.print(suites_table(suites))
     if not jobs and not suites:
@@ -48,7 +49,7 @@ def status(
 def _print_health(results: Results, location: str, console: Console) -> None:
     try:
         health = results.health()
-    except UsageError as error:
+    except BucketError as error:
         warn(str(error))
         return
     if health is None:

@@ -12,7 +12,7 @@ import typer
 from goodstream.cli.arguments import parse_windows
 from goodstream.cli.errors import UsageError
 from goodstream.pipeline.settings import Settings
-from goodstream.transport.bucket import BucketError, open_bucket
+from goodstream.transport.bucket import open_bucket
 
 Windows = Annotated[str, typer.Option(help="The sliding windows' sizes.")]
 TickSeconds = Annotated[float, typer.Option(help="Time between results, from 1 to 3600.")]
@@ -56,8 +56,6 @@ def checked_settings(
             folder = Path(bucket).expanduser().resolve()
             folder.mkdir(parents=True, exist_ok=True)
             bucket = str(folder)
-    except BucketError as error:
-        raise UsageError(str(error)) from error
     except OSError as error:
         raise UsageError(f"cannot create the folder {bucket}: {error.strerror}") from error
     return Settings(

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from tensorboardX import SummaryWriter
 
+from goodstream.accounting.curves import Sample
+from goodstream.accounting.ledger import Ledger
 from goodstream.cli.errors import UsageError
-from goodstream.pipeline.accounting.curves import Sample
-from goodstream.pipeline.accounting.ledger import Ledger
 from goodstream.protos.formatting import format_window
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.transport import layout

@@ -1,11 +1,10 @@
-"""Users' names, goodput and tables, as we print them."""
+"""Users' names and tables, as we print them."""
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from goodstream.cli.errors import printable
-from goodstream.protos.snapshot_pb2 import Figures
+from goodstream.protos.formatting import printable
 
 
 def literal(user_text: str) -> Text:
@@ -21,7 +20,3 @@ def table_of(first: str, *others: str) -> Table:
     for heading in others:
         table.add_column(heading, justify="right", overflow="fold")
     return table
-
-
-def format_goodput(figures: Figures | None) -> str:
-    return f"{figures.goodput_percent:.1f}%" if figures and figures.elapsed_seconds else "-"

@@ -12,7 +12,7 @@ from goodstream.cli import streaming
 from goodstream.cli.arguments import DEFAULT_WINDOWS
 from goodstream.cli.dashboard import DashboardPort
 from goodstream.cli.errors import UsageError, require_extra
-from goodstream.cli.results import Results
+from goodstream.results.bucket import Results
 
 _Port = Annotated[int, typer.Option(min=0, max=65_535, help="On loopback. 0 is any free port.")]
 
@@ -37,8 +37,8 @@ def up(
     stop = streaming.stop_on_signals()
     streaming.log_to_stderr()
 
-    from goodstream.cli.web.server import serve_dashboard
-    from goodstream.pipeline.direct import PipelineError
+    from goodstream.dashboard.server import ListenError, serve_dashboard
+    from goodstream.pipeline.local.direct import PipelineError
     from goodstream.pipeline.local.service import ServiceError
     from goodstream.pipeline.local.system import run_local
 
@@ -46,7 +46,7 @@ def up(
         with serve_dashboard(Results(settings.bucket), "127.0.0.1", dashboard_port) as address:
             announce = partial(_announce, address)
             run_local(folder, settings, pubsub_port, monitoring_port, stop, announce)
-    except ServiceError as error:
+    except (ListenError, ServiceError) as error:
         raise UsageError(str(error)) from error
     except PipelineError as error:
         raise UsageError(f"the pipeline stopped: {error}") from error

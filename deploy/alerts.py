@@ -6,8 +6,8 @@ from google.cloud.monitoring_v3 import AlertPolicy
 
 from goodstream.deploy.promql import series
 from goodstream.deploy.resources import Target
-from goodstream.pipeline.settings import MAX_LAG_SECONDS
-from goodstream.pipeline.sinks.metrics import WHOLE_LIFE
+from goodstream.protos.limits import MAX_LAG_SECONDS
+from goodstream.results.metrics import WHOLE_LIFE
 
 # A point is a grace period old when it is written, and the next is a tick away.
 _RECENT = "10m"

@@ -6,7 +6,7 @@ from typing import Any
 from google.cloud.monitoring_dashboard_v1 import Dashboard
 
 from goodstream.deploy.promql import series
-from goodstream.pipeline.sinks.metrics import METRICS, WHOLE_LIFE
+from goodstream.results.metrics import METRICS, WHOLE_LIFE
 
 # The console puts the reader's choice here, as a matcher on the resource's `job` label.
 _CHOSEN = "${job}"

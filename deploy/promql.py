@@ -3,7 +3,7 @@
 import json
 import re
 
-from goodstream.pipeline.sinks.metrics import METRICS, RESOURCE_TYPE
+from goodstream.results.metrics import METRICS, RESOURCE_TYPE
 
 
 def series(metric: str, *matchers: str, **labels: str | tuple[str, ...]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from google.api.metric_pb2 import MetricDescriptor  # type: ignore[import-untyped]
 from google.pubsub_v1 import Subscription, Topic
 
-from goodstream.pipeline.sinks.metrics import METRICS
+from goodstream.results.metrics import METRICS
 
 
 @dataclass(frozen=True)

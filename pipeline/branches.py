@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from goodstream.pipeline.accounting.account import Account, AccountOptions
-from goodstream.pipeline.accounting.labelling import ABANDON_MS
-from goodstream.pipeline.accounting.labels import State
-from goodstream.pipeline.accounting.ledger import Ledger
-from goodstream.pipeline.accounting.suites import SuiteHistory
-from goodstream.pipeline.settings import LEDGER_CHECKPOINT_SECONDS
+from goodstream.accounting.classify import ABANDON_MS
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.states import State
+from goodstream.pipeline.account import Account
+from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.protos.suite_pb2 import SuiteSnapshot
+from goodstream.results.snapshots import parse_snapshot
+from goodstream.results.suites import SuiteHistory
 from goodstream.transport import layout
 
 
@@ -19,35 +22,38 @@ class Branch:
     """What the sliding-window transform is told about one kind of key.
 
     Attributes:
-        report_field: The field of `Report` that holds this branch's snapshot.
-        checkpoint_seconds: From a snapshot, the least time between two of its key's checkpoints.
+        result_field: The field of `TickResult` that holds this branch's snapshot.
+        backup_name: From a key, the object in which its account is backed up.
+        backup_seconds: From a snapshot, the least time between two backups of its key.
         snapshots: The prefix of the snapshots in the bucket.
         live_key: From a stored snapshot, its key if more ticks were due, else None.
         has_stopped: Whether a snapshot says something that missing events could make false.
     """
 
-    report_field: str
+    result_field: str
     account: Callable[[str, AccountOptions, bytes | None], Account[Any]]
-    checkpoint_name: Callable[[str], str]
-    checkpoint_seconds: Callable[[Any], float]
+    backup_name: Callable[[str], str]
+    backup_seconds: Callable[[Any], float]
     snapshots: str
-    live_key: Callable[[dict[str, Any]], str | None]
+    live_key: Callable[[bytes], str | None]
     has_stopped: Callable[[Any], bool]
 
 
-def _live_job(snapshot: dict[str, Any]) -> str | None:
-    abandoned = snapshot["as_of"] - snapshot["last_event_at"] >= ABANDON_MS / 1_000
-    return None if abandoned or snapshot["state"] == State.FINISHED else str(snapshot["job"])
+def _live_job(stored: bytes) -> str | None:
+    snapshot = parse_snapshot(JobSnapshot, stored)
+    abandoned = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
+    return None if abandoned or snapshot.state == State.FINISHED else snapshot.job
 
 
-def _live_flavor(snapshot: dict[str, Any]) -> str | None:
-    live = any(each["runs"] or each["incomplete_runs"] for each in snapshot["windows"].values())
-    return str(snapshot["flavor"]) if live else None
+def _live_flavor(stored: bytes) -> str | None:
+    snapshot = parse_snapshot(SuiteSnapshot, stored)
+    live = any(each.runs or each.incomplete_runs for each in snapshot.windows.values())
+    return snapshot.flavor if live else None
 
 
 def _ledger_period(snapshot: JobSnapshot) -> float:
-    """The dashboard draws from the checkpoint, so a young job's is written more often."""
-    return min((snapshot.as_of - snapshot.started_at) / 4, LEDGER_CHECKPOINT_SECONDS)
+    """The dashboard draws from the backup, so a young job's is written more often."""
+    return min((snapshot.as_of - snapshot.started_at) / 4, LEDGER_BACKUP_SECONDS)
 
 
 def _is_stopped(snapshot: JobSnapshot) -> bool:
@@ -59,7 +65,7 @@ def _never(_: object) -> bool:
 
 
 def _at_once(_: object) -> float:
-    """The checkpoint is the baseline, which the next CI run reads."""
+    """The backup is the baseline, which the next CI run reads."""
     return 0
 
 

@@ -9,24 +9,23 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-import orjson
 from apache_beam.coders import BytesCoder, ProtoCoder
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
-from apache_beam.utils.timestamp import Timestamp
-from google.protobuf import json_format
 
-from goodstream.pipeline.settings import DRAIN_MARGIN_SECONDS, MAX_LAG_SECONDS, Settings
+from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.time_series import MIN_SPACING_SECONDS
 from goodstream.pipeline.storage import shared_bucket
-from goodstream.protos.as_json import to_dict
+from goodstream.pipeline.tick import Timing, timing_of
+from goodstream.pipeline.tick_result import TickResult
+from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
 from goodstream.protos.health_pb2 import Health, HealthProgress
-from goodstream.protos.stream_pb2 import BucketObject, Report
-from goodstream.protos.versions import HEALTH_VERSION, require_version
+from goodstream.protos.stream_pb2 import BucketObject
+from goodstream.protos.versions import HEALTH_VERSION, STATE_VERSION
+from goodstream.results.rejects import cause_of
+from goodstream.results.snapshots import parse_snapshot
 from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError
-
-STATE_VERSION = 1
 
 # However slow the jobs' ticks, the alert on silence can count on this.
 _MAX_PERIOD_SECONDS = 60
@@ -40,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 class TrackHealth(beam.PTransform):  # type: ignore[type-arg]
-    """Rejects in; a `Report` for each heartbeat out, whether or not anything else happens.
+    """Rejects in; a `TickResult` for each heartbeat out, whether or not anything else happens.
 
     The timer is in event time, so whatever holds up the ticks holds up the heartbeat too.
     """
@@ -59,20 +58,12 @@ class TrackHealth(beam.PTransform):  # type: ignore[type-arg]
         )
 
 
-def health_object(report: Report) -> BucketObject:
-    return BucketObject(
-        name=layout.HEALTH,
-        data=orjson.dumps(to_dict(report.health), option=orjson.OPT_APPEND_NEWLINE),
-        stamp_seconds=report.health.as_of,
-    )
-
-
 def _wake(_: bytes) -> tuple[str, bytes]:
     return _KEY, _START
 
 
 def _summarize(reject: BucketObject) -> tuple[str, bytes]:
-    cause = orjson.loads(reject.data)["cause"][:_MAX_CAUSE_CHARS]
+    cause = cause_of(reject)[:_MAX_CAUSE_CHARS]
     summary = Health.Reject(time=reject.stamp_seconds, cause=cause, object=reject.name)
     return _KEY, summary.SerializeToString()
 
@@ -93,15 +84,13 @@ class _HeartbeatFn(beam.DoFn):
         inbox: Any = beam.DoFn.StateParam(INBOX),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
         timer: Any = beam.DoFn.TimerParam(BEAT),
-    ) -> Iterable[Report]:
+    ) -> Iterable[TickResult]:
         if element[1] != _START:
             inbox.add(element[1])
-        progress = progress_cell.read() or HealthProgress(version=STATE_VERSION)
-        if not progress.due_ms:
-            start_seconds = max(float(timestamp), self._settings.clock(float(timestamp)))
-            progress.due_ms = int(start_seconds * 1_000) + 1
-            progress_cell.write(progress)
-            timer.set(Timestamp(micros=progress.due_ms * 1_000))
+        loop = LoopingTimer[HealthProgress](timer, progress_cell)
+        if not loop.is_running():
+            progress = progress_cell.read() or HealthProgress(version=STATE_VERSION)
+            loop.set(progress, int(loop_start_seconds(timestamp, self._settings) * 1_000) + 1)
         return ()
 
     @userstate.on_timer(BEAT)
@@ -111,24 +100,25 @@ class _HeartbeatFn(beam.DoFn):
         inbox: Any = beam.DoFn.StateParam(INBOX),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
         timer: Any = beam.DoFn.TimerParam(BEAT),
-    ) -> Iterator[Report]:
-        progress = progress_cell.read()
-        require_version("the heartbeat's state", progress.version, STATE_VERSION)
-        # The local runner can fire a timer twice, and clears its successor when it does.
-        if 0 < progress.due_ms * 1_000 <= timestamp.micros:
-            yield from self._beat(progress, inbox)
-            progress_cell.write(progress)
-        if progress.due_ms:
-            timer.set(Timestamp(micros=progress.due_ms * 1_000))
-
-    def _beat(self, progress: HealthProgress, inbox: Any) -> Iterator[Report]:
+    ) -> Iterator[TickResult]:
+        loop = LoopingTimer[HealthProgress](timer, progress_cell)
+        progress = loop.fired(timestamp, "the heartbeat")
+        if progress is None:
+            return
         due_seconds = progress.due_ms / 1_000
         now = self._settings.clock(due_seconds)
-        draining = due_seconds - now > DRAIN_MARGIN_SECONDS
+        timing = timing_of(due_seconds, now)
+        draining = timing is Timing.DRAINING
+        yield from self._beat(progress, inbox, now, draining)
         period = min(max(self._settings.tick_seconds, MIN_SPACING_SECONDS), _MAX_PERIOD_SECONDS)
         # As with the ticks, those that a backlog or a sleeping laptop missed are not made up.
-        next_seconds = (due_seconds if now - due_seconds <= MAX_LAG_SECONDS else now) + period
-        progress.due_ms = 0 if draining else round(next_seconds * 1_000)
+        next_seconds = (now if timing is Timing.LATE else due_seconds) + period
+        loop.set(progress, 0 if draining else round(next_seconds * 1_000))
+
+    def _beat(
+        self, progress: HealthProgress, inbox: Any, now: float, draining: bool
+    ) -> Iterator[TickResult]:
+        due_seconds = progress.due_ms / 1_000
         if not progress.HasField("health"):
             try:
                 progress.health.CopyFrom(_stored_health(self._settings.bucket))
@@ -146,15 +136,15 @@ class _HeartbeatFn(beam.DoFn):
         health.stopped = draining
         _count(map(Health.Reject.FromString, inbox.read()), health, progress.inherited_seconds)
         inbox.clear()
-        yield Report(health=health, last=draining)
+        yield TickResult(health=health, last=draining)
 
 
 def _stored_health(location: str) -> Health:
     data = shared_bucket(location).read(layout.HEALTH)
     try:
-        return json_format.Parse(data or b"{}", Health(), ignore_unknown_fields=True)
-    except (ValueError, json_format.ParseError) as error:
-        _log.warning("%s is damaged, so rejects are counted from zero: %s", layout.HEALTH, error)
+        return Health() if data is None else parse_snapshot(Health, data)
+    except ValueError as error:
+        _log.warning("cannot use %s, so rejects are counted from zero: %s", layout.HEALTH, error)
         return Health()
 
 

@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import (
 from google.auth.exceptions import GoogleAuthError
 
 from goodstream.pipeline import graph
-from goodstream.pipeline.direct import PipelineError, run_directly
+from goodstream.pipeline.local.direct import PipelineError, run_directly
 from goodstream.pipeline.settings import MONITORING_HOST_VARIABLE, Settings
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def run_here(
 ) -> None:
     """Runs in this process until `stop` is set."""
     host = os.environ.get(MONITORING_HOST_VARIABLE) or None
-    project: str | None = _project(subscription, options)
+    project: str | None = project_of(subscription, options)
     if host is None and os.environ.get("PUBSUB_EMULATOR_HOST"):
         # An emulator's events do not belong in a real project's metrics.
         _log.warning(
@@ -59,5 +59,6 @@ def _runner(options: PipelineOptions) -> str:
     return str(options.view_as(StandardOptions).runner or "direct").lower().removesuffix("runner")
 
 
-def _project(subscription: str, options: PipelineOptions) -> str:
+def project_of(subscription: str, options: PipelineOptions) -> str:
+    """The one that --project names, else the subscription's."""
     return str(options.view_as(GoogleCloudOptions).project or subscription.split("/")[1])

@@ -7,11 +7,7 @@ from dataclasses import dataclass
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 
 MONITORING_HOST_VARIABLE = "GOODSTREAM_MONITORING_HOST"
-LEDGER_CHECKPOINT_SECONDS = 300
-# A tick further behind the clock than this is part of a backlog, and reports nothing.
-MAX_LAG_SECONDS = 300
-# Only a drain takes the watermark this far past the clock. The margin is for clocks that differ.
-DRAIN_MARGIN_SECONDS = 30
+LEDGER_BACKUP_SECONDS = 300
 
 
 def wall_clock(_event_seconds: float) -> float:
@@ -27,9 +23,9 @@ class Settings:
         project: Whose Cloud Monitoring gets the points. With None, no points are written.
         monitoring_host: A plain-text endpoint to use in place of Google's.
         workload_location: With a zone or region, the library's `workload/*` metrics go there too.
-        grace_seconds: A tick reports on its own time less this, so that events can arrive.
+        grace_seconds: A tick's figures are as of its own time less this, so events can arrive.
         sink_shards: How many writes to each sink may be under way at once.
-        clock: The present time, given the event time that the step has reached.
+        clock: The present time, given the event time that the transform has reached.
     """
 
     bucket: str

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-import orjson
 from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import TaggedOutput
 
 from goodstream.ci.shard import feeds_baseline
+from goodstream.ingest.decode import decode
 from goodstream.pipeline.branches import Branch
-from goodstream.pipeline.decode import decode
-from goodstream.pipeline.rejects import reject
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.windows import WAKE
 from goodstream.protos.stream_pb2 import BucketObject
+from goodstream.results.rejects import reject
 from goodstream.transport.bucket import BucketError
 
 _log = logging.getLogger(__name__)
@@ -56,9 +55,9 @@ def wake_live_keys(_: bytes, branch: Branch, location: str) -> Iterator[tuple[st
     try:
         for name in bucket.list(branch.snapshots):
             try:
-                key = branch.live_key(orjson.loads(bucket.read(name) or b""))
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                _log.warning("%s is not a snapshot: %r", name, error)
+                key = branch.live_key(bucket.read(name) or b"")
+            except ValueError as error:
+                _log.warning("cannot use %s: %s", name, error)
                 continue
             if key is not None:
                 yield key, WAKE

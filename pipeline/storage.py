@@ -1,4 +1,4 @@
-"""The bucket as the pipeline's steps share it."""
+"""The bucket as the pipeline's transforms share it."""
 
 import time
 from collections.abc import Iterator
@@ -30,19 +30,19 @@ class _FailFast:
         self._cause = ""
 
     def read(self, name: str) -> bytes | None:
-        with self._attempt():
+        with self._guarded():
             return self._bucket.read(name)
 
     def list(self, prefix: str) -> list[str]:
-        with self._attempt():
+        with self._guarded():
             return self._bucket.list(prefix)
 
     def write(self, name: str, data: bytes, stamp_seconds: float | None = None) -> bool:
-        with self._attempt():
+        with self._guarded():
             return self._bucket.write(name, data, stamp_seconds)
 
     @contextmanager
-    def _attempt(self) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
         started = time.monotonic()
         if started < self._resting_until:
             raise BucketError(f"the bucket failed a moment ago: {self._cause}")

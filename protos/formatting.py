@@ -1,4 +1,4 @@
-"""Durations and times as labels and messages show them."""
+"""Durations, times and users' text, as messages and pages show them."""
 
 import time
 
@@ -26,3 +26,9 @@ def format_duration(seconds: float) -> str:
 def format_time(seconds: float) -> str:
     """In UTC."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
+
+
+def printable(user_text: str) -> str:
+    """One line with no terminal control codes, and none of GitHub's older log commands."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in user_text)
+    return text.replace("##[", "## [")

@@ -162,22 +162,22 @@ class FactColumns(_message.Message):
 class RowColumns(_message.Message):
     __slots__ = ("series",)
     class Series(_message.Message):
-        __slots__ = ("label", "start_deltas", "lengths", "amounts", "attempts", "position_gaps", "position_widths")
-        LABEL_FIELD_NUMBER: _ClassVar[int]
+        __slots__ = ("category", "start_deltas", "lengths", "amounts", "attempts", "position_gaps", "position_widths")
+        CATEGORY_FIELD_NUMBER: _ClassVar[int]
         START_DELTAS_FIELD_NUMBER: _ClassVar[int]
         LENGTHS_FIELD_NUMBER: _ClassVar[int]
         AMOUNTS_FIELD_NUMBER: _ClassVar[int]
         ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
         POSITION_GAPS_FIELD_NUMBER: _ClassVar[int]
         POSITION_WIDTHS_FIELD_NUMBER: _ClassVar[int]
-        label: str
+        category: str
         start_deltas: _containers.RepeatedScalarFieldContainer[int]
         lengths: _containers.RepeatedScalarFieldContainer[int]
         amounts: _containers.RepeatedScalarFieldContainer[int]
         attempts: _containers.RepeatedScalarFieldContainer[int]
         position_gaps: _containers.RepeatedScalarFieldContainer[int]
         position_widths: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, label: _Optional[str] = ..., start_deltas: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., amounts: _Optional[_Iterable[int]] = ..., attempts: _Optional[_Iterable[int]] = ..., position_gaps: _Optional[_Iterable[int]] = ..., position_widths: _Optional[_Iterable[int]] = ...) -> None: ...
+        def __init__(self, category: _Optional[str] = ..., start_deltas: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., amounts: _Optional[_Iterable[int]] = ..., attempts: _Optional[_Iterable[int]] = ..., position_gaps: _Optional[_Iterable[int]] = ..., position_widths: _Optional[_Iterable[int]] = ...) -> None: ...
     SERIES_FIELD_NUMBER: _ClassVar[int]
     series: _containers.RepeatedCompositeFieldContainer[RowColumns.Series]
     def __init__(self, series: _Optional[_Iterable[_Union[RowColumns.Series, _Mapping]]] = ...) -> None: ...

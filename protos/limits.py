@@ -18,4 +18,12 @@ MAX_TEST_SECONDS = 30 * 86_400
 MAX_SHARDS = 10_000
 MAX_BASELINE_BYTES = 500_000_000
 
+# A pipeline further behind the clock than this is in a backlog, and its figures are stale.
+MAX_LAG_SECONDS = 300
+
 DEFAULT_WINDOWS_SECONDS = (3_600, 86_400, 259_200, 432_000)
+
+
+def check_range(what: str, value: float, least: int, most: int) -> None:
+    if not least <= value <= most:
+        raise ValueError(f"{what} must be from {least} to {most}, not {value}")

@@ -9,24 +9,24 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyProgress(_message.Message):
-    __slots__ = ("version", "due_ms", "saved_seconds", "unsaved", "newest_published_seconds", "stuck_since_seconds", "fired_seconds", "stopped")
+    __slots__ = ("version", "due_ms", "backed_up_seconds", "needs_backup", "newest_published_seconds", "stuck_since_seconds", "fired_seconds", "stopped")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DUE_MS_FIELD_NUMBER: _ClassVar[int]
-    SAVED_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    UNSAVED_FIELD_NUMBER: _ClassVar[int]
+    BACKED_UP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_BACKUP_FIELD_NUMBER: _ClassVar[int]
     NEWEST_PUBLISHED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STUCK_SINCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     FIRED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STOPPED_FIELD_NUMBER: _ClassVar[int]
     version: int
     due_ms: int
-    saved_seconds: float
-    unsaved: bool
+    backed_up_seconds: float
+    needs_backup: bool
     newest_published_seconds: float
     stuck_since_seconds: float
     fired_seconds: float
     stopped: bool
-    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., saved_seconds: _Optional[float] = ..., unsaved: bool = ..., newest_published_seconds: _Optional[float] = ..., stuck_since_seconds: _Optional[float] = ..., fired_seconds: _Optional[float] = ..., stopped: bool = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., backed_up_seconds: _Optional[float] = ..., needs_backup: bool = ..., newest_published_seconds: _Optional[float] = ..., stuck_since_seconds: _Optional[float] = ..., fired_seconds: _Optional[float] = ..., stopped: bool = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("job", "suite", "health", "last")

@@ -5,6 +5,8 @@ HEALTH_VERSION = 1
 LEDGER_VERSION = 1
 SNAPSHOT_VERSION = 1
 SUITE_SNAPSHOT_VERSION = 1
+# What the pipeline's transforms keep in Beam's state.
+STATE_VERSION = 1
 
 
 def require_version(what: str, found: object, newest: int) -> None:

@@ -70,6 +70,7 @@ def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     assert baseline["demo-unit::test_sample.test_sorting_orders_numbers"] > 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_behind(tmp_path):
     demo = start_demo(tmp_path)
     assert any("Training" in line for line in demo.stderr)

@@ -83,7 +83,11 @@ def test_the_instrumented_loop_runs(name, tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if not all(map(NOT_LOCAL.search, commands(page)))],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if page.name == "examples.md" else [])
+        for page in PAGES
+        if not all(map(NOT_LOCAL.search, commands(page)))
+    ],
     ids=lambda page: page.name,
 )
 def test_local_commands_run(page, tmp_path):

@@ -134,7 +134,9 @@ def as_goodput_config(config: object) -> GoodputConfig:
     if isinstance(config, GoodputConfig):
         return config
     overridden = _from_environment(GoodputConfig)
-    values = {name: _read(config, name) for name in GoodputConfig.model_fields.keys() - overridden}
+    values = {
+        name: read_setting(config, name) for name in GoodputConfig.model_fields.keys() - overridden
+    }
     return GoodputConfig(**{name: value for name, value in values.items() if value is not None})
 
 
@@ -164,13 +166,14 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
     )
 
 
-def _read(config: object, name: str) -> Any:
+def read_setting(config: object, name: str, missing: object = None) -> Any:
+    """The value in an object or a mapping, or `missing` if it has no such name."""
     if isinstance(config, Mapping):
-        return config.get(name)
+        return config.get(name, missing)
     try:
         return getattr(config, name)
     except (AttributeError, KeyError, ValueError):  # Config classes differ on a missing name.
-        return None
+        return missing
 
 
 def _from_environment(model: type[BaseModel]) -> dict[str, str]:

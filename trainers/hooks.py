@@ -2,9 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from goodstream.trainers.config import read_setting
 from goodstream.trainers.goodput import record_goodput
 
 _log = logging.getLogger("goodstream")
@@ -220,9 +221,4 @@ class _BothLoggers:
 
 
 def _has_test_batches(config: object) -> bool:
-    name = "num_test_batches"
-    try:
-        batches = config[name] if isinstance(config, Mapping) else getattr(config, name)
-    except (AttributeError, KeyError, ValueError):  # Config classes differ on a missing name.
-        return True
-    return int(batches or 0) > 0
+    return int(read_setting(config, "num_test_batches", missing=1) or 0) > 0

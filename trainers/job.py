@@ -22,6 +22,16 @@ Event = EventBatch.Event
 _FLUSH_BEFORE_HANDLER_SECONDS = 2.0
 # A job that hangs before it knows its rank shows after this long, from every host.
 _LONGEST_HOLD_SECONDS = 300.0
+# A job that dies while it sets up must show how far it came.
+_SENT_AT_ONCE = {
+    Event.TPU_INIT_START,
+    Event.TPU_INIT_END,
+    Event.TRAINING_PREP_START,
+    Event.TRAINING_PREP_END,
+    Event.ELASTIC_WAIT_START,
+    Event.ELASTIC_REINIT_START,
+    Event.ELASTIC_REINIT_END,
+}
 
 
 class Job:
@@ -47,6 +57,21 @@ class Job:
     def configure(self, config: GoodputConfig) -> None:
         self.flush_timeout_seconds = config.goodput_flush_timeout_seconds
         self.publisher.change_settings(job_settings(config))
+
+    def record(self, event: Event) -> None:
+        """Publishes a valid event, and does whatever else its kind calls for."""
+        if event.kind == Event.JOB_START:
+            self.start(event.time_micros)
+        elif event.kind == Event.JOB_END:
+            self.end(event.time_micros)
+        elif event.kind == Event.STEP_START:
+            self.publisher.add(event.kind, event.time_micros, event.step)
+            if not self.has_stepped:
+                self.first_step()
+        else:
+            self.publisher.add_event(event)
+            if event.kind in _SENT_AT_ONCE:
+                self.publisher.hurry()
 
     def start(self, time_micros: int) -> None:
         self.running = True

@@ -95,8 +95,6 @@ class GoodputRecorder:
         self, event_type: str, start_time: datetime | None = None
     ) -> None:
         self._record_named(Event.ELASTIC_WAIT_START, start_time, event_type)
-        if self._job is not None:
-            self._job.publisher.hurry()
 
     def record_elastic_wait_end_time(
         self, event_type: str, end_time: datetime | None = None
@@ -169,10 +167,8 @@ class GoodputRecorder:
         )
 
     def _record_phase(self, kind: Kind, when: datetime | None) -> None:
-        """Sent at once: a job that dies while it sets up must show how far it came."""
         if self._job is not None:
-            self._job.publisher.add(kind, _micros(self._job, when))
-            self._job.publisher.hurry()
+            self._job.record(Event(kind=kind, time_micros=_micros(self._job, when)))
 
     def _record_named(self, kind: Kind, when: datetime | None, name: object) -> None:
         job = self._job
@@ -183,7 +179,7 @@ class GoodputRecorder:
         except Exception as error:
             job.publisher.warn_once("name", f"ignoring an event with a bad name: {error}")
         else:
-            job.publisher.add_event(event)
+            job.record(event)
 
     def _record_entry(self, **entry: object) -> None:
         if self._job is not None:
@@ -201,29 +197,37 @@ class CheckpointLogger:
             _publish_entry(self._job, msg)
 
 
-def _publish_entry(job: Job, entry: Mapping[str, Any]) -> None:
-    """Never raises: a logger's exception would escape from Orbax's `save`."""
-    try:
-        plain = {key: _plain(value) for key, value in entry.items()}
-        plain["directory"] = _text(entry.get("directory") or "")
-        event = event_from_entry(plain)
-        if event and max(event.slices.active, event.slices.available) > event.slices.total:
-            raise ValueError("there are more active or available slices than total_slices")
-    except Exception as error:
-        job.publisher.warn_once("entry", f"ignoring a checkpoint or slice count: {error}")
-        return
+def record_entry(job: Job, entry: Mapping[str, Any]) -> bool:
+    """Records an entry of Orbax or of the library's recorder, and says whether it was one.
+
+    Raises:
+        ValueError: a value is wrong.
+    """
+    plain = {key: _plain(value) for key, value in entry.items()}
+    event = event_from_entry(plain)
     if event is not None:
-        job.publisher.add_event(event)
+        if max(event.slices.active, event.slices.available) > event.slices.total:
+            raise ValueError("there are more active or available slices than total_slices")
+        job.record(event)
     # The scheduler may have signalled another host only.
     if plain.get("reached_preemption"):
         job.note_preemption()
+    return event is not None
+
+
+def _publish_entry(job: Job, entry: Mapping[str, Any]) -> None:
+    """Never raises: a logger's exception would escape from Orbax's `save`."""
+    try:
+        record_entry(job, entry)
+    except Exception as error:
+        job.publisher.warn_once("entry", f"ignoring a checkpoint or slice count: {error}")
 
 
 def _plain(value: object) -> object:
-    """NumPy's and JAX's scalars as Python's."""
-    if isinstance(value, SupportsFloat) and not isinstance(value, int | float):
-        return float(value)
-    return value
+    """NumPy's and JAX's scalars as Python's, and anything else as text that an event can hold."""
+    if value is None or isinstance(value, int | float):
+        return value
+    return float(value) if isinstance(value, SupportsFloat) else _text(value)
 
 
 def _text(value: object) -> str:

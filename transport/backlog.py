@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections import defaultdict
 
+from goodstream.protos.causes import START_BY_END
 from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event
@@ -24,15 +25,7 @@ _ATTEMPT_EDGES = {
     Event.ELASTIC_REINIT_START,
 }
 _KEPT_TO_THE_LAST = {Event.JOB_START, Event.JOB_END, Event.PREEMPTION, Event.SETTINGS}
-_START_BY_END = {
-    Event.TPU_INIT_END: Event.TPU_INIT_START,
-    Event.TRAINING_PREP_END: Event.TRAINING_PREP_START,
-    Event.DATA_LOADING_END: Event.DATA_LOADING_START,
-    Event.CUSTOM_END: Event.CUSTOM_START,
-    Event.ELASTIC_WAIT_END: Event.ELASTIC_WAIT_START,
-    Event.ELASTIC_REINIT_END: Event.ELASTIC_REINIT_START,
-}
-_SPAN_KINDS = {*_START_BY_END, *_START_BY_END.values()}
+_SPAN_KINDS = {*START_BY_END, *START_BY_END.values()}
 
 
 class Backlog:
@@ -53,8 +46,8 @@ class Backlog:
             del self.entries[: len(taken)]
             if taken and self._dropped:
                 micros = taken[-1][1]
-                report = Event(kind=Event.DROPPED, time_micros=micros, count=self._dropped)
-                taken.append((Event.DROPPED, micros, report))
+                notice = Event(kind=Event.DROPPED, time_micros=micros, count=self._dropped)
+                taken.append((Event.DROPPED, micros, notice))
                 self._dropped = 0
         return taken
 
@@ -142,8 +135,8 @@ def _closed_spans(entries: list[Entry]) -> dict[int, int]:
     for index, (kind, _, detail) in enumerate(entries):
         if kind in _SPAN_KINDS:
             name = "" if isinstance(detail, int) else detail.name
-            starts = open_starts[_START_BY_END.get(kind, kind), name]
-            if kind not in _START_BY_END:
+            starts = open_starts[START_BY_END.get(kind, kind), name]
+            if kind not in START_BY_END:
                 starts.append(index)
             elif starts:
                 end_by_start[starts.pop()] = index

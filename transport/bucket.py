@@ -15,7 +15,7 @@ BUCKET_VARIABLE = "GOODSTREAM_BUCKET"
 _STAMP_KEY = "goodstream-stamp"
 _REQUEST_TIMEOUT_SECONDS = 20
 _RETRY_FOR_SECONDS = 10
-_RACE_ATTEMPTS = 3
+_RACE_TRIES = 3
 # https://docs.cloud.google.com/storage/quotas
 _WRITE_SPACING_SECONDS = 1
 
@@ -163,7 +163,7 @@ class _CloudStorage:
 
         content_type = "application/json" if name.endswith(".json") else "application/octet-stream"
         with self._explained(f"write {name}"):
-            for races in range(_RACE_ATTEMPTS):
+            for races in range(_RACE_TRIES):
                 blob = self._bucket.blob(self._prefix + name)
                 generation = None
                 if stamp_seconds is not None:

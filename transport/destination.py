@@ -1,16 +1,14 @@
 """Where event batches go: a Pub/Sub topic, or a file that `goodstream replay` reads."""
 
-import base64
 import os
 import re
 import time
 from pathlib import Path
 from typing import Protocol
 
-import orjson
-
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION, MAX_MESSAGE_BYTES
+from goodstream.transport import event_file
 
 _TOPIC = re.compile(r"projects/[\w.:-]+/topics/[A-Za-z][\w.~+%-]*", re.ASCII)
 # Taking one of these for a file would send a job's events to a disk that nobody reads.
@@ -86,8 +84,7 @@ class _File:
         self._path = Path(address).expanduser().absolute()
 
     def send(self, batch: EventBatch, timeout_seconds: float) -> None:
-        encoded = base64.b64encode(_stamped_bytes(batch)).decode()
-        line = orjson.dumps({"job": batch.job, "event_batch": encoded}) + b"\n"
+        line = event_file.format_line(batch.job, _stamped_bytes(batch))
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a+b", buffering=0) as file:

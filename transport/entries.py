@@ -9,7 +9,7 @@ from goodstream.protos.limits import MAX_CHECKPOINT_SECONDS, MAX_STEP, MAX_TIME_
 Event = EventBatch.Event
 
 # A recorder entry is known by the key that holds its time.
-_KIND_BY_TIME_KEY = {
+KIND_BY_TIME_KEY = {
     "job_start_time": Event.JOB_START,
     "job_end_time": Event.JOB_END,
     "step_start_time": Event.STEP_START,
@@ -27,6 +27,7 @@ _KIND_BY_TIME_KEY = {
     "elastic_reinit_end_time": Event.ELASTIC_REINIT_END,
     "elastic_slice_counts_timestamp": Event.SLICE_COUNTS,
 }
+STEP_KEY = "step_count"
 _NAME_KEY_BY_KIND = {
     Event.CUSTOM_START: "custom_badput_event_type",
     Event.CUSTOM_END: "custom_badput_event_type",
@@ -49,16 +50,16 @@ def event_from_entry(entry: Mapping[str, Any]) -> Event | None:
         ValueError: it is one, but a value is missing or out of range.
     """
     for key in entry:
-        if key in _KIND_BY_TIME_KEY:
+        if key in KIND_BY_TIME_KEY:
             return _recorder_event(entry, key)
     return _checkpoint_event(entry)
 
 
 def _recorder_event(entry: Mapping[str, Any], time_key: str) -> Event:
-    kind = _KIND_BY_TIME_KEY[time_key]
+    kind = KIND_BY_TIME_KEY[time_key]
     event = Event(kind=kind, time_micros=_micros(entry, time_key, MAX_TIME_SECONDS))
     if kind == Event.STEP_START:
-        event.step = _whole(entry, "step_count", MAX_STEP)
+        event.step = _whole(entry, STEP_KEY, MAX_STEP)
     elif kind in _NAME_KEY_BY_KIND:
         event.name = str(entry.get(_NAME_KEY_BY_KIND[kind]) or "unknown")
     elif kind == Event.SLICE_COUNTS:

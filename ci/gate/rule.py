@@ -154,11 +154,18 @@ class Main:
 
 
 def _is_no_slower(changes: list[float], noise_seconds: float) -> bool:
-    """Than one of the runs, oldest first. A past spike among runs that agree does not count."""
+    """Whether a module is within the noise of one of main's newest runs.
+
+    `changes` says how much longer it takes than in each of them, oldest first.
+    """
     slower = [change for change in changes if change > noise_seconds]
-    if len(slower) == _MODULE_RUNS - 1 and changes[-1] > noise_seconds:
-        return len(slower) < len(changes) and max(slower) - min(slower) > noise_seconds
-    return len(slower) < len(changes)
+    if len(slower) == len(changes):
+        return False
+    matches_one_past_run = len(slower) == _MODULE_RUNS - 1 and changes[-1] > noise_seconds
+    if matches_one_past_run:
+        # If all the others agree, that run was a spike, and excuses nothing.
+        return max(slower) - min(slower) > noise_seconds
+    return True
 
 
 class _Module:

@@ -1,4 +1,4 @@
-"""One flavor's verdict: its reports, judged by the rule and the policy."""
+"""One flavor's verdict: its files, judged by the rule and the policy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from goodstream.ci.gate.policy import Policy
 from goodstream.ci.gate.rule import Finding, Kind, Main, SuiteCheck
 from goodstream.ci.history import History
-from goodstream.ci.junit import Report
+from goodstream.ci.junit import JUnitFile
 from goodstream.ci.runs import Run
 
 
@@ -43,13 +43,13 @@ class Verdict:
 
 
 def judge(
-    flavor: str, reports: Mapping[str, Report | None], run: Run, history: History, policy: Policy
+    flavor: str, files: Mapping[str, JUnitFile | None], run: Run, history: History, policy: Policy
 ) -> Verdict:
-    """`run` is made of `reports`, in which None stands for a corrupt one."""
+    """`run` is made of `files`, in which None stands for a corrupt one."""
     # A re-run is not its own baseline.
     earlier = {run_id: each for run_id, each in history.runs_by_id.items() if run_id != run.id}
     history = replace(history, runs_by_id=earlier)
-    results = [item for report in reports.values() if report for item in report.passed.items()]
+    results = [item for file in files.values() if file for item in file.passed.items()]
     tests = dict(results)
     main = Main(history, run.time, flavor, policy)
     has_baseline = bool(history.recent_runs(run.time))

@@ -13,14 +13,14 @@ from pathlib import Path
 from rich.progress import Progress, TaskID
 
 from goodstream.cli.errors import UsageError
-from goodstream.cli.results import Results
 from goodstream.cli.tour import simulated
 from goodstream.cli.tour.processes import Child, Processes
-from goodstream.cli.web.report import bucket_report_page
+from goodstream.dashboard.report import bucket_report_page
 from goodstream.pipeline.local.points import Point, read_points
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
+from goodstream.results.bucket import Results
 from goodstream.transport.destination import DestinationError, open_destination
 
 JOB = "demo-pretrain"

@@ -9,7 +9,7 @@ from google.cloud.monitoring_v3 import AlertPolicy
 
 from goodstream.deploy.provision.clients import Clients
 from goodstream.deploy.provision.steps import ONCE, REPEATABLE, ProvisionError, Step, drifted_fields
-from goodstream.pipeline.sinks.metrics import PREFIX
+from goodstream.results.metrics import PREFIX
 
 
 class MonitoringSteps:

@@ -1,6 +1,6 @@
 """A Pub/Sub service with one topic and one subscription, for Google's own clients.
 
-The local runner acknowledges a message before it is in any checkpoint. So the broker keeps
+The local runner acknowledges a message before it is in any backup. So the broker keeps
 acknowledged messages on disk for a while, and delivers all that it has again after a restart.
 """
 

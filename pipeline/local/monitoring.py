@@ -17,7 +17,7 @@ from grpc_status import rpc_status
 
 from goodstream.pipeline.local.service import Service, open_database
 from goodstream.pipeline.sinks import time_series as limits
-from goodstream.pipeline.sinks.metrics import RESOURCE_TYPE
+from goodstream.results.metrics import RESOURCE_TYPE
 
 _INVALID = grpc.StatusCode.INVALID_ARGUMENT
 _RESOURCE_LABELS = {"project_id", "location", "namespace", "job", "task_id"}

@@ -7,7 +7,7 @@ from google.cloud import monitoring_v3
 
 from goodstream.pipeline.local.service import PROJECT
 from goodstream.pipeline.sinks import time_series
-from goodstream.pipeline.sinks.metrics import METRICS
+from goodstream.results.metrics import METRICS
 
 _TIMEOUT_SECONDS = 60
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from goodstream.pipeline import graph
-from goodstream.pipeline.direct import run_directly
 from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
+from goodstream.pipeline.local.direct import run_directly
 from goodstream.pipeline.local.housekeeping import pruning_rejects
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.service import PROJECT
 from goodstream.pipeline.settings import (
-    LEDGER_CHECKPOINT_SECONDS,
+    LEDGER_BACKUP_SECONDS,
     MONITORING_HOST_VARIABLE,
     Settings,
 )
@@ -33,12 +33,9 @@ def run_local(
     on_ready: Callable[[dict[str, str]], None],
 ) -> None:
     """Runs until `stop` is set. `on_ready` gets the environment that reaches the services."""
-    # By then a message is in a checkpoint, and in a tick's figures.
+    # By then a message is in a backup, and in a tick's figures.
     keep_seconds = (
-        LEDGER_CHECKPOINT_SECONDS
-        + 2 * settings.tick_seconds
-        + settings.grace_seconds
-        + _MARGIN_SECONDS
+        LEDGER_BACKUP_SECONDS + 2 * settings.tick_seconds + settings.grace_seconds + _MARGIN_SECONDS
     )
     with (
         Broker(folder, pubsub_port, keep_seconds) as broker,

@@ -7,12 +7,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import filterfalse, zip_longest
 
-import orjson
-
-from goodstream.pipeline.sinks.sink import MAX_ATTEMPT_SECONDS, Delivery
+from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery
 from goodstream.pipeline.storage import shared_bucket
-from goodstream.protos.as_json import to_dict
-from goodstream.protos.stream_pb2 import BucketObject, Report
+from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError
 
@@ -23,17 +20,6 @@ MAX_WAITING_REJECTS = 10_000
 MAX_WAITING_REJECT_BYTES = 32_000_000
 
 _log = logging.getLogger(__name__)
-
-
-def snapshot_object(report: Report) -> BucketObject:
-    snapshot = report.job if report.HasField("job") else report.suite
-    return BucketObject(
-        name=layout.job_snapshot(report.job.job)
-        if report.HasField("job")
-        else layout.suite_snapshot(report.suite.flavor),
-        data=orjson.dumps(to_dict(snapshot), option=orjson.OPT_APPEND_NEWLINE),
-        stamp_seconds=snapshot.as_of,
-    )
 
 
 @dataclass(frozen=True)
@@ -52,26 +38,26 @@ class BucketSink:
                 newest[each.name] = each
         waiting = deque(_in_turns(newest.values()))
         failed = []
-        attempt = Delivery()
+        delivery = Delivery()
         failures_in_a_row = 0
-        deadline = time.monotonic() + MAX_ATTEMPT_SECONDS
+        deadline = time.monotonic() + MAX_DELIVERY_SECONDS
         while waiting and failures_in_a_row < _OUTAGE_FAILURES and time.monotonic() < deadline:
             each = waiting.popleft()
             try:
                 shared_bucket(self.location).write(each.name, each.data, each.stamp_seconds)
             except BucketError as error:
-                attempt.failure = str(error)
+                delivery.failure = str(error)
                 failures_in_a_row += 1
                 failed.append(each)
             else:
-                attempt.written += 1
+                delivery.written += 1
                 failures_in_a_row = 0
         # What failed goes last, so that it cannot keep the others from their turn.
-        attempt.left = [each.SerializeToString() for each in _within_limits([*waiting, *failed])]
-        if dropped := len(waiting) + len(failed) - len(attempt.left):
-            attempt.dropped = dropped
+        delivery.left = [each.SerializeToString() for each in _within_limits([*waiting, *failed])]
+        if dropped := len(waiting) + len(failed) - len(delivery.left):
+            delivery.dropped = dropped
             _log.warning("dropped %d rejects, as too many are waiting for the bucket", dropped)
-        return attempt
+        return delivery
 
 
 def _is_reject(each: BucketObject) -> bool:

@@ -1,7 +1,7 @@
 """Batching and retries for a sink, in Beam's state.
 
 Retrying inside a bundle would stop the ticks, and with them the other sink. Here a sink that is
-down costs one attempt for each back-off, and what waits for it is as safe as any other state.
+down costs one delivery for each back-off, and what waits for it is as safe as any other state.
 """
 
 # Beam finds state and timers by their parameters' defaults.
@@ -21,10 +21,9 @@ from apache_beam.transforms.timeutil import TimeDomain
 
 from goodstream.pipeline.sinks.sink import Delivery, Sink
 from goodstream.protos.stream_pb2 import OutboxProgress
-from goodstream.protos.versions import require_version
+from goodstream.protos.versions import STATE_VERSION, require_version
 
-STATE_VERSION = 1
-# Cloud Storage takes one write a second to an object, and an attempt writes each at most once.
+# Cloud Storage takes one write a second to an object, and a delivery writes each at most once.
 _PAUSE_SECONDS = 1
 _MAX_BACK_OFF_SECONDS = 32
 
@@ -60,7 +59,8 @@ class _OutboxFn(beam.DoFn):
     ITEMS = userstate.BagStateSpec("items", BytesCoder())
     MEMORY = userstate.ReadModifyWriteStateSpec("memory", BytesCoder())
     PROGRESS = userstate.ReadModifyWriteStateSpec("progress", ProtoCoder(OutboxProgress))
-    ATTEMPT = userstate.TimerSpec("attempt", TimeDomain.REAL_TIME)
+    # The timer's name is part of the graph's layout.
+    DELIVERY = userstate.TimerSpec("attempt", TimeDomain.REAL_TIME)
     # Fires at a drain, where the local runner drops processing-time timers.
     END = userstate.TimerSpec("end", TimeDomain.WATERMARK)
 
@@ -73,7 +73,7 @@ class _OutboxFn(beam.DoFn):
         window: Any = beam.DoFn.WindowParam,
         items: Any = beam.DoFn.StateParam(ITEMS),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
-        timer: Any = beam.DoFn.TimerParam(ATTEMPT),
+        timer: Any = beam.DoFn.TimerParam(DELIVERY),
         end_timer: Any = beam.DoFn.TimerParam(END),
     ) -> None:
         items.add(element[1])
@@ -84,20 +84,20 @@ class _OutboxFn(beam.DoFn):
             timer.set(max(time.time(), progress.not_before_seconds))
             end_timer.set(window.max_timestamp())
 
-    @userstate.on_timer(ATTEMPT)
-    def on_attempt(
+    @userstate.on_timer(DELIVERY)
+    def on_delivery(
         self,
         items: Any = beam.DoFn.StateParam(ITEMS),
         memory: Any = beam.DoFn.StateParam(MEMORY),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
-        timer: Any = beam.DoFn.TimerParam(ATTEMPT),
+        timer: Any = beam.DoFn.TimerParam(DELIVERY),
     ) -> None:
         progress = progress_cell.read()
         if not progress.timer_set:
             return
         # A timer can fire twice, or by a clock that is ahead of this one.
         if time.time() >= progress.not_before_seconds:
-            progress.timer_set = bool(self._attempt(items, memory, progress).left)
+            progress.timer_set = bool(self._deliver(items, memory, progress).left)
             progress_cell.write(progress)
         if progress.timer_set:
             timer.set(progress.not_before_seconds)
@@ -112,27 +112,27 @@ class _OutboxFn(beam.DoFn):
         progress = progress_cell.read()
         while progress.timer_set:
             time.sleep(min(max(progress.not_before_seconds - time.time(), 0), _PAUSE_SECONDS))
-            attempt = self._attempt(items, memory, progress)
-            if attempt.failure and self._sink.lasting:
-                raise RuntimeError(attempt.failure)
-            progress.timer_set = bool(attempt.left) and not attempt.failure
+            delivery = self._deliver(items, memory, progress)
+            if delivery.failure and self._sink.lasting:
+                raise RuntimeError(delivery.failure)
+            progress.timer_set = bool(delivery.left) and not delivery.failure
         progress_cell.write(progress)
 
-    def _attempt(self, items: Any, memory: Any, progress: OutboxProgress) -> Delivery:
+    def _deliver(self, items: Any, memory: Any, progress: OutboxProgress) -> Delivery:
         require_version(f"the outbox of {self._sink.name}", progress.version, STATE_VERSION)
-        attempt = self._sink.deliver(list(items.read()), memory.read() or b"", progress.failures)
+        delivery = self._sink.deliver(list(items.read()), memory.read() or b"", progress.failures)
         items.clear()
-        for item in attempt.left:
+        for item in delivery.left:
             items.add(item)
-        if attempt.memory:
-            memory.write(attempt.memory)
+        if delivery.memory:
+            memory.write(delivery.memory)
         # While some writes succeed, the fault is not an outage, and the rest should not wait.
-        earlier_failures = progress.failures if attempt.failure and not attempt.written else 0
+        earlier_failures = progress.failures if delivery.failure and not delivery.written else 0
         pause_seconds = min(_PAUSE_SECONDS * 2**earlier_failures, _MAX_BACK_OFF_SECONDS)
-        progress.failures = earlier_failures + bool(attempt.failure)
+        progress.failures = earlier_failures + bool(delivery.failure)
         progress.not_before_seconds = time.time() + pause_seconds
-        if attempt.failure:
-            _log.warning("%s; trying again in %d s", attempt.failure, pause_seconds)
-        Metrics.counter("goodstream", f"{self._sink.name}_written").inc(attempt.written)
-        Metrics.counter("goodstream", f"{self._sink.name}_dropped").inc(attempt.dropped)
-        return attempt
+        if delivery.failure:
+            _log.warning("%s; trying again in %d s", delivery.failure, pause_seconds)
+        Metrics.counter("goodstream", f"{self._sink.name}_written").inc(delivery.written)
+        Metrics.counter("goodstream", f"{self._sink.name}_dropped").inc(delivery.dropped)
+        return delivery

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 # After this long a sink hands back what is left, so that a slow one cannot hold up the ticks.
-MAX_ATTEMPT_SECONDS = 5
+MAX_DELIVERY_SECONDS = 5
 
 
 @dataclass
@@ -13,7 +13,7 @@ class Delivery:
 
     Attributes:
         left: The items to offer again.
-        memory: What the sink wants back at its next attempt.
+        memory: What the sink wants back at its next delivery.
         failure: Why the outbox should back off, if it should.
     """
 
@@ -39,5 +39,5 @@ class Sink(Protocol):
     def deliver(self, items: list[bytes], memory: bytes, failures: int) -> Delivery:
         """Writes what it can, in any order given.
 
-        `failures` counts failed attempts in a row, since the last that wrote something.
+        `failures` counts failed deliveries in a row, since the last that wrote something.
         """

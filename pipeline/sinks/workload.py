@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from goodstream.pipeline.accounting.labels import Cause
 from goodstream.pipeline.sinks.monitoring import Gauge, MonitoringSink
+from goodstream.pipeline.tick_result import TickResult
+from goodstream.protos.causes import Cause
 from goodstream.protos.snapshot_pb2 import Figures
-from goodstream.protos.stream_pb2 import MonitoringMemory, Report
+from goodstream.protos.stream_pb2 import MonitoringMemory
 
 _PREFIX = "compute.googleapis.com/workload/"
 _RESOURCE_TYPE = "compute.googleapis.com/Workload"
@@ -23,26 +24,26 @@ class WorkloadSink(MonitoringSink):
     location: str = field(kw_only=True)
     name = "workload_points"
 
-    def pack(self, element: Report) -> tuple[str, bytes] | None:
+    def pack(self, element: TickResult) -> tuple[str, bytes] | None:
         return super().pack(element) if element.HasField("job") else None
 
-    def _set_resource(self, resource: Any, report: Report) -> None:
+    def _set_resource(self, resource: Any, result: TickResult) -> None:
         resource.type = _RESOURCE_TYPE
-        resource.labels.update(location=self.location, workload_id=report.job.job, replica_id="0")
+        resource.labels.update(location=self.location, workload_id=result.job.job, replica_id="0")
 
-    def _samples(self, report: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
-        job = report.job
+    def _samples(self, result: TickResult, written: MonitoringMemory.Written) -> Iterator[Gauge]:
+        job = result.job
         common = {"accelerator_type": job.settings.accelerator_type or "UNKNOWN"}
         if cluster := job.settings.labels.get("cluster_name"):
             common["cluster_name"] = cluster
-        for name, labels, number in _rows(report, written):
+        for name, labels, number in _rows(result, written):
             yield Gauge(_PREFIX + name, {**common, **labels}.items(), number)
         if job.HasField("ideal_step_seconds"):
             yield Gauge(f"{_PREFIX}performance", (), job.ideal_step_seconds)
 
 
-def _rows(report: Report, written: MonitoringMemory.Written) -> Iterator[_Row]:
-    job, life = report.job, report.job.cumulative
+def _rows(result: TickResult, written: MonitoringMemory.Written) -> Iterator[_Row]:
+    job, life = result.job, result.job.cumulative
     cumulative = {"window_type": "cumulative"}
     yield "goodput_time", {"goodput_source": "TOTAL"}, life.productive_seconds
     for source, seconds in _badput(life, written.causes, written.custom_events).items():

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from goodstream.ci.junit import MAX_REPORT_BYTES, read_report
+from goodstream.ci.junit import MAX_FILE_BYTES, read_junit_file
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
 from support.ci import case, junit
 
@@ -13,7 +13,7 @@ def read(tmp_path):
     def read(xml, encoding="utf-8"):
         path = tmp_path / "report.xml"
         path.write_bytes(xml.encode(encoding))
-        return read_report(path)
+        return read_junit_file(path)
 
     return read
 
@@ -40,7 +40,7 @@ def test_reads_what_pytest_writes(tmp_path):
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "--junitxml=out.xml"]
     subprocess.run(command, cwd=tmp_path, capture_output=True)
 
-    report = read_report(tmp_path / "out.xml")
+    report = read_junit_file(tmp_path / "out.xml")
 
     slow = report.passed["real_test.TestIt.test_slow"]
     assert slow.seconds >= 0.05
@@ -138,6 +138,6 @@ def test_a_corrupt_report_gives_the_cause(read, xml, cause):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.xml").open("wb") as file:
-        file.truncate(MAX_REPORT_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(ValueError, match="larger than 200 MB"):
-        read_report(tmp_path / "huge.xml")
+        read_junit_file(tmp_path / "huge.xml")

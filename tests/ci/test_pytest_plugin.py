@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from goodstream.ci.junit import read_report
+from goodstream.ci.junit import read_junit_file
 
 pytest_plugins = ["pytester"]
 
@@ -37,7 +37,7 @@ def run_shard(project, shard, *options, status=0):
     """The names of the tests that passed, and the output."""
     result = project.runpytest("--goodstream-shard", shard, "--junitxml=report.xml", *options)
     assert result.ret == status
-    return sorted(read_report(project.path / "report.xml").passed), result.stdout.str()
+    return sorted(read_junit_file(project.path / "report.xml").passed), result.stdout.str()
 
 
 def durations(project, seconds, name="durations.json"):
@@ -121,7 +121,7 @@ def test_bad_options_run_no_test(project, options, message):
 def test_markers_reach_the_report_without_a_shard(project):
     project.makepyfile(test_m=MARKED)
     project.runpytest("--junitxml=report.xml", "-W", "error").assert_outcomes(passed=5)
-    passed = read_report(project.path / "report.xml").passed
+    passed = read_junit_file(project.path / "report.xml").passed
     assert passed["test_m.TestBig.test_a[a::b]"].markers == {"integration_test", "parametrize"}
     assert passed["test_m.test_b"].markers == {"scheduled_only"}
     assert passed["test_m.test_c"].markers == set()
@@ -132,7 +132,9 @@ def test_under_xdist(project):
     options = durations(project, {"test_m.py::test_b": 100, "test_m.py::test_c": 1})
     names, output = run_shard(project, "2/4", "-n2", *options)
     assert names == ["test_m.test_b"]
-    assert read_report(project.path / "report.xml").passed[names[0]].markers == {"scheduled_only"}
+    assert read_junit_file(project.path / "report.xml").passed[names[0]].markers == {
+        "scheduled_only"
+    }
     assert output.count("has 1 of 5 tests, about 100 s") == 1
     assert run_shard(project, "4/4", "-n1", *options)[0] == []
     run_shard(project, "4/4", "-n1", "-m", "misspelt", status=pytest.ExitCode.NO_TESTS_COLLECTED)

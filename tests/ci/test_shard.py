@@ -4,7 +4,7 @@ import pytest
 
 from goodstream.ci.context import RunContext
 from goodstream.ci.events import shard_events
-from goodstream.ci.junit import PassedTest, Report
+from goodstream.ci.junit import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
 from goodstream.ci.shard import check_shard
 from goodstream.protos.events_pb2 import EventBatch
@@ -42,7 +42,7 @@ def test_an_invalid_shard_gives_the_cause(event, cause):
 
 def test_a_big_shard_goes_in_parts_and_is_whole_only_with_all_of_them():
     passed = {f"{number}{'é' * 990}": PassedTest(2.0) for number in range(3_000)}
-    report = Report(passed, frozenset({"skipped"}))
+    report = JUnitFile(passed, frozenset({"skipped"}))
 
     events = shard_events("unit", {"1": report}, RunContext("7", 1, 1))
 

@@ -158,6 +158,7 @@ def test_names_stay_text_and_output_stays_within_githubs_limits(gate, tmp_path):
     assert not set("<>|`*[]\n") & set("".join(items))
 
 
+@pytest.mark.slow
 def test_main_feeds_the_gate_through_the_pipeline(gate, write_reports, tmp_path):
     with up(tmp_path) as services:
         baseline = tmp_path / "bucket" / "baselines" / "unit.json"

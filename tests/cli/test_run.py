@@ -12,6 +12,7 @@ from support.local_mode import FAST, eventually, publish
 from support.streaming import training
 
 
+@pytest.mark.slow
 def test_run_reads_a_subscription_into_both_sinks_until_it_is_stopped(tmp_path):
     flags = ["--subscription", SUBSCRIPTION, "--bucket", str(tmp_path / "new"), "--windows", "90s"]
     with Broker(tmp_path) as broker, MonitoringEndpoint(tmp_path) as monitoring:

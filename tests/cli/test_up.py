@@ -20,6 +20,7 @@ def snapshot(running, job):
     )
 
 
+@pytest.mark.slow
 def test_goodput_falls_in_monitoring_while_a_trainer_is_silent(tmp_path):
     with up(tmp_path / "with space") as running:
         assert list(running.env) == [
@@ -53,6 +54,7 @@ def test_goodput_falls_in_monitoring_while_a_trainer_is_silent(tmp_path):
         assert ("Pipeline: stopped" in shown, "Rejects: 1." in shown) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_restart_after_sigkill_loses_nothing(tmp_path):
     start = time.time() - 600
     payloads = [data for _, data in training("a", start, 600)]

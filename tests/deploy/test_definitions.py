@@ -16,11 +16,10 @@ from goodstream.deploy.alerts import alert_policies
 from goodstream.deploy.dashboards import dashboards
 from goodstream.deploy.provision.steps import as_dict
 from goodstream.deploy.resources import Target, metric_descriptors
-from goodstream.pipeline.settings import MAX_LAG_SECONDS
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
-from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
+from goodstream.pipeline.tick_result import TickResult
+from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_LAG_SECONDS
 from goodstream.protos.snapshot_pb2 import Figures
-from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures
 from support.recorded_points import recorded_series
 
@@ -45,9 +44,9 @@ def written():
     job = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
     return recorded_series(
         SINK,
-        Report(job={"job": "a", "as_of": START, "windows": windows(Figures), **job}),
-        Report(suite={"flavor": "a", "as_of": START, "windows": windows(SuiteFigures)}),
-        Report(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START}),
+        TickResult(job={"job": "a", "as_of": START, "windows": windows(Figures), **job}),
+        TickResult(suite={"flavor": "a", "as_of": START, "windows": windows(SuiteFigures)}),
+        TickResult(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START}),
     )
 
 
@@ -106,7 +105,7 @@ def test_the_descriptors_declare_just_what_the_sink_writes(written):
 
 
 def job(name, *phases, hourly=True):
-    """A report a minute. A phase is its minutes, its state and its productive share."""
+    """A tick a minute. A phase is its minutes, its state and its productive share."""
     shares = []
     for minutes, state, share in phases:
         for _ in range(minutes):
@@ -114,12 +113,12 @@ def job(name, *phases, hourly=True):
             life = {"elapsed_seconds": 60 * len(shares), "productive_seconds": 60 * sum(shares)}
             hour = {3_600: {"goodput_percent": 100 * sum(shares[-60:]) / len(shares[-60:])}}
             fields = {"state": state, "cumulative": life, "windows": hour if hourly else {}}
-            yield Report(job={"job": name, "as_of": START + 60 * len(shares), **fields})
+            yield TickResult(job={"job": name, "as_of": START + 60 * len(shares), **fields})
 
 
 def heartbeats(minutes, **fields):
     return [
-        Report(health={"subscription": TARGET.name, "as_of": START + 60 * minute, **fields})
+        TickResult(health={"subscription": TARGET.name, "as_of": START + 60 * minute, **fields})
         for minute in minutes
     ]
 
@@ -127,7 +126,7 @@ def heartbeats(minutes, **fields):
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
 def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path):
     good, bad = ("training", 1), ("training", 0.5)
-    reports = [
+    ticks = [
         *job("healthy", (200, *good)),
         *job("slow-start", (10, "starting", 0), (190, *good)),
         *job("blip", (70, *good), (3, "down", 0), (127, *good)),
@@ -152,7 +151,7 @@ def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path):
     }
 
     values = defaultdict(lambda: ["_"] * 280)
-    for series in recorded_series(SINK, *reports):
+    for series in recorded_series(SINK, *ticks):
         (point,), (name, labels) = series.points, as_prometheus(series)
         selector = ",".join(f'{key}="{text}"' for key, text in sorted(labels.items()))
         minute = (point.interval.end_time.seconds - START) // 60

@@ -11,7 +11,7 @@ import yaml
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
-from goodstream.ci.reports import read_reports
+from goodstream.ci.junit_folder import read_junit_folder
 from support.ci import case, junit, shard
 
 WORKFLOWS = Path(__file__).parents[2] / "deploy" / "github"
@@ -64,7 +64,7 @@ def test_a_shard_requires_the_file_only_if_it_was_pinned(run_step, tmp_path):
 
     def passed(**variables):
         assert run_step("test", **job, **variables).returncode == 0
-        return list(read_reports(tmp_path).flavors["tpu-unit"]["1"].passed)
+        return list(read_junit_folder(tmp_path).flavors["tpu-unit"]["1"].passed)
 
     assert run_step("test", **job, PINNED="true").returncode == pytest.ExitCode.USAGE_ERROR
     seconds = {"tpu-unit::test_m.test_a": 1, "tpu-unit::test_m.test_b": 9}

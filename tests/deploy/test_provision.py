@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from goodstream.cli.main import main
-from goodstream.pipeline.sinks.metrics import METRICS
+from goodstream.results.metrics import METRICS
 from support.google_project import google_project
 
 SUBSCRIPTION = "projects/my-proj/subscriptions/goodstream"

@@ -77,11 +77,11 @@ def test_a_trainer_that_is_cut_off_for_a_minute_ends_with_the_right_figures(tmp_
 def test_sigkill_at_any_stage_changes_no_figure(tmp_path):
     job, done = recent_job("job"), recent_job("done", 1)
     silent, parts = recent_job("silent", 2, finished=False), payloads(job)
-    # Before any tick, and so before any checkpoint.
+    # Before any tick, and so before any backup.
     with up(tmp_path, *PACE) as running:
         running.publish(*parts[:5], *payloads(done), *payloads(silent), b"\xff")
         running.stop(signal.SIGKILL)
-    # With events that have been in a tick, but are minutes away from a checkpoint.
+    # With events that have been in a tick, but are minutes away from a backup.
     with up(tmp_path, *PACE) as running:
         sinks = sinks_of(running, tmp_path)
         eventually(lambda: sinks.read(layout.ledger(job.name)) and sinks.snapshot(job.name))

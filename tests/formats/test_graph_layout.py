@@ -6,7 +6,7 @@ from pathlib import Path
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.pipeline_context import PipelineContext
 
-from goodstream.pipeline.dataflow.submit import SINK_SHARDS
+from goodstream.deploy.dataflow.submit import SINK_SHARDS
 from support.dataflow import job_graph
 
 LAYOUT = Path(__file__).parent / "v1/graph.txt"

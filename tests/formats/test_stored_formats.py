@@ -15,15 +15,12 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from goodstream.accounting.ledger import Ledger
 from goodstream.ci.baseline import load_baseline
-from goodstream.cli.errors import UsageError
-from goodstream.cli.results import Results
+from goodstream.ingest.json_logs import read_json_log
+from goodstream.ingest.reader import LogError, Notes
+from goodstream.ingest.replay import Replay
 from goodstream.pipeline import graph, health, windows
-from goodstream.pipeline.accounting.ledger import Ledger
-from goodstream.pipeline.accounting.suites import SuiteHistory
-from goodstream.pipeline.log_files import LogError
-from goodstream.pipeline.rejects import reject
-from goodstream.pipeline.replay import Replay
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
 from goodstream.protos.events_pb2 import EventBatch
@@ -36,6 +33,10 @@ from goodstream.protos.stream_pb2 import (
     OutboxProgress,
     Report,
 )
+from goodstream.results.bucket import Results
+from goodstream.results.rejects import reject
+from goodstream.results.suites import SuiteHistory
+from goodstream.transport.bucket import BucketError
 from support.ledgers import OPTIONS
 from support.streaming import training
 
@@ -88,8 +89,8 @@ def state(kind):
 
 def test_the_event_file():
     replay = Replay()
-    replay.read(V1 / "events.jsonl", pytest.fail)
-    ((_, snapshot),) = replay.run(END, OPTIONS)
+    replay.add(read_json_log(V1 / "events.jsonl", Notes(pytest.fail)))
+    ((_, snapshot),) = replay.ledgers(END, OPTIONS)
     assert_the_job(snapshot)
 
 
@@ -130,8 +131,8 @@ def test_beams_state():
     assert state(KeyProgress) == KeyProgress(
         version=1,
         due_ms=(START + 60) * 1_000,
-        saved_seconds=START,
-        unsaved=True,
+        backed_up_seconds=START,
+        needs_backup=True,
         newest_published_seconds=START + 30,
         stuck_since_seconds=START + 5,
     )
@@ -155,7 +156,7 @@ def test_a_newer_event_file_ledger_or_baseline_is_named_as_such(tmp_path):
     encoded = base64.b64encode(batch.SerializeToString()).decode()
     (tmp_path / "log").write_text(json.dumps({"job": "job", "event_batch": encoded}))
     with pytest.raises(LogError, match="version 99"):
-        Replay().read(tmp_path / "log", pytest.fail)
+        list(read_json_log(tmp_path / "log", Notes(pytest.fail)))
     with pytest.raises(ValueError, match="version 99"):
         Ledger("job", OPTIONS, LedgerState(version=99).SerializeToString())
     with pytest.raises(ValueError, match="version 99"):
@@ -173,7 +174,9 @@ def test_a_newer_event_file_ledger_or_baseline_is_named_as_such(tmp_path):
 def test_a_newer_snapshot_is_named_as_such_even_if_it_no_longer_parses(tmp_path, name, read):
     bucket = shutil.copytree(BUCKET, tmp_path / "bucket")
     (bucket / name).write_text('{"version": 99, "as_of": "noon"}')
-    with pytest.raises(UsageError, match=f"{name} in .* has format version 99.*upgrade goodstream"):
+    with pytest.raises(
+        BucketError, match=f"{name} in .* has format version 99.*upgrade goodstream"
+    ):
         read(Results(str(bucket)))
 
 

@@ -5,10 +5,12 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from goodstream.pipeline.health import TrackHealth, health_object
-from goodstream.pipeline.rejects import reject
+from goodstream.pipeline.health import TrackHealth
 from goodstream.pipeline.settings import Settings
-from goodstream.protos.stream_pb2 import BucketObject, Report
+from goodstream.pipeline.tick_result import TickResult
+from goodstream.protos.stream_pb2 import BucketObject
+from goodstream.results.rejects import reject
+from goodstream.results.snapshots import snapshot_object
 
 START = 1_800_000_000
 
@@ -18,12 +20,12 @@ def run(tmp_path):
     def heartbeats(start, until, rejects=(), bucket=tmp_path, **settings):
         """Drained at `until`. The last heartbeat is stored, as the sink would."""
         settings = Settings(str(bucket), clock=lambda at: min(max(start, at), until), **settings)
-        out = tmp_path / "reports"
+        out = tmp_path / "ticks"
         out.write_text("")
 
-        def keep(report):
+        def keep(tick):
             with out.open("a") as lines:
-                print(report.SerializeToString().hex(), file=lines)
+                print(tick.SerializeToString().hex(), file=lines)
 
         with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
             _ = (
@@ -33,10 +35,11 @@ def run(tmp_path):
                 | TrackHealth("projects/p/subscriptions/events", settings)
                 | beam.Map(keep)
             )
-        reports = [Report.FromString(bytes.fromhex(line)) for line in out.read_text().split()]
-        for stored in map(health_object, reports[-1:]):
+        ticks = [TickResult.FromString(bytes.fromhex(line)) for line in out.read_text().split()]
+        beats = [tick.health for tick in ticks]
+        for stored in map(snapshot_object, beats[-1:]):
             (tmp_path / stored.name).write_bytes(stored.data)
-        return [report.health for report in reports]
+        return beats
 
     return heartbeats
 
@@ -62,7 +65,7 @@ def test_rejects_are_counted_once_across_restarts_in_an_object_that_stays_small(
     assert (json.loads(stored)["version"], len(stored) < 5_000) == (1, True)
 
 
-@pytest.mark.parametrize("damage", [b"\xff", b"[]", b"7", b'{"rejects": "many"}'])
+@pytest.mark.parametrize("damage", [b"\xff", b"[]", b"7", b'{"version": 1, "rejects": "many"}'])
 def test_a_damaged_object_only_restarts_the_count(run, tmp_path, damage):
     (tmp_path / "health.json").write_bytes(damage)
     assert run(START, START + 10, [(b"", "empty", START)])[-1].rejects == 1

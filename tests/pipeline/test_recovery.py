@@ -50,7 +50,7 @@ def bucket(stopped, tmp_path):
     return shutil.copytree(stopped, tmp_path / "bucket")
 
 
-def test_a_short_seek_fills_in_what_the_checkpoint_lacks(bucket):
+def test_a_short_seek_fills_in_what_the_backup_lacks(bucket):
     got, expected = new_pipeline(published(since=EPOCH + 3.5 * HOUR), bucket)
     assert got == expected
     assert got.cumulative.steps_lost == 20

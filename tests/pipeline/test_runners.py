@@ -5,13 +5,14 @@ import threading
 import time
 
 import apache_beam as beam
+import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.userstate import RuntimeTimer
 
 from goodstream.pipeline import graph, windows
-from goodstream.pipeline.direct import run_directly
 from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
+from goodstream.pipeline.local.direct import run_directly
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.points import read_points
 from goodstream.pipeline.local.service import PROJECT
@@ -28,6 +29,7 @@ def whole_job(name, start, seconds):
     return [*training(name, start, seconds), (end, batch(name, (end, Event.JOB_END)))]
 
 
+@pytest.mark.slow
 def test_the_whole_graph_runs_in_worker_processes_over_the_fn_api(tmp_path, monkeypatch):
     start = round(time.time()) - 600
     run = shard(0, {"m.C.t": 7}, run_micros=start * 10**6)
@@ -91,12 +93,12 @@ def test_the_production_graph_starts_locally_and_counts_a_duplicate_once(tmp_pat
 
 
 def test_timers_that_fire_early_or_after_their_key_has_ended_change_nothing(tmp_path, monkeypatch):
-    def reports(folder):
+    def ticks(folder):
         (tmp_path / folder).mkdir()
-        return stream(whole_job("a", START, 90), START + 600, bucket=str(tmp_path / folder)).reports
+        return stream(whole_job("a", START, 90), START + 600, bucket=str(tmp_path / folder)).ticks
 
-    expected = reports("sound")
-    set_timer, clear, asked = RuntimeTimer.set, windows._clear, []
+    expected = ticks("sound")
+    set_timer, clear, asked = RuntimeTimer.set, windows._Cells.clear, []
 
     def set_early_at_first(timer, timestamp, **more):
         set_timer(timer, timestamp if timestamp in asked else timestamp - 10, **more)
@@ -104,11 +106,11 @@ def test_timers_that_fire_early_or_after_their_key_has_ended_change_nothing(tmp_
 
     def clear_but_leave_a_timer(cells):
         clear(cells)
-        set_timer(cells.timer, asked[-1] + 5)
+        set_timer(cells.loop.timer, asked[-1] + 5)
 
     monkeypatch.setattr(RuntimeTimer, "set", set_early_at_first)
-    monkeypatch.setattr(windows, "_clear", clear_but_leave_a_timer)
-    assert reports("faulty") == expected
+    monkeypatch.setattr(windows._Cells, "clear", clear_but_leave_a_timer)
+    assert ticks("faulty") == expected
     assert expected[-1].job.cumulative.steps_completed == 90
     # Each timer did fire early, and was set again.
     assert len(asked) == 2 * len(set(asked))

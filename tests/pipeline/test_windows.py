@@ -9,9 +9,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from goodstream.pipeline.graph import compute_results, write_results
 from goodstream.pipeline.settings import Settings
-from goodstream.pipeline.sinks.bucket import snapshot_object
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
+from goodstream.results.snapshots import snapshot_object
 from goodstream.transport import layout
 from goodstream.transport.bucket import open_bucket
 from support.ci import START, shard
@@ -52,7 +52,7 @@ def test_ticks_go_on_each_minute_through_silence_and_repeats_change_nothing(buck
 
 def test_the_last_tick_includes_the_end_and_saves_the_ledger(bucket):
     result = stream([*training("a", START, 90), ended("a", START + 90)], START + 900, bucket=bucket)
-    assert [report.last for report in result.reports][-2:] == [False, True]
+    assert [tick.last for tick in result.ticks][-2:] == [False, True]
     final = result.snapshots[-1]
     assert (final.state, final.cumulative.elapsed_seconds) == ("finished", 90)
     assert final.as_of < START + 150
@@ -78,8 +78,8 @@ def test_a_new_pipeline_ticks_for_jobs_that_are_down_but_not_for_finished_ones(b
         *training("done", START, 60),
         ended("done", START + 60),
     ]
-    for report in stream(messages, START + 300, bucket=bucket).reports:
-        stored = snapshot_object(report)
+    for tick in stream(messages, START + 300, bucket=bucket).ticks:
+        stored = snapshot_object(tick.job)
         open_bucket(bucket).write(stored.name, stored.data)
     open_bucket(bucket).write("jobs/notes.json", b"[]")
 
@@ -90,7 +90,7 @@ def test_a_new_pipeline_ticks_for_jobs_that_are_down_but_not_for_finished_ones(b
 
 def test_ticks_stop_after_a_day_of_silence(bucket):
     result = stream(training("a", START, 60), START + 400_000, bucket=bucket, tick_seconds=3600)
-    assert result.reports[-1].last
+    assert result.ticks[-1].last
     assert 86_400 <= result.snapshots[-1].as_of - START <= 86_400 + 3_660
 
 
@@ -123,7 +123,7 @@ def test_an_outage_delays_a_returning_job_and_loses_none_of_its_history(bucket, 
     assert result.rejects == []
 
 
-def test_state_stays_until_its_checkpoint_is_written(bucket, tmp_path):
+def test_state_stays_until_its_backup_is_written(bucket, tmp_path):
     obstacle = tmp_path / "ledgers"
 
     def unblock():
@@ -158,7 +158,7 @@ def test_a_baseline_is_written_at_the_first_tick_after_a_run_and_only_then(bucke
     assert seen[0] == seen[1]
     assert seen[0][0] == 10
     assert START + 360 < seen[2][1] <= START + 420
-    figures = result.reports[-1].suite.windows[3600]
+    figures = result.ticks[-1].suite.windows[3600]
     assert (figures.runs, figures.last_seconds, figures.mean_seconds) == (2, 30, 20)
 
 

@@ -4,9 +4,9 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+from goodstream.accounting.ledger import Ledger
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
-from goodstream.pipeline.accounting.ledger import Ledger
 from goodstream.protos.as_json import to_dict
 from goodstream.transport import layout
 from goodstream.transport.bucket import open_bucket

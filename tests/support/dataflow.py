@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from goodstream.pipeline.dataflow import submit
-from goodstream.pipeline.dataflow.options import complete
+from goodstream.deploy.dataflow import submit
+from goodstream.deploy.dataflow.options import complete
 from goodstream.pipeline.settings import Settings
 
 SUBSCRIPTION = "projects/my-proj/subscriptions/events"

@@ -2,8 +2,8 @@
 
 import json
 
-from goodstream.pipeline.accounting.account import AccountOptions
-from goodstream.pipeline.accounting.ledger import Ledger
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.options import AccountOptions
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
 from goodstream.transport.entries import event_from_entry

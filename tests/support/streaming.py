@@ -28,12 +28,12 @@ _collected = {}
 
 @dataclass
 class Streamed:
-    reports: list
+    ticks: list
     rejects: list
 
     @property
     def snapshots(self):
-        return [report.job for report in self.reports if report.HasField("job")]
+        return [tick.job for tick in self.ticks if tick.HasField("job")]
 
 
 def stream_snapshots(messages, until, **settings):
@@ -47,13 +47,13 @@ def stream_snapshots(messages, until, **settings):
 
 
 def stream(messages, until, *, start=0, behind_from=math.inf, between=(), **settings):
-    """As `stream_snapshots`, with all reports and rejects. The pipeline is drained at `until`.
+    """As `stream_snapshots`, with all ticks and rejects. The pipeline is drained at `until`.
 
     The clock is never before `start`, so earlier messages are a backlog. From `behind_from`
     on it stands at `until`. `between` has pairs of a time and a function to call then.
     """
     run = uuid.uuid4().hex
-    reports, rejects, actions = _collected[run] = [], [], dict(between)
+    ticks, rejects, actions = _collected[run] = [], [], dict(between)
     source = TestStream(coder=beam.coders.BytesCoder())
     timeline = [*messages, *((seconds, run.encode()) for seconds in actions)]
     for seconds, pairs in groupby(sorted(timeline, key=itemgetter(0)), key=itemgetter(0)):
@@ -72,8 +72,8 @@ def stream(messages, until, *, start=0, behind_from=math.inf, between=(), **sett
         pipeline.run().wait_until_finish()
     finally:
         del _collected[run]
-    reports.sort(key=lambda report: report.job.as_of or report.suite.as_of)
-    return Streamed(reports, [json.loads(each.data) for each in rejects])
+    ticks.sort(key=lambda tick: tick.job.as_of or tick.suite.as_of)
+    return Streamed(ticks, [json.loads(each.data) for each in rejects])
 
 
 def batch(job, *events):

@@ -166,6 +166,7 @@ def test_of_four_identical_processes_only_the_first_publishes(path):
     assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]
 
 
+@pytest.mark.slow
 def test_two_jax_processes_count_once_and_jax_still_hears_of_preemption(path):
     script = """
         import itertools

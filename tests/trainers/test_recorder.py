@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from goodstream.pipeline.validate import check_event
+from goodstream.ingest.validate import check_event
 from goodstream.trainers import GoodputRecorder, goodput_job, setup_checkpoint_logger
 from goodstream.transport.entries import event_from_entry
 from support.trainers import Event, of_kind, read_batches, read_events, story

@@ -10,7 +10,7 @@ from goodstream.ci.gate.policy import Policy, load_policy
 from goodstream.ci.gate.remarks import remarks
 from goodstream.ci.gate.verdict import judge
 from goodstream.ci.history import History
-from goodstream.ci.junit import PassedTest, Report
+from goodstream.ci.junit import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
 from support.ci import HOUR, START, shard
 
@@ -22,7 +22,7 @@ def verdict(main, seconds, flavor="unit", markers=(), policy=None):
     history = History()
     history.add(shard(4 * n, run, commit=f"commit{n}") for n, run in enumerate(main))
     tests = {test: PassedTest(time, frozenset(markers)) for test, time in seconds.items()}
-    reports = {"1": Report(tests, frozenset())}
+    reports = {"1": JUnitFile(tests, frozenset())}
     context = RunContext.detect({}, START + 4 * len(main) * HOUR)
     run = Run.of(shard_events(flavor, reports, context))
     return judge(flavor, reports, run, history, policy or Policy())

@@ -1,5 +1,5 @@
 from goodstream.pipeline.local import housekeeping
-from goodstream.pipeline.rejects import reject
+from goodstream.results.rejects import reject
 from goodstream.transport.bucket import open_bucket
 
 NOW = 1_780_000_000

@@ -10,11 +10,11 @@ from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.points import read_points
 from goodstream.pipeline.local.service import PROJECT, Service
 from goodstream.pipeline.sinks import time_series
-from goodstream.pipeline.sinks.metrics import METRICS
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
+from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.snapshot_pb2 import Figures
-from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures
+from goodstream.results.metrics import METRICS
 
 NOW = int(time.time()) - 3_000
 
@@ -25,15 +25,15 @@ def host(tmp_path):
         yield endpoint.host
 
 
-def report(seconds, job="a", last=False, goodput=50, badput=None, **fields):
+def tick(seconds, job="a", last=False, goodput=50, badput=None, **fields):
     figures = {"goodput_percent": goodput, "badput_seconds": badput or {}}
     snapshot = {"job": job, "as_of": NOW + seconds, "state": "training", "cumulative": figures}
-    return Report(job={**snapshot, "windows": {3600: figures}, **fields}, last=last)
+    return TickResult(job={**snapshot, "windows": {3600: figures}, **fields}, last=last)
 
 
-def deliver(host, *reports, memory=b"", failures=0):
+def deliver(host, *ticks, memory=b"", failures=0):
     sink = MonitoringSink(PROJECT, host)
-    return sink.deliver([each[1] for each in map(sink.pack, reports) if each], memory, failures)
+    return sink.deliver([each[1] for each in map(sink.pack, ticks) if each], memory, failures)
 
 
 def values(host, metric="job/goodput_percent", **labels):
@@ -62,9 +62,9 @@ def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(ho
         return {each.name: {"x": 1} if each.message_type else 1 for each in kind.DESCRIPTOR.fields}
 
     optional = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
-    suite = Report(suite={"flavor": "a", "as_of": NOW, "windows": {86_400: full(SuiteFigures)}})
-    health = Report(health={"subscription": "a", "as_of": NOW, "last_reject_at": NOW})
-    attempt = deliver(host, report(0, windows={3600: full(Figures)}, **optional), suite, health)
+    suite = TickResult(suite={"flavor": "a", "as_of": NOW, "windows": {86_400: full(SuiteFigures)}})
+    health = TickResult(health={"subscription": "a", "as_of": NOW, "last_reject_at": NOW})
+    attempt = deliver(host, tick(0, windows={3600: full(Figures)}, **optional), suite, health)
     points = read_points(host)
     assert (attempt.written, attempt.dropped) == (len(points), 0)
     assert {point.metric for point in points} == set(METRICS)
@@ -77,29 +77,29 @@ def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(ho
 
 def test_many_jobs_share_requests_and_points_arrive_in_order(host):
     jobs = [f"{index}{'😀' * 198}" for index in range(30)]
-    attempt = deliver(host, *(report(seconds, job) for seconds in (60, 0, 60) for job in jobs))
+    attempt = deliver(host, *(tick(seconds, job) for seconds in (60, 0, 60) for job in jobs))
     assert (attempt.dropped, attempt.left) == (0, [])
     assert attempt.written > 3 * time_series.MAX_SERIES_PER_REQUEST
     assert values(host) == [(0, 50)] * 30 + [(60, 50)] * 30
 
 
 def test_close_ticks_are_thinned_but_the_last_one_lands(host):
-    first = deliver(host, *(report(seconds, goodput=seconds) for seconds in range(7)))
-    second = deliver(host, report(7, last=True, goodput=7), memory=first.memory)
+    first = deliver(host, *(tick(seconds, goodput=seconds) for seconds in range(7)))
+    second = deliver(host, tick(7, last=True, goodput=7), memory=first.memory)
     assert first.dropped == second.dropped == 0
     assert values(host) == [(0, 0), (5, 5), (10, 7)]
 
 
 def test_a_replayed_bundle_is_counted_as_dropped_and_the_sink_goes_on(host):
-    first = deliver(host, report(0))
-    again = deliver(host, report(0), report(60))
+    first = deliver(host, tick(0))
+    again = deliver(host, tick(0), tick(60))
     assert (again.dropped, again.written, again.failure) == (first.written, first.written, None)
     assert values(host) == [(0, 50), (60, 50)]
 
 
 def test_a_cause_that_leaves_goes_to_zero(host):
-    first = deliver(host, report(0, badput={"OTHER": 9}))
-    deliver(host, report(60), memory=first.memory)
+    first = deliver(host, tick(0, badput={"OTHER": 9}))
+    deliver(host, tick(60), memory=first.memory)
     for window in "1h", "life":
         assert values(host, "job/badput_seconds", window=window, cause="OTHER") == [(0, 9), (60, 0)]
 
@@ -108,10 +108,10 @@ def test_settings_and_nan_keep_points_out(host):
     figures = {3600: {"step_time_deviation_seconds": 1}}
     attempt = deliver(
         host,
-        report(0, "quiet", settings={"skip_monitoring": True}),
-        report(0, "plain", windows=figures),
-        report(0, "steady", windows=figures, settings={"skip_step_time_deviation": True}),
-        report(0, "nan", goodput=float("nan")),
+        tick(0, "quiet", settings={"skip_monitoring": True}),
+        tick(0, "plain", windows=figures),
+        tick(0, "steady", windows=figures, settings={"skip_step_time_deviation": True}),
+        tick(0, "nan", goodput=float("nan")),
     )
     assert attempt.dropped == 2
     assert {point.job for point in read_points(host)} == {"plain", "steady", "nan"}
@@ -138,14 +138,14 @@ def test_only_transient_errors_are_retried(host, code, message, retried):
     method = time_series.Request, lambda _, context: context.abort(code, message)
     methods = {"google.monitoring.v3.MetricService": {"CreateTimeSeries": method}}
     with Service("failing", 0, methods) as failing:
-        attempt = deliver(failing.host, report(0), report(60))
+        attempt = deliver(failing.host, tick(0), tick(60))
     assert (bool(attempt.failure), bool(attempt.dropped)) == (retried, not retried)
     MonitoringSink(PROJECT, host).deliver(attempt.left, attempt.memory, 1)
     assert values(host) == ([(0, 50), (60, 50)] if retried else [])
 
 
 def test_a_long_outage_keeps_only_the_newest_minutes(host):
-    attempt = deliver(host, report(0), report(900), report(1200))
+    attempt = deliver(host, tick(0), tick(900), tick(1200))
     assert attempt.dropped == attempt.written / 2
     assert values(host) == [(900, 50), (1200, 50)]
 

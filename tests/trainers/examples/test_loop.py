@@ -12,6 +12,8 @@ import pytest
 from support.examples import PACKAGE, SET_UP, TINY, Run, arguments, steps
 from support.trainers import Event, of_kind, read_events, story
 
+pytestmark = pytest.mark.slow
+
 # Left alone, JAX's CPU collectives listen on the address of the host's name.
 ON_LOOPBACK = """
 import functools, runpy, sys

@@ -6,6 +6,7 @@ import pytest
 from support.examples import SET_UP, steps, variables
 from support.trainers import read_batches, read_events, story
 
+pytestmark = pytest.mark.slow
 # The example, its settings, the figure that must improve, and by what factor.
 RECIPES = {
     "pretrain": ("pretrain", {}, "loss", 0.7),

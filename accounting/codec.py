@@ -1,0 +1,89 @@
+"""Facts and rows as compressed columns, which take about a byte a fact."""
+
+import zlib
+from collections.abc import Iterable
+from itertools import accumulate, groupby, repeat
+from operator import add, attrgetter, sub
+
+from goodstream.accounting.categories import POSITIONED
+from goodstream.accounting.facts import LOAD_END, LOAD_START, STEP, Fact
+from goodstream.accounting.rows import Row
+from goodstream.protos.ledger_pb2 import FactColumns, RowColumns
+
+_FREQUENT = frozenset({STEP, LOAD_START, LOAD_END})
+
+
+def encode_facts(facts: list[Fact]) -> bytes:
+    if not facts:
+        return b""
+    rare = [(value, name) for _, kind, value, name in facts if kind not in _FREQUENT]
+    columns = FactColumns(
+        time_deltas=_deltas([time_ms for time_ms, _, _, _ in facts]),
+        kinds=[kind for _, kind, _, _ in facts],
+        step_deltas=_deltas([step for _, kind, step, _ in facts if kind == STEP]),
+        values=[value for value, _ in rare],
+        names=[name for _, name in rare],
+    )
+    return zlib.compress(columns.SerializeToString())
+
+
+def decode_facts(data: bytes) -> list[Fact]:
+    if not data:
+        return []
+    columns = FactColumns.FromString(zlib.decompress(data))
+    steps = accumulate(columns.step_deltas)
+    values, names = iter(columns.values), iter(columns.names)
+    return [
+        (time_ms, kind, next(steps) if kind == STEP else 0, "")
+        if kind in _FREQUENT
+        else (time_ms, kind, next(values), next(names))
+        for time_ms, kind in zip(accumulate(columns.time_deltas), columns.kinds, strict=True)
+    ]
+
+
+def encode_rows(rows: Iterable[Row]) -> bytes:
+    columns = RowColumns()
+    # Two stable sorts take half the time of one by both keys.
+    ordered = sorted(rows, key=attrgetter("start_ms"))
+    ordered.sort(key=attrgetter("category"))
+    for category, group in groupby(ordered, key=attrgetter("category")):
+        starts, ends, amounts, _, attempts, lows, highs = zip(*group, strict=True)
+        series = columns.series.add(
+            category=category,
+            start_deltas=_deltas(list(starts)),
+            lengths=list(map(sub, ends, starts)),
+            amounts=amounts,
+        )
+        if category in POSITIONED:
+            series.attempts.extend(attempts)
+            series.position_gaps.extend(list(map(sub, lows, (0, *highs))))
+            series.position_widths.extend(list(map(sub, highs, lows)))
+    return zlib.compress(columns.SerializeToString())
+
+
+def decode_rows(data: bytes) -> list[Row]:
+    if not data:
+        return []
+    rows: list[Row] = []
+    for series in RowColumns.FromString(zlib.decompress(data)).series:
+        starts = list(accumulate(series.start_deltas))
+        zeros = [0] * len(starts)
+        widths = list(series.position_widths) or zeros
+        highs = list(accumulate(map(add, series.position_gaps, widths))) or zeros
+        fields = zip(
+            starts,
+            map(add, starts, series.lengths),
+            series.amounts,
+            repeat(series.category),
+            series.attempts or zeros,
+            map(sub, highs, widths),
+            highs,
+            strict=False,
+        )
+        # A tick decodes thousands of rows, and Row's own constructor is three times as slow.
+        rows += map(tuple.__new__, repeat(Row), fields)
+    return rows
+
+
+def _deltas(values: list[int]) -> list[int]:
+    return list(map(sub, values, (0, *values)))

@@ -1,0 +1,72 @@
+"""A job's figures over time, for drawing. Past work is judged by what is known now."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from goodstream.accounting.figures import figures_of
+from goodstream.accounting.lineage import Lineage
+from goodstream.accounting.rows import SECOND_MS
+from goodstream.accounting.tally import Tally, tally_bands
+from goodstream.accounting.timeline import Timeline
+from goodstream.protos.snapshot_pb2 import Figures
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The stretch between two times, in epoch seconds, and the figures as of its end."""
+
+    start: float
+    end: float
+    stretch: Figures
+    cumulative: Figures
+    # By size. One that reaches back beyond the detailed history is left out.
+    windows: dict[int, Figures]
+    surviving_step: int
+
+
+def sample_curves(
+    timeline: Timeline,
+    lineage: Lineage,
+    windows_seconds: Collection[int],
+    excluded: Collection[str],
+    count: int,
+) -> list[Sample]:
+    """At most `count` equal stretches that cover the detailed history."""
+    life_ms = lineage.start_ms
+    first_ms, last_ms = timeline.detailed_span()
+    first_ms = max(first_ms, life_ms)
+    if last_ms <= first_ms:
+        return []
+    grid = sorted({first_ms + (last_ms - first_ms) * n // count for n in range(count + 1)})
+    window_starts = {
+        end_ms: {
+            size: start_ms
+            for size in windows_seconds
+            if (start_ms := max(end_ms - size * SECOND_MS, life_ms)) >= first_ms
+            or start_ms == life_ms
+        }
+        for end_ms in grid
+    }
+    edges = sorted({life_ms, *grid, *(ms for s in window_starts.values() for ms in s.values())})
+    bands = tally_bands(timeline.rows(edges, lineage.kept_below), edges, lineage.kept_below)
+    until = dict(zip(edges, accumulate(bands[:-1], initial=Tally()), strict=True))
+
+    def between(start_ms: int, end_ms: int) -> Figures:
+        return figures_of(until[end_ms] - until[start_ms], excluded)
+
+    first_step = min((attempt.first_step for attempt in lineage.with_steps), default=0)
+    samples = []
+    for start_ms, end_ms in pairwise(grid):
+        cumulative = between(life_ms, end_ms)
+        samples.append(
+            Sample(
+                start_ms / SECOND_MS,
+                end_ms / SECOND_MS,
+                between(start_ms, end_ms),
+                cumulative,
+                {size: between(ms, end_ms) for size, ms in window_starts[end_ms].items()},
+                first_step + cumulative.steps_completed,
+            )
+        )
+    return samples

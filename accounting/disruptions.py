@@ -1,0 +1,74 @@
+"""What each disruption cost."""
+
+from collections import Counter
+from itertools import pairwise
+
+from goodstream.accounting.facts import Event
+from goodstream.accounting.lineage import Lineage
+from goodstream.accounting.rows import PER_STEP, SECOND_MS
+from goodstream.accounting.tally import Tally
+from goodstream.protos.ledger_pb2 import Attempt
+from goodstream.protos.snapshot_pb2 import Disruption
+
+MAX_RECORDS = 100
+
+_KIND_BY_TRIGGER = {Attempt.SLICE_DOWN: "elastic_slice_down", Attempt.SCALE_UP: "elastic_scale_up"}
+_KIND_BY_OUTCOME = {Event.FAILED: "failure", Event.PREEMPTED: "preemption"}
+
+
+def recent_disruptions(lineage: Lineage, life: Tally) -> list[Disruption]:
+    attempts = lineage.attempts[-MAX_RECORDS - 1 :]
+    steps_lost, ms_lost = _losses(lineage, life.wasted_ms_by_attempt, oldest=attempts[0].number)
+    records = []
+    for stopped, started in pairwise(attempts):
+        # The next attempt may show that the last step was completed.
+        worked_until_ms = stopped.stopped_ms + life.last_step_ms_by_attempt[stopped.number]
+        down_ms = min(worked_until_ms, started.start_ms)
+        record = Disruption(
+            at=down_ms / SECOND_MS,
+            kind=_KIND_BY_TRIGGER.get(started.trigger)
+            or _KIND_BY_OUTCOME.get(stopped.outcome)
+            or ("rollback" if started.trigger == Attempt.STEP else "restart"),
+            was_training=stopped.HasField("first_step"),
+            steps_lost=steps_lost[stopped.number],
+            seconds_lost=ms_lost[stopped.number] / SECOND_MS,
+            seconds_down=(started.start_ms - down_ms) / SECOND_MS,
+        )
+        if started.HasField("first_step"):
+            record.seconds_to_first_step = (started.first_step_ms - started.start_ms) / SECOND_MS
+        records.append(record)
+    return records
+
+
+def _losses(
+    lineage: Lineage, wasted_ms_by_attempt: Counter[int], oldest: int
+) -> tuple[Counter[int], Counter[int]]:
+    """Lost steps and milliseconds, by the attempt whose interruption lost them.
+
+    A step is charged to the first disruption after which the job resumed at or below it, so a deep
+    rollback pays for earlier attempts' work too.
+    """
+    attempts = lineage.with_steps
+    steps_lost, ms_lost = Counter[int](), Counter[int]()
+    for index, attempt in enumerate(attempts):
+        if not wasted_ms_by_attempt[attempt.number]:
+            continue
+        floor = max(lineage.kept_below.get(attempt.number, 0) // PER_STEP, attempt.first_step)
+        top = attempt.last_step
+        shares = Counter[int]()
+        for later in range(index + 1, len(attempts)):
+            if top <= floor:
+                break
+            resumed = max(attempts[later].first_step, floor)
+            if resumed < top:
+                shares[attempts[later - 1].number] += top - resumed
+                top = resumed
+        # What is left was never rolled back: the job jumped forwards to another attempt's work.
+        shares[attempt.number] += max(top - floor, 0)
+        for number, steps in shares.items():
+            if steps and number >= oldest:
+                steps_lost[number] += steps
+                ms_lost[number] += round(
+                    wasted_ms_by_attempt[attempt.number] * steps / shares.total()
+                )
+    return steps_lost, ms_lost

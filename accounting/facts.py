@@ -1,0 +1,102 @@
+"""Events, cut down to what accounting needs.
+
+A fact is a plain tuple, `(time_ms, kind, value, name)`, because a log has millions of them and
+tuples are the cheapest thing to make, sort and deduplicate.
+"""
+
+from typing import Final
+
+from goodstream.protos.events_pb2 import EventBatch
+
+Event = EventBatch.Event
+Fact = tuple[int, int, int, str]
+TIME: Final = 0
+KIND: Final = 1
+
+# The numbers are stored, and order the facts of one millisecond: a job starts before anything else
+# happens in it, and one span ends before the next begins.
+JOB_START = 0
+LOAD_END = 1
+INIT_END = 2
+PREP_END = 3
+CUSTOM_END = 4
+STEP = 5  # value: the step number
+WAIT_START = 6  # value: 1 for a scale-up
+WAIT_END = 7  # likewise
+REINIT_START = 8
+REINIT_END = 9
+LOAD_START = 10
+INIT_START = 11
+PREP_START = 12
+CUSTOM_START = 13
+SAVE = 14  # value: milliseconds
+RESTORE = 15  # likewise
+ACTIVE_SLICES = 16  # value: millionths of all slices
+AVAILABLE_SLICES = 17  # likewise
+DROPPED = 18  # value: a count of events
+PREEMPTION = 19
+JOB_END = 20  # value: the outcome
+HEARTBEAT = 21
+# An event whose place within a millisecond does not matter needs no number above. Its fact's kind
+# is its own plus this.
+_UNORDERED = 100
+
+MILLION = 1_000_000
+
+_KINDS: dict[int, int] = {
+    Event.JOB_START: JOB_START,
+    Event.JOB_END: JOB_END,
+    Event.STEP_START: STEP,
+    Event.TPU_INIT_START: INIT_START,
+    Event.TPU_INIT_END: INIT_END,
+    Event.TRAINING_PREP_START: PREP_START,
+    Event.TRAINING_PREP_END: PREP_END,
+    Event.DATA_LOADING_START: LOAD_START,
+    Event.DATA_LOADING_END: LOAD_END,
+    Event.CUSTOM_START: CUSTOM_START,
+    Event.CUSTOM_END: CUSTOM_END,
+    Event.ELASTIC_WAIT_START: WAIT_START,
+    Event.ELASTIC_WAIT_END: WAIT_END,
+    Event.ELASTIC_REINIT_START: REINIT_START,
+    Event.ELASTIC_REINIT_END: REINIT_END,
+    Event.SLICE_COUNTS: ACTIVE_SLICES,
+    Event.CHECKPOINT_SAVE: SAVE,
+    Event.CHECKPOINT_RESTORE: RESTORE,
+    Event.HEARTBEAT: HEARTBEAT,
+    Event.DROPPED: DROPPED,
+    Event.PREEMPTION: PREEMPTION,
+}
+
+
+def kind_of(event_kind: int) -> int:
+    """The kind of fact that such an event becomes."""
+    return _KINDS.get(event_kind, _UNORDERED + event_kind)
+
+
+def to_ms(micros: int) -> int:
+    return (micros + 500) // 1000
+
+
+def facts_of(event: Event) -> list[Fact]:
+    """What a valid event other than SETTINGS says."""
+    time_ms, kind = to_ms(event.time_micros), kind_of(event.kind)
+    value, name = 0, ""
+    if kind == STEP:
+        value = event.step
+    elif kind in (CUSTOM_START, CUSTOM_END):
+        name = event.name.strip() or "unknown"
+    elif kind in (SAVE, RESTORE):
+        value = to_ms(event.time_micros + event.checkpoint.blocking_micros) - time_ms
+    elif kind in (WAIT_START, WAIT_END):
+        value = int("scale_up" in event.name.lower())
+    elif kind == JOB_END:
+        value = event.outcome
+    elif kind == DROPPED:
+        value = event.count
+    elif kind == ACTIVE_SLICES:
+        total = max(event.slices.total, 1)
+        return [
+            (time_ms, ACTIVE_SLICES, MILLION * event.slices.active // total, ""),
+            (time_ms, AVAILABLE_SLICES, MILLION * event.slices.available // total, ""),
+        ]
+    return [(time_ms, kind, value, name)]

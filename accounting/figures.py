@@ -1,0 +1,77 @@
+"""The published figures of one window."""
+
+from collections.abc import Collection, Iterable
+from itertools import accumulate
+
+from goodstream.accounting import categories
+from goodstream.accounting.categories import CUSTOM_PREFIX
+from goodstream.accounting.rows import PER_STEP, SECOND_MS, Row
+from goodstream.accounting.tally import Tally
+from goodstream.protos.causes import Cause
+from goodstream.protos.snapshot_pb2 import Figures
+
+
+def figures_of(
+    tally: Tally,
+    excluded: Collection[str],
+    ideal_step_ms: float | None = None,
+    has_slices: bool = False,
+) -> Figures:
+    """`excluded` names the causes and custom events to leave out of elapsed time."""
+    amounts = tally.by_category
+    figures = Figures(
+        productive_seconds=tally.productive_ms / SECOND_MS,
+        data_loading_async_seconds=amounts.get(categories.ASYNC_LOADING, 0) / SECOND_MS,
+        disruptions=amounts.get(categories.DISRUPTIONS, 0),
+        checkpoint_saves=amounts.get(categories.SAVES, 0),
+        steps_completed=round(tally.kept_steps / PER_STEP),
+        steps_lost=round(tally.lost_steps / PER_STEP),
+    )
+    badput_ms: dict[str, int] = {}
+    excluded_ms = 0
+    for category, amount in amounts.items():
+        if category in categories.MEASURES or not amount:
+            continue
+        name = category.removeprefix(CUSTOM_PREFIX)
+        cause = str(category if name == category else Cause.CUSTOM)
+        if cause in excluded or name in excluded:
+            excluded_ms += amount
+            continue
+        badput_ms[cause] = badput_ms.get(cause, 0) + amount
+        if cause == Cause.CUSTOM:
+            figures.custom_badput_seconds[name] = amount / SECOND_MS
+    figures.badput_seconds.update({cause: ms / SECOND_MS for cause, ms in badput_ms.items()})
+    elapsed_ms = tally.productive_ms + sum(badput_ms.values())
+    figures.elapsed_seconds = elapsed_ms / SECOND_MS
+    figures.excluded_seconds = excluded_ms / SECOND_MS
+    if elapsed_ms:
+        figures.goodput_percent = round(100 * tally.productive_ms / elapsed_ms, 4)
+    if has_slices and (wall_ms := elapsed_ms + excluded_ms):
+        figures.stepping_slice_efficiency = round(amounts[categories.ACTIVE_SLICES] / wall_ms, 6)
+        figures.available_slice_efficiency = round(
+            amounts[categories.AVAILABLE_SLICES] / wall_ms, 6
+        )
+    if tally.timed_steps:
+        step_ms = PER_STEP * tally.timed_ms / tally.timed_steps
+        figures.step_seconds = to_step_seconds(step_ms)
+        if ideal_step_ms is not None:
+            figures.step_time_deviation_seconds = to_step_seconds(abs(step_ms - ideal_step_ms))
+    return figures
+
+
+def to_step_seconds(step_ms: float) -> float:
+    return round(step_ms / SECOND_MS, 6)
+
+
+def median_step_ms(rows: Iterable[Row]) -> float | None:
+    """The pace of the middle step: the estimate of the ideal step time."""
+    paces = sorted(
+        (PER_STEP * amount / (high - low), high - low)
+        for _, _, amount, category, _, low, high in rows
+        if category == categories.WORK and amount and high > low
+    )
+    half = sum(steps for _, steps in paces) / 2
+    totals = accumulate(steps for _, steps in paces)
+    return next(
+        (pace for (pace, _), total in zip(paces, totals, strict=True) if total >= half), None
+    )

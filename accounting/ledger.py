@@ -1,0 +1,196 @@
+"""One training job's ledger: events in, snapshots out, with time passed in as data."""
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Collection
+
+from google.protobuf.message import DecodeError
+
+from goodstream.accounting import facts as kinds
+from goodstream.accounting.classify import ABANDON_MS, Ending
+from goodstream.accounting.codec import decode_facts, encode_facts
+from goodstream.accounting.curves import Sample, sample_curves
+from goodstream.accounting.disruptions import MAX_RECORDS
+from goodstream.accounting.facts import KIND, Event, Fact, facts_of, to_ms
+from goodstream.accounting.lineage import Lineage
+from goodstream.accounting.open_time import HORIZON_MS, OpenTime
+from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.rows import DAY_MS, SECOND_MS
+from goodstream.accounting.snapshot import build_snapshot
+from goodstream.accounting.states import State
+from goodstream.accounting.timeline import Timeline
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.ledger_pb2 import LedgerState
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.protos.versions import LEDGER_VERSION, require_version
+
+MAX_CUSTOM_NAMES = 32
+OTHER_CUSTOM_NAME = "(other)"
+# Of the attempts that have left the longest window, only so many can still be rolled back.
+_MAX_OLD_ATTEMPTS = 500
+# A process is dead once it has missed two heartbeats, and been silent for at least this long.
+_MISSED_HEARTBEATS = 2
+_MIN_SILENCE_MS = 15 * SECOND_MS
+_DEFAULT_HEARTBEAT_MS = 30 * SECOND_MS
+
+
+class Ledger:
+    """The account of one job. docs/ledger.md explains what it keeps."""
+
+    def __init__(self, key: str, options: AccountOptions, stored: bytes | None = None) -> None:
+        self._job, self._options = key, options
+        try:
+            state = LedgerState(version=LEDGER_VERSION)
+            if stored is not None:
+                state = LedgerState.FromString(stored)
+            require_version("the ledger", state.version, LEDGER_VERSION)
+            self._inbox = decode_facts(state.inbox)
+            self._timeline = Timeline(state.timeline)
+        except (DecodeError, zlib.error) as error:
+            raise ValueError(f"the ledger is damaged: {error}") from error
+        self._state = state
+        self._open_time = OpenTime(state)
+        self._active_until_ms = 0
+
+    @property
+    def custom_names(self) -> list[str]:
+        return list(self._state.custom_names)
+
+    def add(self, batch: EventBatch) -> None:
+        state = self._state
+        facts: list[Fact] = []
+        for event in batch.events:
+            if event.kind == Event.SETTINGS:
+                self._adopt_settings(event)
+                # It promises heartbeats, so a process killed before its first is missed too.
+                if event.settings.heartbeat_micros:
+                    facts.append((to_ms(event.time_micros), kinds.HEARTBEAT, 0, ""))
+            else:
+                facts += facts_of(event)
+        self.add_facts(facts)
+        if batch.sent_micros and batch.published_micros:
+            sent_ms = to_ms(batch.sent_micros)
+            # A repeat keeps its send time and is published later, so the first delivery wins.
+            state.skew_measured_ms, state.skew_ms = max(
+                (state.skew_measured_ms, state.skew_ms),
+                (sent_ms, sent_ms - to_ms(batch.published_micros)),
+            )
+
+    def add_facts(self, facts: list[Fact]) -> None:
+        """As `add`, for a reader that has no need to build events."""
+        settled_ms = self._open_time.first_page.depends_until_ms
+        for fact in facts:
+            time_ms, kind, value, name = fact
+            if time_ms <= settled_ms:
+                self._state.late_events += kind != kinds.HEARTBEAT
+            elif name:
+                self._inbox.append((time_ms, kind, value, self._bounded_name(name)))
+            else:
+                self._inbox.append(fact)
+
+    def tick(self, as_of: float) -> JobSnapshot | None:
+        state = self._state
+        # Time only moves forwards: an earlier tick repeats the newest.
+        state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
+        update = self._open_time.update(self._take_visible_facts(), self._present)
+        self._timeline.replace_from(update.from_ms, update.classification.rows)
+        heard_ms = max(update.newest_fact_ms, state.heartbeat_ms)
+        self._active_until_ms = 0
+        if not state.attempts:
+            return None
+        if update.classification.state != State.FINISHED:
+            self._active_until_ms = heard_ms + ABANDON_MS
+        lineage = self._settle(update.newest_fact_ms - HORIZON_MS)
+        snapshot = build_snapshot(
+            state, self._timeline, lineage, update.classification, self._options
+        )
+        snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
+        return snapshot
+
+    def curves(self, windows_seconds: Collection[int], count: int) -> list[Sample]:
+        """The figures over time, up to the last tick."""
+        if not self._state.attempts:
+            return []
+        excluded = {*self._state.settings.excluded, *self._options.excluded}
+        lineage = Lineage(self._state.attempts)
+        return sample_curves(self._timeline, lineage, windows_seconds, excluded, count)
+
+    def is_idle(self, as_of: float) -> bool:
+        return not self._inbox and as_of * SECOND_MS >= self._active_until_ms
+
+    def dump(self) -> bytes:
+        self._state.inbox = encode_facts(sorted(set(self._inbox)))
+        self._timeline.save()
+        return self._state.SerializeToString(deterministic=True)
+
+    def _adopt_settings(self, event: Event) -> None:
+        state, time_ms = self._state, to_ms(event.time_micros)
+        offered, held = (
+            settings.SerializeToString(deterministic=True)
+            for settings in (event.settings, state.settings)
+        )
+        if (time_ms, offered) > (state.settings_ms, held):
+            state.settings_ms = time_ms
+            state.settings.CopyFrom(event.settings)
+
+    def _bounded_name(self, name: str) -> str:
+        names = self._state.custom_names
+        if name not in names:
+            if len(names) >= MAX_CUSTOM_NAMES:
+                return OTHER_CUSTOM_NAME
+            names.append(name)
+        return name
+
+    def _take_visible_facts(self) -> list[Fact]:
+        state = self._state
+        self._inbox.sort()
+        count = bisect_left(self._inbox, (state.as_of_ms + 1,))
+        visible, self._inbox = self._inbox[:count], self._inbox[count:]
+        heartbeats = [time_ms for time_ms, kind, _, _ in visible if kind == kinds.HEARTBEAT]
+        if not heartbeats:
+            return visible
+        state.heartbeat_ms = max(state.heartbeat_ms, heartbeats[-1])
+        return [fact for fact in visible if fact[KIND] != kinds.HEARTBEAT]
+
+    def _present(self, attempt_start_ms: int, newest_fact_ms: int) -> Ending:
+        state = self._state
+        if not state.heartbeat_ms or state.heartbeat_ms < attempt_start_ms:
+            return Ending(state.as_of_ms, is_restart=False)
+        period_ms = to_ms(state.settings.heartbeat_micros) or _DEFAULT_HEARTBEAT_MS
+        heard_ms = max(state.heartbeat_ms, newest_fact_ms)
+        alive = state.as_of_ms - heard_ms <= max(_MISSED_HEARTBEATS * period_ms, _MIN_SILENCE_MS)
+        return Ending(state.as_of_ms, is_restart=False, alive=alive, heard_ms=heard_ms)
+
+    def _settle(self, horizon_ms: int) -> Lineage:
+        """Coarsens and forgets what no event can change any more."""
+        attempts, page = self._state.attempts, self._open_time.first_page
+        lineage = Lineage(attempts)
+        earlier_lives = len(attempts) - len(lineage.attempts)
+        if earlier_lives and lineage.is_life_certain and lineage.start_ms <= page.start_ms:
+            self._timeline.drop_before(lineage.start_ms)
+            del attempts[:earlier_lives]
+        history_ms = self._options.history_seconds * SECOND_MS
+        archive_ms = self._timeline.settle(
+            min(horizon_ms, page.start_ms), history_ms, lineage.kept_below
+        )
+        # The first attempt dates the life, and the first with steps says what "from scratch" is.
+        old = {
+            attempt.number
+            for attempt in lineage.with_steps[1:-_MAX_OLD_ATTEMPTS]
+            if attempt.stopped_ms < archive_ms - DAY_MS
+        }
+        if old:
+            self._timeline.fix_fate({lineage.with_steps[0].number, *old}, lineage.kept_below)
+        forgotten = old | {
+            attempt.number
+            for attempt in lineage.attempts[1 : -MAX_RECORDS - 1]
+            if not attempt.HasField("first_step")
+            and attempt.outcome != Event.SUCCEEDED
+            and attempt.number < page.carry.attempt
+        }
+        if not forgotten:
+            return lineage
+        for index in reversed(range(len(attempts))):
+            if attempts[index].number in forgotten:
+                del attempts[index]
+        return Lineage(attempts)

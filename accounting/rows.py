@@ -1,0 +1,122 @@
+"""Rows: amounts spread over time, which can be split and merged without losing any."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from goodstream.accounting.categories import MEASURES
+
+# Positions in one step.
+PER_STEP = 1000
+
+SECOND_MS = 1000
+MINUTE_MS = 60 * SECOND_MS
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+# How finely the newest hours are resolved when there is too much to keep exactly.
+FINE_MS = 10 * SECOND_MS
+
+
+class Row(NamedTuple):
+    start_ms: int
+    end_ms: int
+    # Milliseconds or a count, spread evenly from the start to the end.
+    amount: int
+    category: str
+    # Step work names its attempt and the positions that it went from and to, so that a rollback
+    # can change its verdict.
+    attempt: int = 0
+    low: int = 0
+    high: int = 0
+
+    @property
+    def width(self) -> int:
+        """How many positions it covers."""
+        return self.high - self.low
+
+
+def exact(start_ms: int, end_ms: int, category: str) -> Row:
+    """A row that fills its stretch."""
+    return Row(start_ms, end_ms, end_ms - start_ms, category)
+
+
+def count(time_ms: int, category: str, amount: int = 1) -> Row:
+    return Row(time_ms, time_ms, amount, category)
+
+
+def split(row: Row, time_ms: int) -> tuple[Row, Row]:
+    """The parts before and after a time strictly inside the row."""
+    share = (time_ms - row.start_ms) / (row.end_ms - row.start_ms)
+    return _halves(row, share, time_ms, row.low + round(row.width * share))
+
+
+def split_at_position(row: Row, position: int) -> tuple[Row, Row]:
+    """The parts before and after a position strictly inside the row."""
+    share = (position - row.low) / row.width
+    return _halves(row, share, row.start_ms + round((row.end_ms - row.start_ms) * share), position)
+
+
+def _halves(row: Row, share: float, time_ms: int, position: int) -> tuple[Row, Row]:
+    start_ms, end_ms, amount, category, attempt, low, high = row
+    part = round(amount * share)
+    return (
+        Row(start_ms, time_ms, part, category, attempt, low, position),
+        Row(time_ms, end_ms, amount - part, category, attempt, position, high),
+    )
+
+
+def partition(rows: Iterable[Row], time_ms: int) -> tuple[list[Row], list[Row]]:
+    """What lies up to that time, and what lies after it."""
+    before, after = [], []
+    for row in rows:
+        if row.end_ms <= time_ms:
+            before.append(row)
+        elif row.start_ms >= time_ms:
+            after.append(row)
+        else:
+            first, second = split(row, time_ms)
+            before.append(first)
+            after.append(second)
+    return before, after
+
+
+def by_cell(rows: Iterable[Row], cell_ms: int) -> Iterator[tuple[int, Row]]:
+    """The rows cut at multiples of `cell_ms`, each part with the start of its cell."""
+    for row in rows:
+        cell = row.start_ms - row.start_ms % cell_ms
+        while row.end_ms > cell + cell_ms:
+            part, row = split(row, cell + cell_ms)
+            yield cell, part
+            cell += cell_ms
+        yield cell, row
+
+
+def join(rows: list[Row]) -> Row:
+    """Rows of the same category and attempt as one."""
+    if len(rows) == 1:
+        return rows[0]
+    starts, ends, amounts, categories, attempts, lows, highs = zip(*rows, strict=True)
+    return Row(
+        min(starts), max(ends), sum(amounts), categories[0], attempts[0], min(lows), max(highs)
+    )
+
+
+def merge(rows: list[Row], cell_ms: int) -> list[Row]:
+    """One row for each cell, category and attempt. Rows as long as a cell stay as they are."""
+    merged = [row for row in rows if row.end_ms - row.start_ms >= cell_ms]
+    short = [row for row in rows if row.end_ms - row.start_ms < cell_ms]
+    groups: dict[tuple[int, str, int], list[Row]] = {}
+    for cell, row in by_cell(short, cell_ms):
+        groups.setdefault((cell, row.category, row.attempt), []).append(row)
+    joined = [(cell, join(group)) for (cell, _, _), group in groups.items()]
+
+    # A cell's categories share one extent, so that any part of it still adds up to its length.
+    extents: dict[int, tuple[int, int]] = {}
+    for cell, row in joined:
+        if row.category not in MEASURES:
+            start_ms, end_ms = extents.get(cell, (row.start_ms, row.end_ms))
+            extents[cell] = (min(start_ms, row.start_ms), max(end_ms, row.end_ms))
+    for cell, row in joined:
+        if row.category not in MEASURES:
+            row = Row(*extents[cell], row.amount, row.category, row.attempt, row.low, row.high)
+        merged.append(row)
+    return merged

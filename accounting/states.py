@@ -1,0 +1,16 @@
+"""What a job is doing at present. The strings are published."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    TRAINING = "training"
+    STALLED = "stalled"
+    DOWN = "down"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+# Neither making progress nor done: the job needs a person.
+HALTED = frozenset({State.STALLED, State.DOWN, State.FAILED})

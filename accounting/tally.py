@@ -1,0 +1,87 @@
+"""Adds rows up between given times, with step work judged by lineage."""
+
+import operator
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from goodstream.accounting.categories import DISRUPTIONS, LAST_STEP, UNDER_WAY, WORK
+from goodstream.accounting.rows import Row, split, split_at_position
+from goodstream.protos.causes import Cause
+
+
+@dataclass
+class Tally:
+    """Amounts are in milliseconds, or counts; steps are in positions."""
+
+    productive_ms: int = 0
+    # Causes of badput, custom events and measures.
+    by_category: Counter[str] = field(default_factory=Counter)
+    wasted_ms_by_attempt: Counter[int] = field(default_factory=Counter)
+    last_step_ms_by_attempt: Counter[int] = field(default_factory=Counter)
+    kept_steps: int = 0
+    lost_steps: int = 0
+    # Between one step entry and the next, whether or not the work survived.
+    timed_ms: int = 0
+    timed_steps: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return self._combined(other, operator.add)
+
+    def __sub__(self, other: "Tally") -> "Tally":
+        return self._combined(other, operator.sub)
+
+    def _combined(self, other: "Tally", combine: Callable[[Any, Any], Any]) -> "Tally":
+        return Tally(*map(combine, vars(self).values(), vars(other).values()))
+
+    def add_row(self, row: Row, kept_below: dict[int, int]) -> None:
+        _, _, amount, category, attempt, low, high = row
+        if category not in (WORK, LAST_STEP):
+            if category == UNDER_WAY:
+                self.productive_ms += amount
+            else:
+                self.by_category[category] += amount
+            return
+        position = kept_below.get(attempt, 0)
+        if low < position < high:
+            for part in split_at_position(row, position):
+                self.add_row(part, kept_below)
+            return
+        # Steps that a span encloses say nothing of the step time.
+        if category == WORK and amount:
+            self.timed_ms += amount
+            self.timed_steps += high - low
+        if low < position or high == position > 0:
+            self.productive_ms += amount
+            self.kept_steps += high - low
+            if category == LAST_STEP:
+                self.last_step_ms_by_attempt[attempt] += amount
+        elif category == WORK:
+            self.by_category[Cause.WASTED_PROGRESS] += amount
+            self.wasted_ms_by_attempt[attempt] += amount
+            self.lost_steps += high - low
+        else:
+            self.by_category[Cause.RECOVERY] += amount
+
+
+def tally_bands(
+    rows: Iterable[Row], edges_ms: list[int], kept_below: dict[int, int]
+) -> list[Tally]:
+    """A tally from each of the sorted times to the next, the last one open-ended.
+
+    A count at an edge belongs to the band that ends there. At the first edge it belongs to
+    the first band, unless it is a disruption: a life's own start is none.
+    """
+    bands = [Tally() for _ in range(len(edges_ms) + 1)]
+    for row in rows:
+        last = bisect_left(edges_ms, row.end_ms)
+        if last and row.start_ms < edges_ms[last - 1]:
+            for index in range(bisect_right(edges_ms, row.start_ms), last):
+                part, row = split(row, edges_ms[index])
+                bands[index].add_row(part, kept_below)
+        elif not last and row.start_ms == edges_ms[0] and row.category != DISRUPTIONS:
+            last = 1
+        bands[last].add_row(row, kept_below)
+    return bands[1:]

@@ -1,1 +1,0 @@
-"""The HTML views, shared by `report` and `dashboard`."""

@@ -1,0 +1,1 @@
+"""The pages and their server, and the report: the same views in one file."""

@@ -1,0 +1,100 @@
+"""One job's view."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+from markupsafe import Markup
+
+from goodstream.accounting.curves import Sample
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.states import HALTED
+from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
+from goodstream.protos.formatting import format_duration, format_time, format_window
+from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
+from goodstream.results.advice import Advice, advise
+from goodstream.results.words import in_words, known_cause, largest_first
+
+_SAMPLES = 300
+_NOTES = 5
+_CURVE_COLOURS = ("curve-1", "curve-2", "curve-3", "curve-4")
+
+
+@dataclass(frozen=True)
+class JobCharts:
+    until: float
+    timeline: Markup
+    goodput: Markup
+    # Colours and names.
+    goodput_legend: list[tuple[str, str]]
+    step_time: Markup
+
+
+@dataclass(frozen=True)
+class JobView:
+    snapshot: JobSnapshot
+    advice: list[Advice]
+    charts: JobCharts | None
+
+
+def job_view(snapshot: JobSnapshot, ledger: Ledger | None) -> JobView:
+    samples = ledger.curves(snapshot.windows, _SAMPLES) if ledger else []
+    return JobView(snapshot, advise(snapshot), _charts(snapshot, samples) if samples else None)
+
+
+def _charts(snapshot: JobSnapshot, samples: Sequence[Sample]) -> JobCharts:
+    span = (samples[0].start, samples[-1].end)
+    # A window as long as the life would only hide the life's curve.
+    sizes = [size for size in sorted(snapshot.windows) if size < span[1] - snapshot.started_at]
+    colours = dict(zip(sizes, cycle(_CURVE_COLOURS), strict=False))
+    curves = [
+        Curve(colour, [(each.end, _goodput(each.windows.get(size))) for each in samples])
+        for size, colour in colours.items()
+    ]
+    curves.append(Curve("text", [(each.end, _goodput(each.cumulative)) for each in samples]))
+    step_times = [(each.end, each.stretch.step_seconds or None) for each in samples]
+    return JobCharts(
+        until=span[1],
+        timeline=stacked_chart(
+            list(map(_column, samples)), _notes(snapshot, span), "Time by cause"
+        ),
+        goodput=line_chart(curves, span, "Goodput over time", "{:.0f}%".format, top=100),
+        goodput_legend=[
+            *((colour, f"Last {format_window(size)}") for size, colour in colours.items()),
+            ("text", "Whole life"),
+        ],
+        step_time=line_chart([Curve("curve-1", step_times)], span, "Step time", format_duration),
+    )
+
+
+def _goodput(figures: Figures | None) -> float | None:
+    return figures.goodput_percent if figures and figures.elapsed_seconds else None
+
+
+def _column(sample: Sample) -> Column:
+    stretch, scale = sample.stretch, 100 / (sample.end - sample.start)
+    parts = [("productive", stretch.productive_seconds * scale)]
+    parts += [
+        (known_cause(cause), seconds * scale)
+        for cause, seconds in sorted(stretch.badput_seconds.items())
+    ]
+    lines = [f"{format_time(sample.start)} UTC", f"Productive {parts[0][1]:.0f}%"]
+    lines += [
+        f"{in_words(cause)} {format_duration(stretch.badput_seconds[cause])}"
+        for cause in largest_first(stretch)[:3]
+    ]
+    return Column(sample.start, sample.end, [part for part in parts if part[1]], "\n".join(lines))
+
+
+def _notes(snapshot: JobSnapshot, span: tuple[float, float]) -> list[tuple[float, str]]:
+    """An outage that goes on, and then the costliest disruptions."""
+    shown = [record for record in snapshot.recent_disruptions if span[0] <= record.at <= span[1]]
+    notes = []
+    if snapshot.state in HALTED:
+        idle = snapshot.seconds_since_last_step
+        if span[0] <= snapshot.as_of - idle < span[1]:
+            notes.append((snapshot.as_of - idle, f"no step since, for {format_duration(idle)}"))
+    for record in sorted(shown, key=lambda each: -each.seconds_lost - each.seconds_down)[:_NOTES]:
+        lost = f"{format_duration(record.seconds_lost)} lost, " if record.seconds_lost else ""
+        notes.append((record.at, f"{lost}{format_duration(record.seconds_down)} down"))
+    return notes

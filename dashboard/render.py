@@ -1,0 +1,55 @@
+"""Pages from templates. Everything is escaped, and a page has no script and loads nothing."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from statistics import median
+
+import jinja2
+
+from goodstream.dashboard.job import JobView
+from goodstream.dashboard.suites import SuiteView
+from goodstream.protos.causes import Cause
+from goodstream.protos.formatting import format_duration, format_time, format_window, printable
+from goodstream.results.fleet import Fleet
+from goodstream.results.words import format_goodput, in_words, known_cause, largest_first
+
+
+def render(
+    *,
+    live: bool,
+    job_link: Callable[[str], str | None] = lambda job: None,
+    fleet: Fleet | None = None,
+    jobs: Sequence[JobView] = (),
+    suites: Sequence[SuiteView] | None = None,
+    messages: Sequence[str] = (),
+) -> bytes:
+    """A page of the views that are given. A live one has links to the others and reloads itself."""
+    page = _environment().get_template("page.html")
+    return page.render(
+        live=live, job_link=job_link, fleet=fleet, jobs=jobs, suites=suites, messages=messages
+    ).encode()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("goodstream.dashboard"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        colour=known_cause,
+        duration=format_duration,
+        goodput=format_goodput,
+        largest_first=largest_first,
+        median=median,
+        name=printable,
+        thousands="{:,.0f}".format,
+        time=format_time,
+        window=format_window,
+        words=in_words,
+    )
+    environment.globals.update(all_causes=Cause)
+    return environment

@@ -1,0 +1,73 @@
+"""What Google Cloud is asked before anything is staged."""
+
+import logging
+import os
+
+from apache_beam.options.pipeline_options import GoogleCloudOptions
+from google.api_core import exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import dataflow_v1beta3 as dataflow
+from google.cloud.pubsub_v1 import SubscriberClient
+
+from goodstream.deploy.dataflow.options import DeployError
+
+_TIMEOUT_SECONDS = 30
+
+_log = logging.getLogger(__name__)
+
+
+def check_subscription(subscription: str, cloud: GoogleCloudOptions) -> None:
+    """Dataflow would take the job, start its workers and only then fail."""
+    if cloud.no_auth and not os.environ.get("PUBSUB_EMULATOR_HOST"):
+        return
+    try:
+        with SubscriberClient() as client:
+            found = client.get_subscription(subscription=subscription, timeout=_TIMEOUT_SECONDS)
+    except exceptions.NotFound:
+        raise DeployError(
+            f"there is no subscription {subscription}: `goodstream provision` creates it"
+        ) from None
+    except exceptions.PermissionDenied:
+        # Only the workers need access.
+        _log.warning("%s was not checked: you may not view it", subscription)
+        return
+    unsupported = {
+        "exactly-once delivery": found.enable_exactly_once_delivery,
+        "message ordering": found.enable_message_ordering,
+        "a dead-letter topic": found.dead_letter_policy.dead_letter_topic,
+        "a push endpoint": found.push_config.push_endpoint,
+    }
+    if features := [name for name, is_on in unsupported.items() if is_on]:
+        raise DeployError(
+            f"{subscription} has {' and '.join(features)}, which Dataflow does not support"
+        )
+
+
+def check_running_job(cloud: GoogleCloudOptions) -> None:
+    """With --update and no job to update, Beam lists the jobs for ever."""
+    state = _active_state(cloud)
+    job = f"job {cloud.job_name} in {cloud.project}, {cloud.region}"
+    if state is None:
+        if cloud.update:
+            raise DeployError(f"--update: there is no running {job}; leave it out to start one")
+    elif state != "running":
+        raise DeployError(f"the {job} is {state}: wait until it runs or has stopped")
+    elif not cloud.update:
+        raise DeployError(f"the {job} is running: add --update to replace it and keep its state")
+
+
+def _active_state(cloud: GoogleCloudOptions) -> str | None:
+    client = dataflow.JobsV1Beta3Client(
+        credentials=AnonymousCredentials() if cloud.no_auth else None,
+        client_options={"api_endpoint": (cloud.dataflow_endpoint or "").rstrip("/") or None},
+        transport="rest",
+    )
+    request = dataflow.ListJobsRequest(
+        project_id=cloud.project,
+        location=cloud.region,
+        filter=dataflow.ListJobsRequest.Filter.ACTIVE,
+    )
+    for job in client.list_jobs(request, timeout=_TIMEOUT_SECONDS):
+        if job.name == cloud.job_name:
+            return str(job.current_state.name).removeprefix("JOB_STATE_").lower()
+    return None

@@ -1,0 +1,85 @@
+"""Builds the Dataflow job, stages it and hands it over."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from importlib.metadata import PackageNotFoundError
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    TestOptions,
+)
+from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.exceptions import GoogleAuthError
+
+from goodstream.deploy.dataflow import package, preflight
+from goodstream.deploy.dataflow.options import DeployError, complete
+from goodstream.pipeline import graph
+from goodstream.pipeline.settings import Settings
+
+# At some 150 ms a write, enough for 10,000 jobs that tick each minute, twice over.
+# The shard is the key of the outboxes' state, so an update must not change their number.
+SINK_SHARDS = 64
+
+
+def build(subscription: str, settings: Settings, options: PipelineOptions) -> beam.Pipeline:
+    """The graph, for options that are complete."""
+    pipeline = beam.Pipeline(options=options)
+    project = options.view_as(GoogleCloudOptions).project
+    graph.build(pipeline, subscription, replace(settings, project=project, sink_shards=SINK_SHARDS))
+    return pipeline
+
+
+def submit(subscription: str, settings: Settings, options: PipelineOptions) -> str:
+    """Returns a line for the user once Dataflow has the job, and does not wait for it to start."""
+    complete(options, subscription, settings.bucket)
+    cloud = options.view_as(GoogleCloudOptions)
+    dry_run = options.view_as(TestOptions).dry_run
+    try:
+        if not (dry_run or cloud.template_location):
+            preflight.check_subscription(subscription, cloud)
+            preflight.check_running_job(cloud)
+        else:
+            # Beam would look for the job to replace even so.
+            cloud.update = False
+        with tempfile.TemporaryDirectory() as folder:
+            _ship_package(options.view_as(SetupOptions), Path(folder))
+            result: Any = build(subscription, settings, options).run()
+    except GoogleAuthError as error:
+        raise DeployError(
+            f"cannot sign in to Google Cloud; try `gcloud auth application-default login`: {error}"
+        ) from error
+    except PackageNotFoundError as error:
+        raise DeployError(f"cannot stage the job: {error.name} is not installed here") from error
+    # Beam reports a failed upload as OSError, and a failed download by pip as RuntimeError.
+    except (GoogleAPIError, DataflowJobAlreadyExistsError, OSError, RuntimeError) as error:
+        raise DeployError(f"cannot submit the job: {error}") from error
+    if dry_run:
+        return f"Built the job {cloud.job_name}. Nothing was submitted."
+    if cloud.template_location:
+        return f"Wrote the template {cloud.template_location}. Nothing was submitted."
+    return (
+        f"Submitted {'an update of ' if cloud.update else ''}the job {cloud.job_name}: "
+        f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{result.job_id()}"
+        f"?project={cloud.project}"
+    )
+
+
+def _ship_package(setup: SetupOptions, folder: Path) -> None:
+    """The user's own requirements and packages go too."""
+    setup.extra_packages = [*(setup.extra_packages or []), str(package.write_wheel(folder))]
+    # Beam warns of every wheel that it might not fit the workers' platform. Ours is pure Python.
+    logging.getLogger("apache_beam.runners.portability.stager").addFilter(
+        lambda record: str(folder) not in record.getMessage()
+    )
+    theirs = Path(setup.requirements_file).read_text("utf-8-sig") if setup.requirements_file else ""
+    if lines := [*package.pinned_requirements(), *theirs.splitlines()]:
+        requirements = folder / "requirements.txt"
+        requirements.write_text("\n".join(lines), "utf-8")
+        setup.requirements_file = str(requirements)

@@ -1,0 +1,108 @@
+"""Turns a Pub/Sub message into a batch that the ledgers can trust, or says why it cannot."""
+
+from dataclasses import dataclass
+
+import orjson
+from google.protobuf.message import DecodeError
+
+from goodstream.ci.shard import check_shard
+from goodstream.ingest.log_entries import read_log_entry
+from goodstream.ingest.validate import check_event, check_job_name, check_version
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import format_duration
+from goodstream.protos.limits import EVENTS_VERSION, MAX_MESSAGE_BYTES
+
+# How far an event's time may lie from its publish time. The age is Pub/Sub's longest retention.
+MAX_AGE_SECONDS = 31 * 86_400
+MAX_AHEAD_SECONDS = 3_600
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Both are set when only some events are good, and neither for someone else's log entry."""
+
+    batch: EventBatch | None = None
+    problem: str | None = None
+
+
+def decode(data: bytes, published_seconds: float) -> Decoded:
+    """Reads an `EventBatch`, or the JSON that a log sink publishes. Never raises."""
+    try:
+        batch = _parse(data)
+        if batch is None:
+            return Decoded()
+        check_version(batch)
+        batch.DiscardUnknownFields()
+        batch.published_micros = round(published_seconds * 1e6)
+        if batch.HasField("ci_shard"):
+            if batch.job or batch.events:
+                raise ValueError("the batch holds both a CI shard and a job's events")
+            check_shard(batch.ci_shard)
+            return Decoded(batch)
+        batch.job = check_job_name(batch.job)
+    except ValueError as error:
+        return Decoded(problem=str(error))
+    send_problem = _drop_bad_send_time(batch)
+    decoded = _keep_good_events(batch)
+    return Decoded(decoded.batch, decoded.problem or send_problem)
+
+
+def _parse(data: bytes) -> EventBatch | None:
+    if not data:
+        raise ValueError("the message is empty")
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"the message has {len(data)} bytes; the limit is {MAX_MESSAGE_BYTES}")
+    # No serialized batch starts with this byte, which would open a group.
+    if data.startswith(b"{"):
+        try:
+            found = read_log_entry(orjson.loads(data))
+        except orjson.JSONDecodeError as error:
+            raise ValueError(f"the message is not valid JSON: {error}") from None
+        return found and EventBatch(version=EVENTS_VERSION, job=found[0], events=[found[1]])
+    try:
+        return EventBatch.FromString(data)
+    except DecodeError:
+        raise ValueError("the message is neither an EventBatch nor a JSON log entry") from None
+
+
+def _drop_bad_send_time(batch: EventBatch) -> str | None:
+    """The newest send time measures a job's clock, so an absurd one would warn for ever."""
+    ahead_seconds = (batch.sent_micros - batch.published_micros) / 1e6
+    if not batch.sent_micros or -MAX_AGE_SECONDS <= ahead_seconds <= MAX_AHEAD_SECONDS:
+        return None
+    problem = f"the send time {batch.sent_micros} is far from the publish time; the events count"
+    batch.sent_micros = 0
+    return problem
+
+
+def _keep_good_events(batch: EventBatch) -> Decoded:
+    good, problem = [], None
+    for event in batch.events:
+        try:
+            check_event(event)
+            _check_timely((event.time_micros - batch.published_micros) / 1e6)
+        except ValueError as error:
+            problem = problem or str(error)
+        else:
+            good.append(event)
+    if problem is None:
+        return Decoded(batch)
+    problem = f"{len(batch.events) - len(good)} of {len(batch.events)} events are bad: {problem}"
+    if not good:
+        return Decoded(problem=problem)
+    kept = EventBatch(
+        version=batch.version,
+        job=batch.job,
+        sent_micros=batch.sent_micros,
+        published_micros=batch.published_micros,
+        events=good,
+    )
+    return Decoded(kept, problem)
+
+
+def _check_timely(ahead_seconds: float) -> None:
+    if not -MAX_AGE_SECONDS <= ahead_seconds <= MAX_AHEAD_SECONDS:
+        side = "after" if ahead_seconds > 0 else "before"
+        raise ValueError(
+            f"an event is dated {format_duration(abs(ahead_seconds))} {side} its publish time"
+        )

@@ -1,0 +1,69 @@
+"""Puts the events of log files through the pipeline's ledgers, without Beam."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from goodstream.accounting import facts as kinds
+from goodstream.accounting.facts import TIME, Event, Fact, facts_of, kind_of
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.options import AccountOptions
+from goodstream.ingest.reader import JobEvent
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+
+_FACT_KINDS = {kind: kind_of(kind) for kind in Event.Kind.values()}
+
+
+class Replay:
+    """The events of any number of files and jobs, in any order."""
+
+    def __init__(self) -> None:
+        self._facts: dict[str, list[Fact]] = defaultdict(list)
+        self._settings: dict[str, list[Event]] = defaultdict(list)
+
+    def add(self, events: Iterable[JobEvent]) -> None:
+        """Takes in what a reader gives."""
+        for job, event in events:
+            facts = self._facts[job]
+            if isinstance(event, tuple):
+                kind, time_micros, step = event
+                # `to_ms`, without the call.
+                facts.append(((time_micros + 500) // 1000, _FACT_KINDS[kind], step, ""))
+            elif event.kind == Event.SETTINGS:
+                self._settings[job].append(event)
+            else:
+                facts += facts_of(event)
+
+    @property
+    def jobs(self) -> list[str]:
+        return sorted(self._facts)
+
+    def last_event_seconds(self) -> float:
+        """A checkpoint is logged when it ends."""
+        last_ms = 0
+        for facts in self._facts.values():
+            checkpoint_ends_ms = [
+                time_ms + duration_ms
+                for time_ms, kind, duration_ms, _ in facts
+                if kind in (kinds.SAVE, kinds.RESTORE)
+            ]
+            last_ms = max(last_ms, max(facts)[TIME] if facts else 0, *checkpoint_ends_ms)
+        return last_ms / 1000
+
+    def ledgers(
+        self, as_of: float, options: AccountOptions, override_windows: bool = False
+    ) -> Iterator[tuple[Ledger, JobSnapshot]]:
+        """Each job that had begun by then. `override_windows` ignores those that jobs ask for."""
+        for job in self.jobs:
+            ledger = Ledger(job, options)
+            visible = [e for e in self._settings[job] if e.time_micros <= as_of * 1e6 + 500]
+            batch = EventBatch(events=visible)
+            if override_windows:
+                for event in batch.events:
+                    event.settings.ClearField("windows_seconds")
+                    event.settings.ClearField("skip_windows")
+            ledger.add(batch)
+            self._facts[job].sort()
+            ledger.add_facts(self._facts[job])
+            if snapshot := ledger.tick(as_of):
+                yield ledger, snapshot

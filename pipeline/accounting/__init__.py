@@ -1,1 +1,0 @@
-"""Events in, snapshots out. Plain Python: no Beam, no clock and no I/O."""

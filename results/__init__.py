@@ -1,0 +1,1 @@
+"""What is in the bucket, and what follows from it: advice, the fleet and the metrics."""

@@ -1,0 +1,219 @@
+"""What to change about a job, from its snapshot alone. docs/dashboard.md gives the reasoning."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from goodstream.accounting.states import HALTED, State
+from goodstream.protos.causes import Cause
+from goodstream.protos.formatting import format_duration as duration
+from goodstream.protos.formatting import format_window
+from goodstream.protos.snapshot_pb2 import Disruption, Figures, JobSnapshot
+
+# Advice that would recover less than this share of the time, or this long, is not given.
+_MIN_SHARE = 0.01
+_MIN_SECONDS = 300
+_MIN_FAILURES = 3
+# The optimum is flat, so an interval within this factor of it is left alone.
+_INTERVAL_SLACK = 1.5
+_GOOD_RESTART_SECONDS = 600
+_INPUT_BOUND_SHARE = 0.5
+_MIN_UNSAVED_SECONDS = 1_800
+
+
+@dataclass(frozen=True)
+class Advice:
+    action: str
+    evidence: str
+    # What following it would have recovered, or would protect.
+    seconds: float
+    # The same, as a share of the period's elapsed time.
+    points: float
+
+
+@dataclass(frozen=True)
+class _Period:
+    name: str
+    figures: Figures
+    disruptions: list[Disruption]
+    has_start: bool
+
+    def badput(self, cause: Cause) -> float:
+        return self.figures.badput_seconds.get(cause, 0)
+
+    @property
+    def work_seconds(self) -> float:
+        return self.figures.productive_seconds + self.badput(Cause.WASTED_PROGRESS)
+
+    def count(self, some: list[Disruption]) -> int:
+        """Only the newest disruptions have records, so this scales up from them."""
+        return round(len(some) * max(self.figures.disruptions / max(len(self.disruptions), 1), 1))
+
+    @property
+    def failures(self) -> int:
+        """A crash loop that takes no step is one failure."""
+        return self.count(
+            [
+                each
+                for each in self.disruptions
+                if each.was_training and each.kind != "elastic_scale_up"
+            ]
+        )
+
+    def advice(self, seconds: float, action: str, evidence: str) -> Iterator[Advice]:
+        elapsed = self.figures.elapsed_seconds
+        if elapsed and seconds >= max(_MIN_SHARE * elapsed, _MIN_SECONDS):
+            yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
+
+
+def advise(snapshot: JobSnapshot) -> list[Advice]:
+    """The largest first, and nothing for a healthy job."""
+    life = _Period("its life", snapshot.cumulative, list(snapshot.recent_disruptions), True)
+    recent = life
+    size = max(snapshot.windows, default=0)
+    since = snapshot.as_of - size
+    if size and since > snapshot.started_at and snapshot.state != State.FINISHED:
+        records = [each for each in life.disruptions if each.at + each.seconds_down > since]
+        recent = _Period(f"the last {format_window(size)}", snapshot.windows[size], records, False)
+    found = [
+        *_not_running(snapshot, life),
+        *(
+            [*_not_resuming(recent)]
+            or _checkpoint_interval(recent if recent.failures >= _MIN_FAILURES else life)
+        ),
+        *_repeated_compilation(recent),
+        *_slow_restarts(recent),
+        *_input_bound(recent),
+        *_unsaved_work(snapshot, life),
+    ]
+    return sorted(found, key=lambda advice: -advice.seconds)
+
+
+def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
+    if snapshot.state in HALTED:
+        idle = min(snapshot.seconds_since_last_step or math.inf, life.figures.elapsed_seconds)
+        sign = (
+            "Its process is alive, but" if snapshot.state == State.STALLED else "It is not running:"
+        )
+        yield from life.advice(
+            idle,
+            "Find out why the job has stopped, and restart it.",
+            f"{sign} it has taken no step for {duration(idle)}.",
+        )
+
+
+def _not_resuming(period: _Period) -> Iterator[Advice]:
+    """No interval helps a job whose restarts do not use its checkpoints."""
+    wasted, saves = period.badput(Cause.WASTED_PROGRESS), period.figures.checkpoint_saves
+    if not (failures := period.failures):
+        return
+    lost = f"Over {period.name}, a failure lost {duration(wasted / failures)} of work on average"
+    if not saves:
+        yield from period.advice(
+            wasted,
+            "Save checkpoints, and resume from the newest.",
+            f"{lost}, and no save was logged. If it does save, set enable_checkpoint_cloud_logger.",
+        )
+    elif wasted / failures > _INTERVAL_SLACK * (interval := period.work_seconds / saves):
+        yield from period.advice(
+            wasted - failures * interval / 2,
+            "Make restarts resume from the newest checkpoint.",
+            f"{lost}, though the job saves every {duration(interval)}.",
+        )
+
+
+def _checkpoint_interval(period: _Period) -> Iterator[Advice]:
+    failures, saves = period.failures, period.figures.checkpoint_saves
+    saving, wasted = period.badput(Cause.SAVE), period.badput(Cause.WASTED_PROGRESS)
+    if failures < _MIN_FAILURES or not saving or not saves or not period.work_seconds:
+        return
+    cost, running = saving / saves, period.work_seconds + saving
+    # Wasted work belongs to intervals that a failure cut short.
+    between_failures, interval = running / failures, period.figures.productive_seconds / saves
+    best = math.sqrt(2 * cost * between_failures)
+    if 1 / _INTERVAL_SLACK < interval / best < _INTERVAL_SLACK:
+        return
+    # A failure loses half an interval on average.
+    lost_at_best = running * cost / (best + cost) + failures * best / 2
+    step_seconds = period.figures.step_seconds
+    steps = f" ({max(round(best / step_seconds), 1):,} steps)" if step_seconds else ""
+    yield from period.advice(
+        saving + wasted - lost_at_best,
+        f"Save a checkpoint every {duration(best)}{steps}, not every {duration(interval)}.",
+        f"A save blocks for {duration(cost)}, and {failures:,} failures came "
+        f"{duration(between_failures)} apart over {period.name}. "
+        f"Saves took {duration(saving)} and rollbacks "
+        f"{duration(wasted)}.",
+    )
+
+
+def _repeated_compilation(period: _Period) -> Iterator[Advice]:
+    compiling = period.badput(Cause.PROGRAM_STARTUP)
+    starts = period.count([r for r in period.disruptions if r.HasField("seconds_to_first_step")])
+    starts += period.has_start and any(record.was_training for record in period.disruptions[:1])
+    # The life's first compilation cannot be saved.
+    if (again := starts - period.has_start) > 0:
+        yield from period.advice(
+            compiling * again / starts,
+            "Keep compiled programs across restarts, as with jax_compilation_cache_dir.",
+            f"Over {period.name} the job compiled at {starts:,} starts, for "
+            f"{duration(compiling / starts)} each.",
+        )
+
+
+def _slow_restarts(period: _Period) -> Iterator[Advice]:
+    gaps, down, starting, stopped_at = [], 0.0, 0.0, None
+    for record in period.disruptions:
+        stopped_at = record.at if stopped_at is None else stopped_at
+        if record.HasField("seconds_to_first_step"):
+            restarted_at = record.at + record.seconds_down
+            gaps.append(restarted_at + record.seconds_to_first_step - stopped_at)
+            down += restarted_at - stopped_at
+            starting += record.seconds_to_first_step
+            stopped_at = None
+    if gaps:
+        excess = sum(max(gap - _GOOD_RESTART_SECONDS, 0) for gap in gaps)
+        usual = f", and the median {duration(median(gaps))}" if len(gaps) > 1 else ""
+        yield from period.advice(
+            # An outage may have begun before the period.
+            min(excess, sum(period.figures.badput_seconds.values())),
+            "Restart the job sooner after a failure."
+            if down > starting
+            else "Shorten the start-up after a restart.",
+            f"The slowest recovery over {period.name} took {duration(max(gaps))}{usual}. "
+            f"Waiting for a restart took {duration(down)} in all, and starting up "
+            f"{duration(starting)}. "
+            f"Counted here is the time beyond {duration(_GOOD_RESTART_SECONDS)} each.",
+        )
+
+
+def _input_bound(period: _Period) -> Iterator[Advice]:
+    waiting, loading = (
+        period.badput(Cause.DATA_LOADING_SYNC),
+        period.figures.data_loading_async_seconds,
+    )
+    evidence = f"Over {period.name} the job waited {duration(waiting)} for data."
+    seconds = waiting
+    if loading > _INPUT_BOUND_SHARE * period.work_seconds:
+        seconds += loading - _INPUT_BOUND_SHARE * period.work_seconds
+        evidence += (
+            f" Loading also ran for {duration(loading)} of {duration(period.work_seconds)} of "
+            "steps, and may be setting their pace."
+        )
+    yield from period.advice(seconds, "Speed up or prefetch the input pipeline.", evidence)
+
+
+def _unsaved_work(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
+    """A job that has logged no save may only lack the checkpoint logger."""
+    saves, unsaved = life.figures.checkpoint_saves, snapshot.unsaved_seconds
+    if saves and snapshot.state in (State.TRAINING, State.STALLED):
+        interval = (life.work_seconds - unsaved) / saves
+        if unsaved > max(2 * interval, _MIN_UNSAVED_SECONDS):
+            yield Advice(
+                "Save a checkpoint now, and see why saves have stopped.",
+                f"A failure would lose {duration(unsaved)} of work. "
+                f"The job used to save every {duration(interval)}.",
+                unsaved,
+                100 * unsaved / life.figures.elapsed_seconds,
+            )
