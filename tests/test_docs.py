@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from goodstream.cli.main import COMMANDS
+from goodstream.protos.causes import Cause
 from support.ci import case, junit
 from support.commands import goodstream
 from support.ledgers import write_log
@@ -84,7 +85,7 @@ def test_the_instrumented_loop_runs(name, tmp_path):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] if page.name == "examples.md" else [])
+        pytest.param(page, marks=[pytest.mark.slow] if page.name != "README.md" else [])
         for page in PAGES
         if not all(map(NOT_LOCAL.search, commands(page)))
     ],
@@ -105,3 +106,9 @@ def test_local_commands_run(page, tmp_path):
             # The examples learn in tests of their own.
             short = " steps=2 width=16 layers=1" if "trainers.examples" in command else ""
             run(command + short, tmp_path)
+
+
+def test_the_table_of_causes_is_the_codes():
+    section = (ROOT / "docs/goodput.md").read_text().split("\n## Causes")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `([A-Z_]+)` \| (.*?) \|", section, re.MULTILINE)
+    assert rows == [(cause.value, cause.words) for cause in Cause]

@@ -16,10 +16,11 @@ from support.ledgers import (
     replayed,
     streamed,
 )
+from support.seeds import seeds
 from support.simulator import EPOCH, SimulatedJob, eventful_job
 
 HOUR = 3600
-SEEDS = range(12)
+SEEDS = seeds(12, quick=2)
 
 
 def assert_true_to(job, snapshot, points=0.25):

@@ -385,6 +385,7 @@ class TestDoubtfulData:
         after = ledger.tick(10_990)
         assert (after.cumulative, warnings(after)) == (before.cumulative, ["late_events"])
 
+    @pytest.mark.slow
     def test_a_flood_of_events_without_steps_is_bounded(self):
         ledger = Ledger("job", OPTIONS)
         loads = [e for n in range(105_000) for e in span("DATA_LOADING", n, n + 0.5)]

@@ -127,6 +127,7 @@ def test_markers_reach_the_report_without_a_shard(project):
     assert passed["test_m.test_c"].markers == set()
 
 
+@pytest.mark.slow
 def test_under_xdist(project):
     project.makepyfile(test_m=MARKED)
     options = durations(project, {"test_m.py::test_b": 100, "test_m.py::test_c": 1})

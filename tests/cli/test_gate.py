@@ -53,6 +53,7 @@ def test_a_flag_gives_the_time_the_usual_range_and_the_limit(gate, plain):
     ]
 
 
+@pytest.mark.slow
 def test_history_builds_up_in_a_file(gate, tmp_path):
     file = tmp_path / "new" / "baseline.json"
     flags = ("--baseline", file, "--save-baseline", file)

@@ -39,6 +39,7 @@ def test_run_reads_a_subscription_into_both_sinks_until_it_is_stopped(tmp_path):
         (["--subscription", SUBSCRIPTION, "--runner", "FlinkRunner"], "only DirectRunner and"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_are_named(tmp_path, flags, message):
     with Broker(tmp_path) as broker:
         env = {"PUBSUB_EMULATOR_HOST": broker.host}

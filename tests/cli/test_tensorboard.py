@@ -6,6 +6,7 @@ from support.ledgers import write_log
 from support.simulator import EPOCH, WASTED, SimulatedJob
 
 
+@pytest.mark.slow
 def test_tensorboards_own_reader_reads_the_curves(tmp_path):
     job = SimulatedJob("../a b", step_seconds=10).start().train(500, save_every=400)
     job.evaluate(60, "my eval").crash(5000).start(400).train(500).finish()

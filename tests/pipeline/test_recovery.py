@@ -56,6 +56,7 @@ def test_a_short_seek_fills_in_what_the_backup_lacks(bucket):
     assert got.cumulative.steps_lost == 20
 
 
+@pytest.mark.slow
 def test_a_seek_past_the_horizon_changes_no_figure_but_leaves_a_warning(bucket):
     got, expected = new_pipeline(published(), bucket)
     assert [each.kind for each in got.warnings] == ["late_events"]
@@ -63,6 +64,7 @@ def test_a_seek_past_the_horizon_changes_no_figure_but_leaves_a_warning(bucket):
     assert got == expected
 
 
+@pytest.mark.slow
 def test_an_old_gap_is_filled_only_by_rebuilding_under_a_new_prefix(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     old.mkdir()
@@ -75,6 +77,7 @@ def test_an_old_gap_is_filled_only_by_rebuilding_under_a_new_prefix(tmp_path):
     assert got == expected
 
 
+@pytest.mark.slow
 def test_a_drain_at_any_point_between_ticks_ends_and_reports_no_downtime(tmp_path):
     # Six jobs tick at six points in the minute, and last sent between 0 and 30 s ago.
     drain = EPOCH + 120
@@ -93,6 +96,7 @@ def test_a_drain_at_any_point_between_ticks_ends_and_reports_no_downtime(tmp_pat
 
 
 @pytest.mark.parametrize("backlog_seconds", [280, 900])
+@pytest.mark.slow
 def test_a_drain_with_a_backlog_reports_no_downtime(tmp_path, backlog_seconds):
     read_until = EPOCH + 120
     snapshots = stream(

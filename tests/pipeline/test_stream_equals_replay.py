@@ -8,6 +8,7 @@ import pytest
 from goodstream.protos.as_json import to_dict
 from support.commands import goodstream
 from support.ledgers import batch, events_of, on_time, replayed, write_log
+from support.seeds import seeds
 from support.simulator import eventful_job
 from support.streaming import stream_snapshots
 
@@ -15,7 +16,7 @@ SEND_SECONDS = 400
 GRACE_SECONDS = 1000
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
 def test_every_tick_equals_a_replay_though_messages_repeat_and_overtake(seed, tmp_path):
     job, chance = eventful_job(seed, attempts=3), random.Random(seed)
     events = events_of(job)

@@ -59,6 +59,7 @@ def test_the_last_tick_includes_the_end_and_saves_the_ledger(bucket):
     assert open_bucket(bucket).list("ledgers/") == ["ledgers/a.pb"]
 
 
+@pytest.mark.slow
 def test_a_drain_reports_no_future_and_the_next_pipeline_carries_on(bucket):
     before = stream(training("a", START, 600), START + 600, bucket=bucket)
     assert {each.state for each in before.snapshots} <= {"starting", "training"}
@@ -106,6 +107,7 @@ def test_a_damaged_ledger_is_left_alone_and_its_events_are_kept(bucket, tmp_path
     assert sum(len(each.events) for each in kept) == 61
 
 
+@pytest.mark.slow
 def test_an_outage_delays_a_returning_job_and_loses_none_of_its_history(bucket, tmp_path):
     stream(training("a", START, 300), START + 300, bucket=bucket)
     aside = tmp_path.with_name(f"{tmp_path.name}-aside")

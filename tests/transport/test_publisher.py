@@ -154,6 +154,7 @@ def test_stops_share_one_deadline_in_an_outage(make, topic, caplog):
     assert publisher.flush(60)
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_while_the_endpoint_is_mute(make, topic):
     topic.mode = "mute"
     publisher = make(TOPIC)

@@ -1,5 +1,7 @@
 import itertools
 
+import pytest
+
 from goodstream.transport.backlog import MAX_ENTRIES, Backlog, Event
 
 SECOND = 1_000_000
@@ -58,6 +60,7 @@ def test_thinning_keeps_what_the_accounting_needs():
     assert max(after - before for before, after in itertools.pairwise(steps)) <= 25
 
 
+@pytest.mark.slow
 def test_loads_are_shed_in_pairs_wherever_the_limit_falls():
     for offset in range(3):
         padding = [(Event.HEARTBEAT, 0, 0)] * offset

@@ -26,6 +26,7 @@ def deploy(service, *flags):
     return submit(SUBSCRIPTION, Settings(BUCKET), PipelineOptions([*service.flags, *flags]))
 
 
+@pytest.mark.slow
 def test_make_deploy_submits_a_streaming_engine_job_with_the_running_code(service, tmp_path):
     theirs = tmp_path / "theirs.txt"
     theirs.write_text("\ufeffsome-profiler==1.0\r\n")
