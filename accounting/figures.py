@@ -1,10 +1,12 @@
 """The published figures of one window."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from itertools import accumulate
+from operator import itemgetter
 
 from goodstream.accounting import categories
-from goodstream.accounting.categories import CUSTOM_PREFIX
+from goodstream.accounting.categories import CUSTOM_PREFIX, WORK
 from goodstream.accounting.rows import PER_STEP, SECOND_MS, Row
 from goodstream.accounting.tally import Tally
 from goodstream.protos.causes import Cause
@@ -63,15 +65,17 @@ def to_step_seconds(step_ms: float) -> float:
     return round(step_ms / SECOND_MS, 6)
 
 
-def median_step_ms(rows: Iterable[Row]) -> float | None:
-    """The pace of the middle step: the estimate of the ideal step time."""
-    paces = sorted(
-        (PER_STEP * amount / (high - low), high - low)
-        for _, _, amount, category, _, low, high in rows
-        if category == categories.WORK and amount and high > low
-    )
-    half = sum(steps for _, steps in paces) / 2
-    totals = accumulate(steps for _, steps in paces)
-    return next(
-        (pace for (pace, _), total in zip(paces, totals, strict=True) if total >= half), None
-    )
+def median_step_ms(rows: Iterable[Row], since_ms: int) -> float | None:
+    """The pace of the middle step since that time: the estimate of the ideal step time."""
+    paces = [
+        (amount / (high - low), high - low)
+        for _, end_ms, amount, category, attempt, low, high in rows
+        # A negative attempt stands for many, whose paces have been averaged.
+        if category == WORK and amount and high > low and end_ms > since_ms and attempt >= 0
+    ]
+    if not paces:
+        return None
+    paces.sort(key=itemgetter(0))
+    widths_so_far = list(accumulate(width for _, width in paces))
+    ms_a_position, _ = paces[bisect_left(widths_so_far, widths_so_far[-1] / 2)]
+    return PER_STEP * ms_a_position

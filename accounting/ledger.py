@@ -6,12 +6,11 @@ from collections.abc import Collection
 
 from google.protobuf.message import DecodeError
 
-from goodstream.accounting import facts as kinds
 from goodstream.accounting.classify import ABANDON_MS, Ending
 from goodstream.accounting.codec import decode_facts, encode_facts
 from goodstream.accounting.curves import Sample, sample_curves
 from goodstream.accounting.disruptions import MAX_RECORDS
-from goodstream.accounting.facts import KIND, Event, Fact, facts_of, to_ms
+from goodstream.accounting.facts import HEARTBEAT, KIND, Event, Fact, facts_of, to_ms
 from goodstream.accounting.lineage import Lineage
 from goodstream.accounting.open_time import HORIZON_MS, OpenTime
 from goodstream.accounting.options import AccountOptions
@@ -64,7 +63,7 @@ class Ledger:
                 self._adopt_settings(event)
                 # It promises heartbeats, so a process killed before its first is missed too.
                 if event.settings.heartbeat_micros:
-                    facts.append((to_ms(event.time_micros), kinds.HEARTBEAT, 0, ""))
+                    facts.append((to_ms(event.time_micros), HEARTBEAT, 0, ""))
             else:
                 facts += facts_of(event)
         self.add_facts(facts)
@@ -79,14 +78,15 @@ class Ledger:
     def add_facts(self, facts: list[Fact]) -> None:
         """As `add`, for a reader that has no need to build events."""
         settled_ms = self._open_time.first_page.depends_until_ms
+        inbox = self._inbox
         for fact in facts:
             time_ms, kind, value, name = fact
             if time_ms <= settled_ms:
-                self._state.late_events += kind != kinds.HEARTBEAT
+                self._state.late_events += kind != HEARTBEAT
             elif name:
-                self._inbox.append((time_ms, kind, value, self._bounded_name(name)))
+                inbox.append((time_ms, kind, value, self._bounded_name(name)))
             else:
-                self._inbox.append(fact)
+                inbox.append(fact)
 
     def tick(self, as_of: float) -> JobSnapshot | None:
         state = self._state
@@ -146,11 +146,11 @@ class Ledger:
         self._inbox.sort()
         count = bisect_left(self._inbox, (state.as_of_ms + 1,))
         visible, self._inbox = self._inbox[:count], self._inbox[count:]
-        heartbeats = [time_ms for time_ms, kind, _, _ in visible if kind == kinds.HEARTBEAT]
+        heartbeats = [time_ms for time_ms, kind, _, _ in visible if kind == HEARTBEAT]
         if not heartbeats:
             return visible
         state.heartbeat_ms = max(state.heartbeat_ms, heartbeats[-1])
-        return [fact for fact in visible if fact[KIND] != kinds.HEARTBEAT]
+        return [fact for fact in visible if fact[KIND] != HEARTBEAT]
 
     def _present(self, attempt_start_ms: int, newest_fact_ms: int) -> Ending:
         state = self._state

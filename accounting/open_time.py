@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
+from operator import ne
 
 from goodstream.accounting.classify import Ending
 from goodstream.accounting.codec import decode_facts, encode_facts
@@ -52,7 +54,7 @@ class OpenTime:
             index -= 1
         page = pages[index]
         stored = [fact for later in pages[index:] for fact in decode_facts(later.facts)]
-        facts = list(dict.fromkeys(sorted(stored + new) if stored else new))
+        facts = _without_repeats(sorted(stored + new) if stored else new)
         newest_ms = facts[-1][TIME] if facts else 0
 
         position = bisect_left(state.attempts, page.carry.attempt, key=lambda a: a.number)
@@ -99,3 +101,8 @@ class OpenTime:
         each_end = _MAX_PAGE_FACTS // 4
         self._state.shed_events += len(facts) - 2 * each_end
         return facts[:each_end] + facts[-each_end:]
+
+
+def _without_repeats(facts: list[Fact]) -> list[Fact]:
+    """Of sorted facts. Comparing neighbours is several times faster than hashing them."""
+    return list(compress(facts, map(ne, facts, [None, *facts])))

@@ -49,9 +49,7 @@ def build_snapshot(
     since = dict(zip(reversed(edges_ms), accumulate(reversed(bands)), strict=True))
     life = since[lineage.start_ms]
 
-    ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(
-        row for row in rows if row.end_ms > lineage.start_ms and row.attempt >= 0
-    )
+    ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, lineage.start_ms)
     figures = partial(
         figures_of,
         excluded={*settings.excluded, *options.excluded},

@@ -2,12 +2,12 @@
 
 import operator
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from goodstream.accounting.categories import DISRUPTIONS, LAST_STEP, UNDER_WAY, WORK
+from goodstream.accounting.categories import DISRUPTIONS, LAST_STEP, POSITIONED, UNDER_WAY, WORK
 from goodstream.accounting.rows import Row, split, split_at_position
 from goodstream.protos.causes import Cause
 
@@ -36,34 +36,41 @@ class Tally:
     def _combined(self, other: "Tally", combine: Callable[[Any, Any], Any]) -> "Tally":
         return Tally(*map(combine, vars(self).values(), vars(other).values()))
 
-    def add_row(self, row: Row, kept_below: dict[int, int]) -> None:
+
+def _tally_of(rows: list[Row], kept_below: dict[int, int]) -> Tally:
+    tally = Tally()
+    # Nearly all step work survives. It is summed in locals, as this loop is most of a tick.
+    kept_ms = kept_steps = timed_ms = timed_steps = 0
+    amounts: dict[str, int] = defaultdict(int)
+    waiting = list(rows)
+    for row in waiting:
         _, _, amount, category, attempt, low, high = row
-        if category not in (WORK, LAST_STEP):
-            if category == UNDER_WAY:
-                self.productive_ms += amount
-            else:
-                self.by_category[category] += amount
-            return
+        if category not in POSITIONED:
+            amounts[category] += amount
+            continue
         position = kept_below.get(attempt, 0)
         if low < position < high:
-            for part in split_at_position(row, position):
-                self.add_row(part, kept_below)
-            return
+            waiting += split_at_position(row, position)
+            continue
         # Steps that a span encloses say nothing of the step time.
         if category == WORK and amount:
-            self.timed_ms += amount
-            self.timed_steps += high - low
+            timed_ms += amount
+            timed_steps += high - low
         if low < position or high == position > 0:
-            self.productive_ms += amount
-            self.kept_steps += high - low
+            kept_ms += amount
+            kept_steps += high - low
             if category == LAST_STEP:
-                self.last_step_ms_by_attempt[attempt] += amount
+                tally.last_step_ms_by_attempt[attempt] += amount
         elif category == WORK:
-            self.by_category[Cause.WASTED_PROGRESS] += amount
-            self.wasted_ms_by_attempt[attempt] += amount
-            self.lost_steps += high - low
+            amounts[Cause.WASTED_PROGRESS] += amount
+            tally.wasted_ms_by_attempt[attempt] += amount
+            tally.lost_steps += high - low
         else:
-            self.by_category[Cause.RECOVERY] += amount
+            amounts[Cause.RECOVERY] += amount
+    tally.productive_ms = kept_ms + amounts.pop(UNDER_WAY, 0)
+    tally.kept_steps, tally.timed_ms, tally.timed_steps = kept_steps, timed_ms, timed_steps
+    tally.by_category.update(amounts)
+    return tally
 
 
 def tally_bands(
@@ -74,14 +81,14 @@ def tally_bands(
     A count at an edge belongs to the band that ends there. At the first edge it belongs to
     the first band, unless it is a disruption: a life's own start is none.
     """
-    bands = [Tally() for _ in range(len(edges_ms) + 1)]
+    bands: list[list[Row]] = [[] for _ in range(len(edges_ms) + 1)]
     for row in rows:
         last = bisect_left(edges_ms, row.end_ms)
         if last and row.start_ms < edges_ms[last - 1]:
             for index in range(bisect_right(edges_ms, row.start_ms), last):
                 part, row = split(row, edges_ms[index])
-                bands[index].add_row(part, kept_below)
+                bands[index].append(part)
         elif not last and row.start_ms == edges_ms[0] and row.category != DISRUPTIONS:
             last = 1
-        bands[last].add_row(row, kept_below)
-    return bands[1:]
+        bands[last].append(row)
+    return [_tally_of(band, kept_below) for band in bands[1:]]

@@ -1,6 +1,7 @@
 """Reading the log files named on a command line."""
 
 import gc
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -33,10 +34,9 @@ def replay_logs(
     as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
     # A log is millions of tuples and no cycles, which the collector would rescan for nothing.
     gc.disable()
-    replay, notes = Replay(), Notes(warn)
+    notes = Notes(warn)
     try:
-        for path in paths:
-            replay.add(read_json_log(path, notes))
+        replay = Replay(chain.from_iterable(read_json_log(path, notes) for path in paths))
     except LogError as error:
         raise UsageError(str(error)) from None
     if notes.skipped:

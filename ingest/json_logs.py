@@ -16,6 +16,8 @@ from goodstream.transport.entries import KIND_BY_TIME_KEY, STEP_KEY
 Event = EventBatch.Event
 
 _STEP_START = Event.STEP_START
+# Comparing two floats is quicker than comparing a float with an int.
+_MAX_SECONDS = float(MAX_TIME_SECONDS)
 _FREQUENT_KINDS = [
     (key, kind)
     for key, kind in KIND_BY_TIME_KEY.items()
@@ -51,7 +53,7 @@ def _frequent_event(value: Any, checked_jobs: set[str]) -> tuple[str, BareEvent]
         for key, kind in _FREQUENT_KINDS:
             if key in entry:
                 seconds, step = entry[key], entry[STEP_KEY] if kind == _STEP_START else 0
-                if type(seconds) is not float or not 0 <= seconds <= MAX_TIME_SECONDS:
+                if type(seconds) is not float or not 0.0 <= seconds <= _MAX_SECONDS:
                     return None
                 if type(step) is not int or not 0 <= step <= MAX_STEP:
                     return None

@@ -49,9 +49,11 @@ def _read_lines(
             if line.lstrip().startswith("[") or line.strip() == "{":
                 yield from _read_document(line + text.read(MAX_DOCUMENT_CHARS), path, number)
                 return
+        # Joined files may each bring a byte order mark.
+        if line[0] == "\ufeff":
+            line = line.lstrip("\ufeff")
         try:
-            # Joined files may each bring a byte order mark.
-            yield number, orjson.loads(line.lstrip("\ufeff"))
+            yield number, orjson.loads(line)
         except orjson.JSONDecodeError as error:
             if len(line) == MAX_LINE_CHARS:
                 raise LogError(

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from goodstream.accounting import facts as kinds
-from goodstream.accounting.facts import TIME, Event, Fact, facts_of, kind_of
+from goodstream.accounting.facts import TIME, Event, Fact, facts_of, kind_of, to_ms
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.ingest.reader import JobEvent
@@ -17,12 +16,18 @@ _FACT_KINDS = {kind: kind_of(kind) for kind in Event.Kind.values()}
 class Replay:
     """The events of any number of files and jobs, in any order."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: Iterable[JobEvent]) -> None:
+        """Takes in what readers give."""
         self._facts: dict[str, list[Fact]] = defaultdict(list)
         self._settings: dict[str, list[Event]] = defaultdict(list)
+        # A checkpoint is dated at its start, but logged when it ends.
+        self._last_checkpoint_end_ms = 0
+        self._add(events)
+        # The custom names that a job keeps are then its earliest.
+        for facts in self._facts.values():
+            facts.sort()
 
-    def add(self, events: Iterable[JobEvent]) -> None:
-        """Takes in what a reader gives."""
+    def _add(self, events: Iterable[JobEvent]) -> None:
         for job, event in events:
             facts = self._facts[job]
             if isinstance(event, tuple):
@@ -33,22 +38,17 @@ class Replay:
                 self._settings[job].append(event)
             else:
                 facts += facts_of(event)
+                if event.HasField("checkpoint"):
+                    end_ms = to_ms(event.time_micros + event.checkpoint.blocking_micros)
+                    self._last_checkpoint_end_ms = max(self._last_checkpoint_end_ms, end_ms)
 
     @property
     def jobs(self) -> list[str]:
         return sorted(self._facts)
 
     def last_event_seconds(self) -> float:
-        """A checkpoint is logged when it ends."""
-        last_ms = 0
-        for facts in self._facts.values():
-            checkpoint_ends_ms = [
-                time_ms + duration_ms
-                for time_ms, kind, duration_ms, _ in facts
-                if kind in (kinds.SAVE, kinds.RESTORE)
-            ]
-            last_ms = max(last_ms, max(facts)[TIME] if facts else 0, *checkpoint_ends_ms)
-        return last_ms / 1000
+        newest_ms = (facts[-1][TIME] for facts in self._facts.values() if facts)
+        return max(self._last_checkpoint_end_ms, *newest_ms, 0) / 1000
 
     def ledgers(
         self, as_of: float, options: AccountOptions, override_windows: bool = False
@@ -63,7 +63,6 @@ class Replay:
                     event.settings.ClearField("windows_seconds")
                     event.settings.ClearField("skip_windows")
             ledger.add(batch)
-            self._facts[job].sort()
             ledger.add_facts(self._facts[job])
             if snapshot := ledger.tick(as_of):
                 yield ledger, snapshot

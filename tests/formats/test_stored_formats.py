@@ -88,8 +88,7 @@ def state(kind):
 
 
 def test_the_event_file():
-    replay = Replay()
-    replay.add(read_json_log(V1 / "events.jsonl", Notes(pytest.fail)))
+    replay = Replay(read_json_log(V1 / "events.jsonl", Notes(pytest.fail)))
     ((_, snapshot),) = replay.ledgers(END, OPTIONS)
     assert_the_job(snapshot)
 
