@@ -1,9 +1,9 @@
 """From a job's events to its figures. Plain Python: no Beam, no clock and no I/O.
 
-The chain, with the module that makes each link. `ledger` drives it, once a tick.
+The chain, with the module that makes each link. `ledger` drives it.
 
-1. `facts`: each event is cut down to a fact.
-2. `open_time`: the newest facts are kept in pages, and those that changed go through 3 to 6 again.
+1. `facts`: events are cut down to facts as they arrive. The rest happens once a tick.
+2. `open_time`: the newest facts are kept in pages. `pages` takes changed ones through 3 to 6.
 3. `attempts`: sorted facts are split into attempts.
 4. `spans`: an attempt's starts and ends are paired into spans, and overlaps are decided.
 5. `intervals`: the time between its steps is judged. A stall that is over is decided here.
@@ -19,12 +19,15 @@ The words, each with one meaning:
 event       What a trainer publishes (`protos/events.proto`).
 fact        An event as a small tuple, timed in milliseconds.
 step entry  The fact that says that a step began.
-attempt     The stretch of a job from one start or rollback to the next.
+attempt     The stretch of a job from one start, rollback or resize to the next.
 disruption  The beginning of any attempt but a life's first.
 life        The attempts that together train one model. Figures cover the present life.
 cause       A reason why time was not productive (`protos/causes.py`).
 span        Time that the trainer marked with a cause, such as a save.
 interval    The time from one step entry to the next.
+stride      The number of steps from one step entry to the next.
+pace        Milliseconds a step.
+log         The facts of one attempt, sorted by kind.
 stretch     Any start and end in time.
 category    What a row holds: a cause, a custom event, step work or a measure.
 measure     A category that lies beside the time, such as the number of saves.
@@ -32,8 +35,9 @@ row         An amount of one category, spread evenly over a stretch.
 position    A step number in thousandths, so that a row can end inside a step.
 lineage     For each attempt, the position below which its steps survive.
 open time   The newest two hours, in which a late fact still counts. Older time is settled.
-page        About a minute of open time: its facts, and its carry.
+page        A part of open time, as a rule a minute of steps: its facts, and its carry.
 carry       What the rules need to know of the time before a page.
+cell        A stretch between two multiples of a length, such as a minute on the clock.
 window      The last hour, day or the like, clipped to the life.
 tally       The sums of the rows in a stretch.
 figures     One window's published numbers.

@@ -34,21 +34,20 @@ def sample_curves(
 ) -> list[Sample]:
     """At most `count` equal stretches that cover the detailed history."""
     life_ms = lineage.start_ms
-    first_ms, last_ms = timeline.detailed_span()
+    first_ms, last_ms = timeline.detailed_stretch()
     first_ms = max(first_ms, life_ms)
     if last_ms <= first_ms:
         return []
     grid = sorted({first_ms + (last_ms - first_ms) * n // count for n in range(count + 1)})
-    window_starts = {
-        end_ms: {
-            size: start_ms
-            for size in windows_seconds
-            if (start_ms := max(end_ms - size * SECOND_MS, life_ms)) >= first_ms
-            or start_ms == life_ms
-        }
-        for end_ms in grid
-    }
-    edges = sorted({life_ms, *grid, *(ms for s in window_starts.values() for ms in s.values())})
+
+    def window_starts_at(end_ms: int) -> dict[int, int]:
+        """By size, for the windows that lie in the detailed history or hold the whole life."""
+        starts = {size: max(end_ms - size * SECOND_MS, life_ms) for size in windows_seconds}
+        return {size: ms for size, ms in starts.items() if ms >= first_ms or ms == life_ms}
+
+    window_starts = {end_ms: window_starts_at(end_ms) for end_ms in grid}
+    all_starts = [ms for starts in window_starts.values() for ms in starts.values()]
+    edges = sorted({life_ms, *grid, *all_starts})
     bands = tally_bands(timeline.rows(edges, lineage.kept_below), edges, lineage.kept_below)
     until = dict(zip(edges, accumulate(bands[:-1], initial=Tally()), strict=True))
 

@@ -6,6 +6,7 @@ tuples are the cheapest thing to make, sort and deduplicate.
 
 from typing import Final
 
+from goodstream.protos.causes import START_BY_END
 from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event
@@ -37,9 +38,9 @@ DROPPED = 18  # value: a count of events
 PREEMPTION = 19
 JOB_END = 20  # value: the outcome
 HEARTBEAT = 21
-# An event whose place within a millisecond does not matter needs no number above. Its fact's kind
-# is its own plus this.
-_UNORDERED = 100
+# Other events need no number above. Theirs is their own kind plus one of these.
+_LATER_END = 100
+_LATER_KIND = 200
 
 MILLION = 1_000_000
 
@@ -70,7 +71,9 @@ _KINDS: dict[int, int] = {
 
 def kind_of(event_kind: int) -> int:
     """The kind of fact that such an event becomes."""
-    return _KINDS.get(event_kind, _UNORDERED + event_kind)
+    if event_kind in _KINDS:
+        return _KINDS[event_kind]
+    return event_kind + (_LATER_END if event_kind in START_BY_END else _LATER_KIND)
 
 
 def to_ms(micros: int) -> int:

@@ -56,7 +56,9 @@ def _tally_of(rows: list[Row], kept_below: dict[int, int]) -> Tally:
         if category == WORK and amount:
             timed_ms += amount
             timed_steps += high - low
-        if low < position or high == position > 0:
+        # A row without width counts as kept if it stands right at the position.
+        is_kept = position > 0 and high <= position
+        if is_kept:
             kept_ms += amount
             kept_steps += high - low
             if category == LAST_STEP:
@@ -83,6 +85,7 @@ def tally_bands(
     """
     bands: list[list[Row]] = [[] for _ in range(len(edges_ms) + 1)]
     for row in rows:
+        # Band `n` ends at edge `n`. Band 0 takes what lies before the first edge, and is dropped.
         last = bisect_left(edges_ms, row.end_ms)
         if last and row.start_ms < edges_ms[last - 1]:
             for index in range(bisect_right(edges_ms, row.start_ms), last):

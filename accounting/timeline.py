@@ -56,7 +56,7 @@ class Timeline:
                 rows += totals
         return rows
 
-    def detailed_span(self) -> tuple[int, int]:
+    def detailed_stretch(self) -> tuple[int, int]:
         """From the archive's end to the last row's."""
         rows = [*self._recent, *(row for totals in self._totals.values() for row in totals)]
         return min((row.start_ms for row in rows), default=0), max(

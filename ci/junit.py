@@ -136,7 +136,7 @@ def _time(attributes: Mapping[str, str]) -> str:
 
 
 def _merged(cases: list[_Case], decimal_mark: str | None) -> JUnitFile:
-    # pytest repeats a name only to run it again, and writes the failed attempts as if they passed.
+    # pytest repeats a name only to run it again, and writes the failed tries as if they passed.
     last_attempts = {case.name: case for case in cases if case.from_pytest}
     passed: dict[str, PassedTest] = {}
     for case in cases:

@@ -42,7 +42,8 @@ class Branch:
 def _live_job(stored: bytes) -> str | None:
     snapshot = parse_snapshot(JobSnapshot, stored)
     abandoned = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
-    return None if abandoned or snapshot.state == State.FINISHED else snapshot.job
+    is_live = snapshot.job and not abandoned and snapshot.state != State.FINISHED
+    return snapshot.job if is_live else None
 
 
 def _live_flavor(stored: bytes) -> str | None:

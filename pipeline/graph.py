@@ -41,7 +41,7 @@ def compute_results(messages: Any, settings: Settings) -> tuple[Any, Any]:
             | f"Merge{name}" >> beam.Flatten()
             | f"Slide{name}" >> SlideWindows(branch, settings)
         )
-        results.append(outputs["results"])
+        results.append(outputs["reports"])
         rejects.append(outputs["rejects"])
     return results | "MergeReports" >> beam.Flatten(), rejects | "MergeRejects" >> beam.Flatten()
 

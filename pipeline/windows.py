@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 class SlideWindows(beam.PTransform):  # type: ignore[type-arg]
-    """Keyed, serialized batches in; `results`, one a key and tick, and `rejects` out."""
+    """Keyed, serialized batches in; tick results, one a key and tick, and `rejects` out."""
 
     def __init__(self, branch: Branch, settings: Settings) -> None:
         super().__init__()
@@ -54,7 +54,8 @@ class SlideWindows(beam.PTransform):  # type: ignore[type-arg]
         tick.with_input_types(tuple[str, bytes]).with_output_types(TickResult)
         outputs = batches | "Keyed" >> tick.with_outputs(_REJECTS, main="results")
         outputs[_REJECTS].element_type = BucketObject
-        return {"results": outputs.results, "rejects": outputs[_REJECTS]}
+        # These tags are part of the graph that a running job was built with.
+        return {"reports": outputs.results, "rejects": outputs[_REJECTS]}
 
 
 class _Cells(NamedTuple):

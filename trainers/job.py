@@ -22,15 +22,15 @@ Event = EventBatch.Event
 _FLUSH_BEFORE_HANDLER_SECONDS = 2.0
 # A job that hangs before it knows its rank shows after this long, from every host.
 _LONGEST_HOLD_SECONDS = 300.0
-# A job that dies while it sets up must show how far it came.
-_SENT_AT_ONCE = {
-    Event.TPU_INIT_START,
-    Event.TPU_INIT_END,
-    Event.TRAINING_PREP_START,
-    Event.TRAINING_PREP_END,
-    Event.ELASTIC_WAIT_START,
-    Event.ELASTIC_REINIT_START,
-    Event.ELASTIC_REINIT_END,
+# These may come with every step. All else is sent at once: a job that dies while it sets up must
+# show how far it came.
+_SENT_IN_BATCHES = {
+    Event.DATA_LOADING_START,
+    Event.DATA_LOADING_END,
+    Event.CUSTOM_START,
+    Event.CUSTOM_END,
+    Event.CHECKPOINT_SAVE,
+    Event.SLICE_COUNTS,
 }
 
 
@@ -70,7 +70,7 @@ class Job:
                 self.first_step()
         else:
             self.publisher.add_event(event)
-            if event.kind in _SENT_AT_ONCE:
+            if event.kind not in _SENT_IN_BATCHES:
                 self.publisher.hurry()
 
     def start(self, time_micros: int) -> None:

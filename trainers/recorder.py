@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat
 from goodstream.protos.limits import MAX_NAME_CHARS, MAX_STEP, MAX_TIME_SECONDS
 from goodstream.trainers.job import Job
 from goodstream.transport.backlog import Event, Kind
-from goodstream.transport.entries import event_from_entry
+from goodstream.transport.entries import KIND_BY_TIME_KEY, event_from_entry
 
 # Looking these up on the message class takes longer than the rest of recording a step.
 _STEP_START = Event.STEP_START
@@ -203,7 +203,11 @@ def record_entry(job: Job, entry: Mapping[str, Any]) -> bool:
     Raises:
         ValueError: a value is wrong.
     """
-    plain = {key: _plain(value) for key, value in entry.items()}
+    plain = {key: _plain(key, value) for key, value in entry.items()}
+    for key in plain.keys() & KIND_BY_TIME_KEY.keys():
+        if isinstance(plain[key], int | float) and not 0 < plain[key] <= MAX_TIME_SECONDS:
+            job.publisher.warn_once("time", f"using the present in place of {key}={plain[key]}")
+            plain[key] = time.time()
     event = event_from_entry(plain)
     if event is not None:
         if max(event.slices.active, event.slices.available) > event.slices.total:
@@ -223,11 +227,13 @@ def _publish_entry(job: Job, entry: Mapping[str, Any]) -> None:
         job.publisher.warn_once("entry", f"ignoring a checkpoint or slice count: {error}")
 
 
-def _plain(value: object) -> object:
-    """NumPy's and JAX's scalars as Python's, and anything else as text that an event can hold."""
-    if value is None or isinstance(value, int | float):
-        return value
-    return float(value) if isinstance(value, SupportsFloat) else _text(value)
+def _plain(key: str, value: object) -> Any:
+    """Names as text that an event can hold, and NumPy's and JAX's scalars as Python's."""
+    if key == "directory" or key.endswith("_type"):
+        return _text(value or "")
+    if isinstance(value, SupportsFloat) and not isinstance(value, int | float):
+        return float(value)
+    return value
 
 
 def _text(value: object) -> str:

@@ -110,13 +110,13 @@ class Story:
         with (self._folder / "trainer.jsonl").open("a") as own_timing:
             for line in trainer.lines():
                 own_timing.write(line)
-                report = json.loads(line)
-                if report["event"] == "hang":
+                printed = json.loads(line)
+                if printed["event"] == "hang":
                     trainer.kill()
                     return
-                if report["event"] == "step":
-                    note = f"step {report['step'] + 1}, loss {report['loss']:.2f}"
-                    self._progress.update(task, completed=report["step"] + 1, note=note)
+                if printed["event"] == "step":
+                    note = f"step {printed['step'] + 1}, loss {printed['loss']:.2f}"
+                    self._progress.update(task, completed=printed["step"] + 1, note=note)
 
     def _test(self, task: TaskID) -> None:
         shutil.copy(Path(__file__).with_name("sample_suite.py"), self._folder / "test_sample.py")
@@ -124,11 +124,16 @@ class Story:
         (self._folder / "pytest.ini").touch()
         destination = self._processes.environment["M_GOODPUT_DESTINATION"]
         for run in range(_TEST_RUNS):
-            reports = f"reports/{run}"
-            report_flag = f"--junitxml={reports}/test-results-{FLAVOR}-1.xml"
-            self._processes.run("pytest", "pytest", "test_sample.py", report_flag)
+            junit_dir = f"reports/{run}"
+            junit_flag = f"--junitxml={junit_dir}/test-results-{FLAVOR}-1.xml"
+            self._processes.run("pytest", "pytest", "test_sample.py", junit_flag)
             self._processes.run(
-                "publish", "goodstream.cli", "publish-tests", reports, "--destination", destination
+                "publish",
+                "goodstream.cli",
+                "publish-tests",
+                junit_dir,
+                "--destination",
+                destination,
             )
             self._progress.advance(task)
 

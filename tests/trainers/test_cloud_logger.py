@@ -3,6 +3,7 @@
 import signal
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from ml_goodput_measurement.src import goodput, goodput_elastic
 
@@ -163,3 +164,14 @@ def test_bad_entries_are_dropped_with_one_warning(settings, path, caplog):
     assert story(read_events(path)) == [3, "SUCCEEDED"]
     assert caplog.text.count("ignoring a recorder's entry") == 1
     assert "a_new_time" in caplog.text
+
+
+def test_odd_names_and_bad_times_are_treated_as_by_our_recorder(settings, path):
+    recorder, before = adapted(settings), datetime.now(UTC).timestamp()
+    recorder.record_job_start_time(datetime.fromtimestamp(0, UTC))
+    for name in (np.array(["eval"])[0], np.int64(3)):
+        recorder.record_custom_badput_event_start_time(custom_badput_event_type=name)
+    recorder.record_job_end_time(datetime(2300, 1, 1, tzinfo=UTC))
+    start, first, second, end = recorded(path)
+    assert (first.name, second.name) == ("eval", "3")
+    assert before <= start.time_micros / 1e6 <= end.time_micros / 1e6 < before + 600
