@@ -2,6 +2,10 @@
 
 # Followed by the event's name.
 CUSTOM_PREFIX = "custom:"
+# Followed by the name of a function that was compiled again.
+RECOMPILING_PREFIX = "recompiling:"
+# From a success to the next start.
+PAUSE = "pause"
 
 # Step work: productive if lineage keeps those steps, else wasted progress.
 WORK = "work"
@@ -19,7 +23,9 @@ DISRUPTIONS = "disruptions"
 SAVES = "saves"
 DROPPED_EVENTS = "dropped_events"
 LOST_EVENTS = "lost_events"
-MEASURES = frozenset(
+# Followed by the function's name.
+RECOMPILATIONS_PREFIX = "recompilations:"
+_MEASURES = frozenset(
     {
         ASYNC_LOADING,
         ACTIVE_SLICES,
@@ -30,3 +36,7 @@ MEASURES = frozenset(
         LOST_EVENTS,
     }
 )
+
+
+def is_measure(category: str) -> bool:
+    return category in _MEASURES or category.startswith(RECOMPILATIONS_PREFIX)

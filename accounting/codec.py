@@ -2,28 +2,31 @@
 
 import zlib
 from collections.abc import Iterable
-from itertools import accumulate, groupby, repeat
-from operator import add, attrgetter, sub
+from itertools import accumulate, chain, groupby, repeat
+from operator import add, attrgetter, itemgetter, sub
 
 from goodstream.accounting.categories import POSITIONED
-from goodstream.accounting.facts import LOAD_END, LOAD_START, STEP, Fact
+from goodstream.accounting.facts import ABOUT_STEPS, KIND, LOAD_END, LOAD_START, TIME, WRITER, Fact
 from goodstream.accounting.rows import Row
 from goodstream.protos.ledger_pb2 import FactColumns, RowColumns
 
-_FREQUENT = frozenset({STEP, LOAD_START, LOAD_END})
+_FREQUENT = ABOUT_STEPS | {LOAD_START, LOAD_END}
 
 
 def encode_facts(facts: list[Fact]) -> bytes:
     if not facts:
         return b""
-    rare = [(value, name) for _, kind, value, name in facts if kind not in _FREQUENT]
+    rare = [(value, name) for _, kind, value, name, _ in facts if kind not in _FREQUENT]
     columns = FactColumns(
-        time_deltas=_deltas([time_ms for time_ms, _, _, _ in facts]),
-        kinds=[kind for _, kind, _, _ in facts],
-        step_deltas=_deltas([step for _, kind, step, _ in facts if kind == STEP]),
+        time_deltas=_deltas([fact[TIME] for fact in facts]),
+        kinds=[fact[KIND] for fact in facts],
+        step_deltas=_deltas([step for _, kind, step, _, _ in facts if kind in ABOUT_STEPS]),
         values=[value for value, _ in rare],
         names=[name for _, name in rare],
     )
+    for writer, group in groupby(map(itemgetter(WRITER), facts)):
+        columns.writers.append(writer)
+        columns.writer_counts.append(len(list(group)))
     return zlib.compress(columns.SerializeToString())
 
 
@@ -31,13 +34,15 @@ def decode_facts(data: bytes) -> list[Fact]:
     if not data:
         return []
     columns = FactColumns.FromString(zlib.decompress(data))
-    steps = accumulate(columns.step_deltas)
+    times, steps = accumulate(columns.time_deltas), accumulate(columns.step_deltas)
     values, names = iter(columns.values), iter(columns.names)
+    # Version 1 has no writers.
+    writers = chain(*map(repeat, columns.writers, columns.writer_counts), repeat(0))
     return [
-        (time_ms, kind, next(steps) if kind == STEP else 0, "")
+        (time_ms, kind, next(steps) if kind in ABOUT_STEPS else 0, "", writer)
         if kind in _FREQUENT
-        else (time_ms, kind, next(values), next(names))
-        for time_ms, kind in zip(accumulate(columns.time_deltas), columns.kinds, strict=True)
+        else (time_ms, kind, next(values), next(names), writer)
+        for time_ms, kind, writer in zip(times, columns.kinds, writers, strict=False)
     ]
 
 

@@ -1,26 +1,38 @@
 """What each disruption cost."""
 
 from collections import Counter
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from goodstream.accounting.facts import Event
 from goodstream.accounting.lineage import Lineage
 from goodstream.accounting.rows import PER_STEP, SECOND_MS
 from goodstream.accounting.tally import Tally
+from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import Attempt
 from goodstream.protos.snapshot_pb2 import Disruption
 
 MAX_RECORDS = 100
+# A process that sends at least this often takes next to nothing with it when it is killed.
+_PROMPT_MICROS = 1_000_000
 
 _KIND_BY_TRIGGER = {Attempt.SLICE_DOWN: "elastic_slice_down", Attempt.SCALE_UP: "elastic_scale_up"}
-_KIND_BY_OUTCOME = {Event.FAILED: "failure", Event.PREEMPTED: "preemption"}
+_KIND_BY_OUTCOME = {
+    Event.FAILED: "failure",
+    Event.PREEMPTED: "preemption",
+    Event.STOPPED_SHORT: "early_exit",
+}
 
 
-def recent_disruptions(lineage: Lineage, life: Tally) -> list[Disruption]:
+def recent_disruptions(
+    lineage: Lineage, life: Tally, settings: EventBatch.JobSettings
+) -> list[Disruption]:
     attempts = lineage.attempts[-MAX_RECORDS - 1 :]
+    holds_events = settings.heartbeat_micros > _PROMPT_MICROS and not settings.sends_at_once
     steps_lost, ms_lost = _losses(lineage, life.wasted_ms_by_attempt, oldest=attempts[0].number)
     records = []
     for stopped, started in pairwise(attempts):
+        if not stopped.interrupted:
+            continue
         # The next attempt may show that the last step was completed.
         worked_until_ms = stopped.stopped_ms + life.last_step_ms_by_attempt[stopped.number]
         down_ms = min(worked_until_ms, started.start_ms)
@@ -34,6 +46,8 @@ def recent_disruptions(lineage: Lineage, life: Tally) -> list[Disruption]:
             seconds_lost=ms_lost[stopped.number] / SECOND_MS,
             seconds_down=(started.start_ms - down_ms) / SECOND_MS,
         )
+        was_killed = not stopped.ended and started.trigger == Attempt.JOB_START
+        record.lost_at_least = holds_events and was_killed and record.was_training
         if started.HasField("first_step"):
             record.seconds_to_first_step = (started.first_step_ms - started.start_ms) / SECOND_MS
         records.append(record)
@@ -50,14 +64,16 @@ def _losses(
     """
     attempts = lineage.with_steps
     steps_lost, ms_lost = Counter[int](), Counter[int]()
+    # By index, the lowest step at which that attempt or a later one began.
+    lowest_from = list(accumulate((each.first_step for each in reversed(attempts)), min))[::-1]
     for index, attempt in enumerate(attempts):
         if not wasted_ms_by_attempt[attempt.number]:
             continue
         floor = max(lineage.kept_below.get(attempt.number, 0) // PER_STEP, attempt.first_step)
-        top = attempt.last_step
+        top = attempt.device_step
         shares = Counter[int]()
         for later in range(index + 1, len(attempts)):
-            if top <= floor:
+            if top <= max(floor, lowest_from[later]):
                 break
             resumed = max(attempts[later].first_step, floor)
             if resumed < top:

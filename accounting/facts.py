@@ -1,7 +1,8 @@
 """Events, cut down to what accounting needs.
 
-A fact is a plain tuple, `(time_ms, kind, value, name)`, because a log has millions of them and
-tuples are the cheapest thing to make, sort and deduplicate.
+A fact is a plain tuple, `(time_ms, kind, value, name, writer)`, because a log has millions of them
+and tuples are the cheapest thing to make, sort and deduplicate. The writer is the process's start
+id, or zero if that is unknown.
 """
 
 from typing import Final
@@ -10,13 +11,14 @@ from goodstream.protos.causes import START_BY_END
 from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event
-Fact = tuple[int, int, int, str]
+Fact = tuple[int, int, int, str, int]
 TIME: Final = 0
 KIND: Final = 1
+WRITER: Final = 4
 
 # The numbers are stored, and order the facts of one millisecond: a job starts before anything else
 # happens in it, and one span ends before the next begins.
-JOB_START = 0
+JOB_START = 0  # name: the process, in words
 LOAD_END = 1
 INIT_END = 2
 PREP_END = 3
@@ -36,11 +38,18 @@ ACTIVE_SLICES = 16  # value: millionths of all slices
 AVAILABLE_SLICES = 17  # likewise
 DROPPED = 18  # value: a count of events
 PREEMPTION = 19
-JOB_END = 20  # value: the outcome
+JOB_END = 20  # value: see `outcome_and_target`
 HEARTBEAT = 21
 # Other events need no number above. Theirs is their own kind plus one of these.
 _LATER_END = 100
 _LATER_KIND = 200
+STEP_DONE = _LATER_KIND + Event.STEP_DONE  # value: the step number
+STEP_DISPATCHED = _LATER_KIND + Event.STEP_DISPATCHED  # likewise
+COMPILATION = _LATER_KIND + Event.COMPILATION  # value: milliseconds
+
+ABOUT_STEPS = frozenset({STEP, STEP_DONE, STEP_DISPATCHED})
+# More than there will ever be.
+_OUTCOMES = 16
 
 MILLION = 1_000_000
 
@@ -80,11 +89,16 @@ def to_ms(micros: int) -> int:
     return (micros + 500) // 1000
 
 
-def facts_of(event: Event) -> list[Fact]:
+def outcome_and_target(job_end_value: int) -> tuple[int, int]:
+    target_steps, outcome = divmod(job_end_value, _OUTCOMES)
+    return outcome, target_steps
+
+
+def facts_of(event: Event, writer: int) -> list[Fact]:
     """What a valid event other than SETTINGS says."""
     time_ms, kind = to_ms(event.time_micros), kind_of(event.kind)
     value, name = 0, ""
-    if kind == STEP:
+    if kind in ABOUT_STEPS:
         value = event.step
     elif kind in (CUSTOM_START, CUSTOM_END):
         name = event.name.strip() or "unknown"
@@ -93,13 +107,23 @@ def facts_of(event: Event) -> list[Fact]:
     elif kind in (WAIT_START, WAIT_END):
         value = int("scale_up" in event.name.lower())
     elif kind == JOB_END:
-        value = event.outcome
+        value = event.outcome + _OUTCOMES * event.target_steps
+    elif kind == JOB_START and event.HasField("process"):
+        name = _describe(event.process)
+    elif kind == COMPILATION:
+        value = to_ms(event.time_micros + event.duration_micros) - time_ms
+        name = event.name.strip()
     elif kind == DROPPED:
         value = event.count
     elif kind == ACTIVE_SLICES:
         total = max(event.slices.total, 1)
         return [
-            (time_ms, ACTIVE_SLICES, MILLION * event.slices.active // total, ""),
-            (time_ms, AVAILABLE_SLICES, MILLION * event.slices.available // total, ""),
+            (time_ms, ACTIVE_SLICES, MILLION * event.slices.active // total, "", writer),
+            (time_ms, AVAILABLE_SLICES, MILLION * event.slices.available // total, "", writer),
         ]
-    return [(time_ms, kind, value, name)]
+    return [(time_ms, kind, value, name, writer)]
+
+
+def _describe(process: EventBatch.Process) -> str:
+    rank = f", rank {process.rank}" if process.HasField("rank") else ""
+    return f"{process.host} (process {process.pid}{rank})"

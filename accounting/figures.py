@@ -1,7 +1,7 @@
 """The published figures of one window."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate
 from operator import itemgetter
 
@@ -10,14 +10,11 @@ from goodstream.accounting.categories import CUSTOM_PREFIX, WORK
 from goodstream.accounting.rows import PER_STEP, SECOND_MS, Row
 from goodstream.accounting.tally import Tally
 from goodstream.protos.causes import Cause
-from goodstream.protos.snapshot_pb2 import Figures
+from goodstream.protos.snapshot_pb2 import Figures, Recompilation
 
 
 def figures_of(
-    tally: Tally,
-    excluded: Collection[str],
-    ideal_step_ms: float | None = None,
-    has_slices: bool = False,
+    tally: Tally, excluded: Collection[str], ideal_step_ms: float | None = None
 ) -> Figures:
     """`excluded` names the causes and custom events to leave out of elapsed time."""
     amounts = tally.by_category
@@ -28,14 +25,19 @@ def figures_of(
         checkpoint_saves=amounts.get(categories.SAVES, 0),
         steps_completed=round(tally.kept_steps / PER_STEP),
         steps_lost=round(tally.lost_steps / PER_STEP),
+        paused_seconds=amounts.get(categories.PAUSE, 0) / SECOND_MS,
+        recompilations=_recompilations(amounts),
     )
     badput_ms: dict[str, int] = {}
     excluded_ms = 0
     for category, amount in amounts.items():
-        if category in categories.MEASURES or not amount:
+        if category == categories.PAUSE or categories.is_measure(category) or not amount:
             continue
-        name = category.removeprefix(CUSTOM_PREFIX)
-        cause = str(category if name == category else Cause.CUSTOM)
+        cause = name = str(category)
+        if category.startswith(CUSTOM_PREFIX):
+            cause, name = Cause.CUSTOM.value, category.removeprefix(CUSTOM_PREFIX)
+        elif category.startswith(categories.RECOMPILING_PREFIX):
+            cause = name = Cause.PROGRAM_STARTUP.value
         if cause in excluded or name in excluded:
             excluded_ms += amount
             continue
@@ -48,17 +50,32 @@ def figures_of(
     figures.excluded_seconds = excluded_ms / SECOND_MS
     if elapsed_ms:
         figures.goodput_percent = round(100 * tally.productive_ms / elapsed_ms, 4)
-    if has_slices and (wall_ms := elapsed_ms + excluded_ms):
-        figures.stepping_slice_efficiency = round(amounts[categories.ACTIVE_SLICES] / wall_ms, 6)
-        figures.available_slice_efficiency = round(
-            amounts[categories.AVAILABLE_SLICES] / wall_ms, 6
-        )
     if tally.timed_steps:
         step_ms = PER_STEP * tally.timed_ms / tally.timed_steps
         figures.step_seconds = to_step_seconds(step_ms)
         if ideal_step_ms is not None:
             figures.step_time_deviation_seconds = to_step_seconds(abs(step_ms - ideal_step_ms))
     return figures
+
+
+def _recompilations(amounts: Mapping[str, int]) -> list[Recompilation]:
+    found = []
+    for category, count in amounts.items():
+        if count and category.startswith(categories.RECOMPILATIONS_PREFIX):
+            function = category.removeprefix(categories.RECOMPILATIONS_PREFIX)
+            seconds = amounts.get(categories.RECOMPILING_PREFIX + function, 0) / SECOND_MS
+            found.append(Recompilation(function=function, count=count, seconds=seconds))
+    return sorted(found, key=lambda each: (-each.seconds, each.function))
+
+
+def add_slice_efficiency(figures: Figures, counted: Tally) -> None:
+    """`counted` is the part of the window in which slices had been counted."""
+    if wall_ms := counted.wall_ms:
+        amounts = counted.by_category
+        figures.stepping_slice_efficiency = round(amounts[categories.ACTIVE_SLICES] / wall_ms, 6)
+        figures.available_slice_efficiency = round(
+            amounts[categories.AVAILABLE_SLICES] / wall_ms, 6
+        )
 
 
 def to_step_seconds(step_ms: float) -> float:

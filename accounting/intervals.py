@@ -1,116 +1,131 @@
-"""The intervals between an attempt's step entries: how much is work, compilation or a stall."""
+"""The intervals between marks: how much is work, a wait for data, compilation or a stall."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from operator import sub
+from functools import cached_property
+from operator import sub, truediv
 
-from goodstream.accounting.attempts import AttemptLog
-from goodstream.accounting.rows import MINUTE_MS, Row
+from goodstream.accounting.input_waits import InputWaits, Pace
+from goodstream.accounting.marks import Marks, median
+from goodstream.accounting.thresholds import (
+    LOOK_AHEAD,
+    LOOK_BACK,
+    STALL_FACTOR,
+    STALL_MS,
+    WARM_UP,
+)
 from goodstream.protos.ledger_pb2 import Carry
 
-# An attempt's first intervals may hold compilation.
-WARM_UP = 5
-# How many earlier intervals say what is usual, and how many later ones.
-LOOK_BACK = 20
-LOOK_AHEAD = 5
-# An interval is a stall when it takes longer than this, and this many times what is due.
-STALL_MS = MINUTE_MS
-STALL_FACTOR = 3
 _COMPILE_FACTOR = 1.25
-
-
-def median(values: Sequence[float]) -> float:
-    """Zero for no values. Importing `statistics` would cost `replay` more than all these calls."""
-    if not values:
-        return 0
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+# A wait for queued steps is long by nature, so less is asked of a stall in it.
+_WAIT_STALL_FACTOR = 2
 
 
 class Intervals:
-    """Interval `i` lasts from the log's step entry `i` to the next. Earlier ones are carried in."""
+    """Indices count from the log's first mark. Intervals before it are carried in."""
 
-    def __init__(self, log: AttemptLog, span_rows: list[Row], carry: Carry) -> None:
-        times, numbers = log.step_times, log.step_numbers
-        self._carried = len(carry.interval_work_ms)
-        self._work_ms = [*carry.interval_work_ms, *map(sub, times[1:], times)]
-        self._steps = [*carry.interval_steps, *map(sub, numbers[1:], numbers)]
-        self.count = len(self._steps) - self._carried
-        self.warm_up = 0 if carry.mid_attempt else WARM_UP
-        self._earlier_typical_ms = carry.typical_ms
-        self.with_spans: set[int] = set()
-        for row in span_rows:
-            index = max(bisect_right(times, row.start_ms) - 1, 0)
-            while index < self.count and times[index] < row.end_ms:
-                overlap_ms = min(row.end_ms, times[index + 1]) - max(row.start_ms, times[index])
-                self._work_ms[self._carried + index] -= overlap_ms
-                self.with_spans.add(index)
-                index += 1
+    def __init__(self, marks: Marks, carry: Carry, infers_input: bool, resumes: bool) -> None:
+        """`resumes` says that the attempt carries on from earlier ones, whose pace then counts."""
+        self._marks, self._carry = marks, carry
+        self.count = len(marks.work_ms)
+        self._carried = carried = len(carry.interval_work_ms)
+        self._steps = [*carry.interval_steps, *map(sub, marks.steps[1:], marks.steps)]
+        self._load_ms = [*(carry.interval_load_ms or [0] * carried), *marks.load_ms]
+        self._whole_ms = [*carry.interval_work_ms, *marks.work_ms]
 
-    def work_ms(self, index: int) -> int:
-        """The interval less its spans."""
-        return self._work_ms[self._carried + index]
+        self._input: InputWaits | None = None
+        self._wait_ms = [*(carry.interval_wait_ms or [0] * carried), *[0] * self.count]
+        self.input_wait_ms: dict[int, int] = {}
+        if infers_input:
+            reference = (
+                Pace(carry.reference_pace_ms, carry.reference_load_ms) if resumes else Pace()
+            )
+            self._input = InputWaits(
+                self._whole_ms, self._load_ms, self._steps, carried, carry.intervals_seen, reference
+            )
+            for place, wait_ms in self._input.wait_ms.items():
+                # A host that is ahead of the device is not keeping it waiting.
+                if place - carried not in marks.waits:
+                    self._wait_ms[place] = self.input_wait_ms[place - carried] = wait_ms
+        self._work_ms = list(map(sub, self._whole_ms, self._wait_ms))
 
-    def before(self, index: int) -> tuple[list[int], list[int]]:
-        """The work and the steps of the intervals that say what is usual at that one."""
-        window = slice(max(self._carried + index - LOOK_BACK, 0), self._carried + index)
-        return self._work_ms[window], self._steps[window]
+        # A host that runs ahead has compiled by its first burst.
+        self.warm_up = 0 if carry.mid_attempt else min({WARM_UP, *marks.waits})
+
+    def carry_into(self, carry: Carry, index: int) -> None:
+        """Sets what a page that starts with that interval needs, or the next attempt."""
+        place = self._carried + index
+        if self._input:
+            carry.reference_pace_ms, carry.reference_load_ms = self._input.reference_at(place)
+        if carry.mid_attempt:
+            newest = slice(max(place - LOOK_BACK, 0), place)
+            carry.intervals_seen = self._carry.intervals_seen + index
+            carry.interval_work_ms.extend(self._whole_ms[newest])
+            carry.interval_steps.extend(self._steps[newest])
+            if any(self._load_ms[newest]):
+                carry.interval_load_ms.extend(self._load_ms[newest])
+            if any(self._wait_ms[newest]):
+                carry.interval_wait_ms.extend(self._wait_ms[newest])
 
     def paces(self, first: int, last: int) -> list[float]:
         """Milliseconds a step in each of the intervals from `first` up to `last`."""
         window = slice(max(self._carried + first, 0), self._carried + last)
-        return [
-            ms / steps for ms, steps in zip(self._work_ms[window], self._steps[window], strict=True)
-        ]
+        return list(map(truediv, self._work_ms[window], self._steps[window]))
+
+    def recent_paces(self) -> list[float]:
+        return self._paces_before(self.count)
+
+    def _paces_before(self, index: int) -> list[float]:
+        """The newest that cannot hold compilation."""
+        first = index - LOOK_BACK
+        return self.paces(first if self._carry.mid_attempt else max(first, self.warm_up), index)
 
     def typical_ms(self) -> int:
         """The median of the newest intervals without compilation, else an earlier attempt's."""
-        work_ms = self.before(self.count)[0]
-        if self.count <= LOOK_BACK:
-            for index, excess_ms in self.compilation_ms().items():
+        work_ms = self._work_ms[-LOOK_BACK:]
+        if len(self._work_ms) <= LOOK_BACK:
+            for index, excess_ms in self.compilation_ms.items():
                 work_ms[index] -= excess_ms
-        return round(median(work_ms)) if work_ms else self._earlier_typical_ms
+        return round(median(work_ms)) if work_ms else self._carry.typical_ms
 
+    @cached_property
     def compilation_ms(self) -> dict[int, int]:
-        """By interval: how far the first few exceed the steady pace."""
+        """By interval: how far the first few exceed the steady pace. Nothing is carried then."""
         if not self.warm_up or not self.count:
             return {}
-        if self.count > WARM_UP:
-            pace = median(self.paces(WARM_UP, WARM_UP + LOOK_BACK))
-        elif self.count == 1 and self._earlier_typical_ms:
-            pace = self._earlier_typical_ms / self._steps[0]
+        if self.count > self.warm_up:
+            pace = median(self.paces(self.warm_up, self.warm_up + LOOK_BACK))
+        elif self._marks.opening_pace_ms:
+            pace = self._marks.opening_pace_ms
+        elif self.count == 1 and self._carry.typical_ms:
+            pace = self._carry.typical_ms / self._steps[0]
         else:
             # Of two intervals, the mean would be half a compilation.
-            pace = sorted(self.paces(0, WARM_UP))[(self.count - 1) // 2]
+            pace = sorted(self.paces(0, self.count))[(self.count - 1) // 2]
+        first_few = zip(self._work_ms[: self.warm_up], self._steps, strict=False)
         return {
             index: work_ms - round(steps * pace)
-            for index, (work_ms, steps) in enumerate(
-                zip(self._work_ms[:WARM_UP], self._steps, strict=False)
-            )
+            for index, (work_ms, steps) in enumerate(first_few)
             if work_ms > _COMPILE_FACTOR * steps * pace
         }
 
+    @cached_property
     def stall_ms(self) -> dict[int, int]:
         """By interval: how far the later ones that stalled exceed what was due."""
         stalls = {}
-        first = self._carried + self.warm_up
-        for offset in [n for n, ms in enumerate(self._work_ms[first:]) if ms > STALL_MS]:
-            index = self.warm_up + offset
+        for place in [place for place, ms in enumerate(self._work_ms) if ms > STALL_MS]:
+            index, work_ms = place - self._carried, self._work_ms[place]
+            if index < self.warm_up:
+                continue
+            is_wait = index in self._marks.waits
             # Looking ahead keeps a lasting slowdown from counting as a stall.
-            pace = max(
-                median(self.paces(index - LOOK_BACK, index)),
-                median(self.paces(index + 1, index + 1 + LOOK_AHEAD)),
-            )
-            due_ms = self._steps[self._carried + index] * pace
-            if self.work_ms(index) > STALL_FACTOR * due_ms:
-                stalls[index] = self.work_ms(index) - round(due_ms)
+            around = [self._paces_before(index), self.paces(index + 1, index + 1 + LOOK_AHEAD)]
+            if not any(around):
+                if is_wait:
+                    continue
+                around = [self.paces(0, index)]
+            due_ms = self._steps[place] * max(map(median, around))
+            longest_ms = STALL_FACTOR * due_ms
+            if is_wait:
+                longest_ms = max(_WAIT_STALL_FACTOR * due_ms, due_ms + STALL_MS)
+            if work_ms > longest_ms:
+                stalls[index] = work_ms - round(due_ms)
         return stalls
-
-    def missing_entries(self) -> Iterator[tuple[int, int]]:
-        """Intervals that break a steady logging stride, with how many entries each lacks."""
-        steps = self._steps
-        if len(set(steps)) > 1:
-            for index in range(max(self._carried, 2), len(steps)):
-                stride = steps[index - 1]
-                if steps[index] >= 2 * stride and steps[index - 2] == stride:
-                    yield index - self._carried, steps[index] // stride - 1

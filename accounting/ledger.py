@@ -6,25 +6,28 @@ from collections.abc import Collection
 
 from google.protobuf.message import DecodeError
 
-from goodstream.accounting.classify import ABANDON_MS, Ending
 from goodstream.accounting.codec import decode_facts, encode_facts
 from goodstream.accounting.curves import Sample, sample_curves
 from goodstream.accounting.disruptions import MAX_RECORDS
-from goodstream.accounting.facts import HEARTBEAT, KIND, Event, Fact, facts_of, to_ms
+from goodstream.accounting.endings import Ending
+from goodstream.accounting.facts import HEARTBEAT, JOB_START, KIND, Event, Fact, facts_of, to_ms
 from goodstream.accounting.lineage import Lineage
-from goodstream.accounting.open_time import HORIZON_MS, OpenTime
+from goodstream.accounting.migrate import migrate
+from goodstream.accounting.names import start_names_afresh, with_bounded_names
+from goodstream.accounting.open_time import HORIZON_MS, OpenTime, Update
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.rows import DAY_MS, SECOND_MS
 from goodstream.accounting.snapshot import build_snapshot
 from goodstream.accounting.states import State
+from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.accounting.timeline import Timeline
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.versions import LEDGER_VERSION, require_version
 
-MAX_CUSTOM_NAMES = 32
-OTHER_CUSTOM_NAME = "(other)"
+# So many processes can be named in a warning.
+_MAX_WRITERS = 64
 # Of the attempts that have left the longest window, only so many can still be rolled back.
 _MAX_OLD_ATTEMPTS = 500
 # A process is dead once it has missed two heartbeats, and been silent for at least this long.
@@ -43,6 +46,7 @@ class Ledger:
             if stored is not None:
                 state = LedgerState.FromString(stored)
             require_version("the ledger", state.version, LEDGER_VERSION)
+            migrate(state)
             self._inbox = decode_facts(state.inbox)
             self._timeline = Timeline(state.timeline)
         except (DecodeError, zlib.error) as error:
@@ -63,9 +67,9 @@ class Ledger:
                 self._adopt_settings(event)
                 # It promises heartbeats, so a process killed before its first is missed too.
                 if event.settings.heartbeat_micros:
-                    facts.append((to_ms(event.time_micros), HEARTBEAT, 0, ""))
+                    facts.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
             else:
-                facts += facts_of(event)
+                facts += facts_of(event, event.start_id or batch.start_id)
         self.add_facts(facts)
         if batch.sent_micros and batch.published_micros:
             sent_ms = to_ms(batch.sent_micros)
@@ -80,27 +84,31 @@ class Ledger:
         settled_ms = self._open_time.first_page.depends_until_ms
         inbox = self._inbox
         for fact in facts:
-            time_ms, kind, value, name = fact
-            if time_ms <= settled_ms:
-                self._state.late_events += kind != HEARTBEAT
-            elif name:
-                inbox.append((time_ms, kind, value, self._bounded_name(name)))
-            else:
+            time_ms, kind, _, name, writer = fact
+            if time_ms > settled_ms:
                 inbox.append(fact)
+                if name and kind == JOB_START:
+                    self._note_writer(
+                        LedgerState.Writer(start_id=writer, started_ms=time_ms, description=name)
+                    )
+            elif kind != HEARTBEAT:
+                self._state.late_events += 1
+                self._state.late_ms = max(self._state.late_ms, time_ms)
 
     def tick(self, as_of: float) -> JobSnapshot | None:
         state = self._state
         # Time only moves forwards: an earlier tick repeats the newest.
         state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
         update = self._open_time.update(self._take_visible_facts(), self._present)
-        self._timeline.replace_from(update.from_ms, update.classification.rows)
         heard_ms = max(update.newest_fact_ms, state.heartbeat_ms)
         self._active_until_ms = 0
         if not state.attempts:
             return None
         if update.classification.state != State.FINISHED:
             self._active_until_ms = heard_ms + ABANDON_MS
-        lineage = self._settle(update.newest_fact_ms - HORIZON_MS)
+        lineage = Lineage(state.attempts)
+        self._store(update, lineage)
+        lineage = self._settle(lineage, update.newest_fact_ms - HORIZON_MS)
         snapshot = build_snapshot(
             state, self._timeline, lineage, update.classification, self._options
         )
@@ -133,20 +141,31 @@ class Ledger:
             state.settings_ms = time_ms
             state.settings.CopyFrom(event.settings)
 
-    def _bounded_name(self, name: str) -> str:
-        names = self._state.custom_names
-        if name not in names:
-            if len(names) >= MAX_CUSTOM_NAMES:
-                return OTHER_CUSTOM_NAME
-            names.append(name)
-        return name
+    def _note_writer(self, writer: LedgerState.Writer) -> None:
+        writers = self._state.writers
+        if writer not in writers:
+            writers.append(writer)
+            writers.sort(key=lambda each: (each.started_ms, each.start_id))
+            del writers[:-_MAX_WRITERS]
+
+    def _store(self, update: Update, lineage: Lineage) -> None:
+        state, timeline, life_ms = self._state, self._timeline, lineage.start_ms
+        if state.names_since_ms != life_ms:
+            stored = (row for row in timeline.rows([life_ms], {}) if row.start_ms < update.from_ms)
+            start_names_afresh(state, life_ms, stored)
+        timeline.replace_from(update.from_ms, with_bounded_names(update.classification.rows, state))
+        if lineage.is_life_certain:
+            if state.late_ms < life_ms:
+                state.late_events = 0
+            if state.shed_ms < life_ms:
+                state.shed_events = 0
 
     def _take_visible_facts(self) -> list[Fact]:
         state = self._state
         self._inbox.sort()
         count = bisect_left(self._inbox, (state.as_of_ms + 1,))
         visible, self._inbox = self._inbox[:count], self._inbox[count:]
-        heartbeats = [time_ms for time_ms, kind, _, _ in visible if kind == HEARTBEAT]
+        heartbeats = [time_ms for time_ms, kind, _, _, _ in visible if kind == HEARTBEAT]
         if not heartbeats:
             return visible
         state.heartbeat_ms = max(state.heartbeat_ms, heartbeats[-1])
@@ -155,16 +174,15 @@ class Ledger:
     def _present(self, attempt_start_ms: int, newest_fact_ms: int) -> Ending:
         state = self._state
         if not state.heartbeat_ms or state.heartbeat_ms < attempt_start_ms:
-            return Ending(state.as_of_ms, is_restart=False)
+            return Ending(state.as_of_ms, is_restart=False, heard_ms=newest_fact_ms)
         period_ms = to_ms(state.settings.heartbeat_micros) or _DEFAULT_HEARTBEAT_MS
         heard_ms = max(state.heartbeat_ms, newest_fact_ms)
         alive = state.as_of_ms - heard_ms <= max(_MISSED_HEARTBEATS * period_ms, _MIN_SILENCE_MS)
         return Ending(state.as_of_ms, is_restart=False, alive=alive, heard_ms=heard_ms)
 
-    def _settle(self, horizon_ms: int) -> Lineage:
+    def _settle(self, lineage: Lineage, horizon_ms: int) -> Lineage:
         """Coarsens and forgets what no event can change any more."""
         attempts, page = self._state.attempts, self._open_time.first_page
-        lineage = Lineage(attempts)
         earlier_lives = len(attempts) - len(lineage.attempts)
         if earlier_lives and lineage.is_life_certain and lineage.start_ms <= page.start_ms:
             self._timeline.drop_before(lineage.start_ms)
@@ -185,7 +203,7 @@ class Ledger:
             attempt.number
             for attempt in lineage.attempts[1 : -MAX_RECORDS - 1]
             if not attempt.HasField("first_step")
-            and attempt.outcome != Event.SUCCEEDED
+            and not attempt.may_end_life
             and attempt.number < page.carry.attempt
         }
         if not forgotten:

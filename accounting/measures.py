@@ -1,37 +1,54 @@
 """The rows that lie beside an attempt's time: counts, overlapped loading and slices in use."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import pairwise
+from operator import sub
 
 from goodstream.accounting import categories
 from goodstream.accounting import facts as kinds
 from goodstream.accounting.classify import ClassifiedAttempt
+from goodstream.accounting.loading import loading_between
+from goodstream.accounting.log import AttemptLog
 from goodstream.accounting.rows import Row, count
 from goodstream.protos.causes import Cause
 from goodstream.protos.ledger_pb2 import Carry
 
 
 def counts(classified: ClassifiedAttempt) -> list[Row]:
-    """Disruptions, saves, and events that did not arrive."""
+    """Disruptions, saves, recompilations, and events that did not arrive."""
     log = classified.log
     rows = [
         count(time_ms, categories.DROPPED_EVENTS, dropped)
         for time_ms, dropped in log.timed_values(kinds.DROPPED)
     ]
-    if classified.attempt.number and not classified.carry.mid_attempt:
+    carry = classified.carry
+    if classified.attempt.number and not (carry.mid_attempt or carry.after_pause):
         rows.append(count(log.start_ms, categories.DISRUPTIONS))
-    for index, missing in classified.intervals.missing_entries():
-        rows.append(count(log.step_times[index], categories.LOST_EVENTS, missing))
+    rows += _missing_entries(log)
     saving_until_ms = -1
     for span in classified.spans:
         if span.end_lost:
             rows.append(count(span.start_ms, categories.LOST_EVENTS))
+        if span.kind == kinds.COMPILATION and span.name and span.start_ms >= log.start_ms:
+            rows.append(count(span.start_ms, categories.RECOMPILATIONS_PREFIX + span.name))
         if span.kind == kinds.SAVE:
             # Overlapping saves are several hosts' copies of one.
             if span.start_ms >= max(saving_until_ms, log.start_ms):
                 rows.append(count(span.start_ms, categories.SAVES))
             saving_until_ms = max(saving_until_ms, span.end_ms)
     return rows
+
+
+def _missing_entries(log: AttemptLog) -> Iterator[Row]:
+    """Counts the entries that a break in a steady stride lacks, at the entry after it."""
+    strides = list(map(sub, log.step_numbers[1:], log.step_numbers))
+    if len(set(strides)) > 1:
+        for index in range(max(log.carried_entries - 1, 2), len(strides)):
+            steady = strides[index - 1]
+            if strides[index] >= 2 * steady and strides[index - 2] == steady:
+                missing = strides[index] // steady - 1
+                yield count(log.step_times[index + 1], categories.LOST_EVENTS, missing)
 
 
 def async_loading(
@@ -48,21 +65,8 @@ def async_loading(
         for row in rows
         if row.category == Cause.DATA_LOADING_SYNC and edges[0] <= row.start_ms < end_ms
     )
-    hidden_ms = _loading_ms(edges, start_ms, end_ms) - waiting_ms
+    hidden_ms = sum(loading_between(edges, [start_ms, end_ms])) - waiting_ms
     return [Row(start_ms, end_ms, hidden_ms, categories.ASYNC_LOADING)] if hidden_ms > 0 else []
-
-
-def _loading_ms(edges: list[int], start_ms: int, end_ms: int) -> int:
-    """How long loading was on between two times. The edges switch it on and off in turn."""
-    first, last = bisect_right(edges, start_ms), bisect_left(edges, end_ms)
-    inside = edges[first:last]
-    # After an odd number of edges a load is under way, and the stretch cuts it.
-    if first % 2:
-        inside.insert(0, start_ms)
-    if last % 2:
-        inside.append(end_ms)
-    starts, ends = inside[::2], inside[1::2]
-    return sum(ends) - sum(starts)
 
 
 class SliceShares:
@@ -82,6 +86,24 @@ class SliceShares:
                 changes.insert(0, (-1, getattr(classified.carry, category)))
             if changes:
                 self._changes[category] = changes
+        self._count_times = [ms for ms, _ in classified.log.timed_values(kinds.ACTIVE_SLICES)]
+        self._note_first_count(classified)
+
+    def _note_first_count(self, classified: ClassifiedAttempt) -> None:
+        attempt, carry = classified.attempt, classified.carry
+        if carry.mid_attempt:
+            was_counted = 0 <= attempt.slices_since_ms < classified.log.start_ms
+            if was_counted or not attempt.HasField("slices_since_ms"):
+                return
+        if carry.slices_counted_ahead:
+            attempt.slices_since_ms = attempt.start_ms
+        else:
+            # A count that comes after the attempt has ended is for the next one.
+            own = (ms for ms in self._count_times if ms <= (classified.log.end_ms or ms))
+            attempt.slices_since_ms = next(own, -1)
+
+    def is_counted_after(self, time_ms: int) -> bool:
+        return bool(self._count_times) and self._count_times[-1] > time_ms
 
     def rows(self, start_ms: int, end_ms: int) -> list[Row]:
         rows: list[Row] = []

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import compress
 from operator import ne
 
-from goodstream.accounting.classify import Ending
 from goodstream.accounting.codec import decode_facts, encode_facts
+from goodstream.accounting.endings import Ending
 from goodstream.accounting.facts import TIME, Fact
 from goodstream.accounting.pages import Classification, classify_from
 from goodstream.accounting.rows import HOUR_MS
@@ -66,21 +66,23 @@ class OpenTime:
         state.attempts.extend(classification.attempts)
         from_ms = page.start_ms
         del pages[index + 1 :]
-        self._store(facts, classification, horizon_ms=newest_ms - HORIZON_MS)
+        self._store(facts, classification, newest_ms)
         return Update(from_ms, classification, newest_ms)
 
-    def _store(self, facts: list[Fact], classification: Classification, horizon_ms: int) -> None:
+    def _store(self, facts: list[Fact], classification: Classification, newest_ms: int) -> None:
         """Spreads facts over the last page and the new ones, and drops the settled pages.
 
         The horizon trails the newest fact, not the clock, so that silence settles nothing: a
         trainer that was only cut off can still fill it in.
         """
-        pages = self._state.pages
-        starts = classification.page_starts
-        first_written = len(pages) - 1
-        if settled := bisect_left(starts, horizon_ms, key=lambda start: start.depends_until_ms):
+        pages, starts = self._state.pages, classification.page_starts
+        horizon_ms = newest_ms - HORIZON_MS
+        # Of the pages that are settled at once, only the last is worth writing.
+        settled = bisect_left(starts, horizon_ms, key=lambda start: start.depends_until_ms)
+        if settled:
             del pages[:]
-            starts, first_written = starts[settled - 1 :], 0
+            starts = starts[settled - 1 :]
+        first_written = max(len(pages) - 1, 0)
         for start in starts:
             pages.add(
                 start_ms=start.time_ms, depends_until_ms=start.depends_until_ms, carry=start.carry()
@@ -88,10 +90,14 @@ class OpenTime:
         end = len(facts)
         for page in reversed(pages[first_written:]):
             begin = bisect_left(facts, (page.start_ms,))
-            page.facts, end = encode_facts(self._bounded(facts[begin:end])), begin
+            page.facts = encode_facts(self._bounded(facts[begin:end]))
+            end = begin
 
         size = sum(len(page.facts) for page in pages)
-        while len(pages) > 1 and (pages[1].depends_until_ms < horizon_ms or size > _MAX_BYTES):
+        # A page that awaits facts cannot be the first, or they would count as late.
+        while len(pages) > 1 and pages[1].depends_until_ms < newest_ms:
+            if pages[1].depends_until_ms >= horizon_ms and size <= _MAX_BYTES:
+                break
             size -= len(pages[0].facts)
             del pages[0]
 
@@ -100,6 +106,7 @@ class OpenTime:
             return facts
         each_end = _MAX_PAGE_FACTS // 4
         self._state.shed_events += len(facts) - 2 * each_end
+        self._state.shed_ms = max(self._state.shed_ms, facts[-each_end - 1][TIME])
         return facts[:each_end] + facts[-each_end:]
 
 

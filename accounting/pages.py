@@ -5,22 +5,23 @@ a late event fell. The pages depend on the facts alone, never on when they arriv
 and a replay come to the same rows.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 
 from goodstream.accounting import facts as kinds
-from goodstream.accounting.attempts import AttemptLog, split_attempts
-from goodstream.accounting.classify import ClassifiedAttempt, Ending
+from goodstream.accounting.attempts import Attempts
+from goodstream.accounting.classify import ClassifiedAttempt
+from goodstream.accounting.endings import Ending, reached_step
 from goodstream.accounting.facts import Fact
-from goodstream.accounting.intervals import LOOK_AHEAD, LOOK_BACK, WARM_UP
+from goodstream.accounting.log import NEVER_MS, AttemptLog
 from goodstream.accounting.measures import SliceShares, async_loading, counts
 from goodstream.accounting.rows import FINE_MS, MINUTE_MS, Row, merge, partition
-from goodstream.accounting.spans import NEVER_MS
 from goodstream.accounting.states import State
 from goodstream.accounting.stretches import first_in_each_cell
+from goodstream.accounting.thresholds import LOOK_AHEAD, LOOK_BACK, WARM_UP
 from goodstream.protos.ledger_pb2 import Attempt, Carry, Page
 
 # A page with more rows than this, as when every step holds a span, has them merged.
@@ -62,37 +63,46 @@ def classify_from(
         present: the ending of the current attempt, given when it began.
     """
     carry = page.carry
-    resumed_log = None
-    if resumed is not None:
-        resumed_log = AttemptLog(page.start_ms, resumed.trigger)
-        resumed_log.load_edges = [page.start_ms - 1] * carry.loading
-        # A repeat of the step before may share the page's first millisecond.
-        at_start = (page.start_ms, kinds.STEP)
-        first, last = bisect_left(facts, at_start), bisect_left(facts, (*at_start, carry.step))
-        facts = facts[:first] + facts[last:]
-    logs = split_attempts(facts, resumed_log, is_first=not carry.attempt and resumed is None)
-    result = Classification()
-    for index, log in enumerate(logs):
+    resumed_log = None if resumed is None else AttemptLog.resumed(page.start_ms, resumed, carry)
+    attempts = Attempts(facts, carry, resumed_log)
+    start_doubts = _Doubts(attempts.doubts)
+    result, known_ms = Classification(), page.depends_until_ms
+    for log, following in zip_longest(attempts.logs, attempts.logs[1:]):
         attempt = Attempt(number=carry.attempt, start_ms=log.start_ms, trigger=log.trigger)
         if resumed is not None and log is resumed_log:
             attempt.CopyFrom(resumed)
-        if index + 1 < len(logs):
-            ending = Ending(logs[index + 1].start_ms, is_restart=True)
-        else:
-            ending = present(attempt.start_ms)
+        ending = (
+            Ending(following.start_ms, is_restart=True) if following else present(attempt.start_ms)
+        )
         classified = ClassifiedAttempt(log, attempt, carry, ending)
         pager = _Pager(classified)
+        starts = list(pager.page_starts(start_doubts))
         if log.starts_cleanly:
-            result.page_starts.append(
-                PageStart(log.start_ms, log.start_ms, partial(_identity, carry))
-            )
-        result.page_starts += pager.page_starts
+            until_ms = start_doubts.settled_ms(log.start_ms)
+            starts.insert(0, PageStart(log.start_ms, until_ms, partial(_identity, carry)))
+        for start in starts:
+            # A page is no surer than the one before it.
+            known_ms = max(known_ms, start.depends_until_ms)
+            result.page_starts.append(PageStart(start.time_ms, known_ms, start.carry))
         result.rows += pager.rows()
         result.attempts.append(attempt)
-        result.state, result.recent_paces_ms = classified.state, classified.recent_paces_ms
+        result.state = classified.state
+        result.recent_paces_ms = [ms for ms in classified.intervals.recent_paces() if ms]
         carry = pager.carry_to_next_attempt()
     result.saved_ms = carry.saved_ms
     return result
+
+
+class _Doubts:
+    """Pairs of a time, and the time until which facts decide what happened then."""
+
+    def __init__(self, doubts: list[tuple[int, int]]) -> None:
+        self._times = [time_ms for time_ms, _ in doubts]
+        self._until_ms = [0, *accumulate((until_ms for _, until_ms in doubts), max)]
+
+    def settled_ms(self, time_ms: int) -> int:
+        """When all that happened up to that time is decided."""
+        return max(time_ms, self._until_ms[bisect_right(self._times, time_ms)])
 
 
 def _pop_before(newest_first: list[Row], time_ms: int) -> list[Row]:
@@ -110,40 +120,42 @@ def _identity(carry: Carry) -> Carry:
 
 
 class _Pager:
-    """Divides one classified attempt into pages, at the first step of each minute."""
+    """Divides one classified attempt into pages, at the first mark of each minute."""
 
     def __init__(self, classified: ClassifiedAttempt) -> None:
         self._classified = classified
         self._slices = SliceShares(classified)
         saves = classified.log.timed_values(kinds.SAVE)
         self._save_times = [classified.carry.saved_ms, *(time_ms for time_ms, _ in saves)]
-        preemptions = classified.log.timed_values(kinds.PREEMPTION)
-        self._preempted_ms = min((time_ms for time_ms, _ in preemptions), default=NEVER_MS)
         self._span_starts = [span.start_ms for span in classified.spans]
         self._span_reach = list(accumulate((span.end_ms for span in classified.spans), max))
-        times = classified.log.step_times
-        # Compilation is judged on an attempt's first intervals, so they stay in one page.
-        first = 1 if classified.carry.mid_attempt else WARM_UP + LOOK_BACK
-        self._breaks = [index for index in first_in_each_cell(times, MINUTE_MS) if index >= first]
-        self.page_starts = list(self._find_page_starts())
+        # An attempt's first intervals are judged together, so they stay in one page.
+        first = 1 if classified.carry.intervals_seen else WARM_UP + LOOK_BACK
+        minutes = first_in_each_cell(classified.marks.times, MINUTE_MS)
+        self._breaks = [index for index in minutes if index >= first]
 
-    def _find_page_starts(self) -> Iterator[PageStart]:
-        times = self._classified.log.step_times
-        known_ms = [0, *accumulate((span.known_ms for span in self._classified.spans), max)]
+    def page_starts(self, start_doubts: _Doubts) -> Iterator[PageStart]:
+        classified = self._classified
+        times = classified.marks.times
+        mark_doubts = _Doubts(classified.marks.doubts)
+        span_doubts = _Doubts([(span.start_ms, span.known_ms) for span in classified.spans])
         for index in self._breaks:
-            if index + LOOK_AHEAD < len(times):
-                ahead_ms = times[index + LOOK_AHEAD]
-                until_ms = max(ahead_ms, known_ms[bisect_left(self._span_starts, ahead_ms)])
-                if until_ms != NEVER_MS:
-                    yield PageStart(times[index], until_ms, partial(self._carry_to_step, index))
+            if index + LOOK_AHEAD >= len(times):
+                return
+            # The intervals before the page are judged by a few after it. Those rest on the marks,
+            # the marks on the spans, and all on whose facts count.
+            until_ms = times[index + LOOK_AHEAD]
+            for doubts in mark_doubts, span_doubts, start_doubts:
+                until_ms = doubts.settled_ms(until_ms)
+            if until_ms != NEVER_MS:
+                yield PageStart(times[index], until_ms, partial(self._carry_to_mark, index))
 
     def rows(self) -> list[Row]:
         classified = self._classified
-        log = classified.log
-        rows_left = sorted(classified.rows + counts(classified), reverse=True)
-        edges = [log.start_ms, *(log.step_times[index] for index in self._breaks), NEVER_MS]
+        rows_left = sorted(classified.sheet.rows + counts(classified), reverse=True)
+        starts = [classified.marks.times[index] for index in self._breaks]
         paged: list[Row] = []
-        for start_ms, next_ms in pairwise(edges):
+        for start_ms, next_ms in pairwise([classified.log.start_ms, *starts, NEVER_MS]):
             page = _pop_before(rows_left, next_ms)
             end_ms = min(next_ms, classified.end_ms)
             page += async_loading(classified, start_ms, end_ms, page)
@@ -153,35 +165,52 @@ class _Pager:
 
     def carry_to_next_attempt(self) -> Carry:
         classified = self._classified
+        log, attempt, count = classified.log, classified.attempt, classified.intervals.count
         carry = Carry(
-            attempt=classified.attempt.number + 1,
+            attempt=attempt.number + 1,
             typical_ms=classified.typical_ms,
             saved_ms=self._save_times[-1],
+            gaps=classified.gaps_before(count),
+            owner=attempt.owner,
+            has_peers=log.writers.now.has_peers,
+            epoch_offset=log.epochs.now.offset,
+            epoch_length=log.epochs.now.length,
+            reached_step=reached_step(log, classified.carry),
+            after_pause=not attempt.interrupted,
+            slices_counted_ahead=self._slices.is_counted_after(log.end_ms or attempt.last_step_ms),
         )
+        classified.intervals.carry_into(carry, count)
         self._slices.carry_into(carry, NEVER_MS)
         return carry
 
-    def _carry_to_step(self, index: int) -> Carry:
+    def _carry_to_mark(self, index: int) -> Carry:
         classified = self._classified
-        time_ms = classified.log.step_times[index]
-        work_ms, steps = classified.intervals.before(index)
+        marks = classified.marks
+        time_ms = marks.times[index]
         reaching = slice(
             bisect_left(self._span_reach, time_ms), bisect_left(self._span_starts, time_ms)
         )
         carry = Carry(
             attempt=classified.attempt.number,
             mid_attempt=True,
-            step=classified.log.step_numbers[index],
-            interval_work_ms=work_ms,
-            interval_steps=steps,
+            step=marks.steps[index],
+            queued_steps=marks.queued.get(index, 0),
+            device_clock=classified.attempt.device_clock,
+            gaps=classified.gaps_before(index),
             spans=[
-                Carry.Span(kind=span.kind, name=span.name, end_ms=span.end_ms)
+                Carry.Span(
+                    kind=span.kind,
+                    name=span.name,
+                    start_ms=span.idle_ms if span.idle_ms > time_ms else 0,
+                    end_ms=span.end_ms,
+                )
                 for span in classified.spans[reaching]
                 if span.end_ms >= time_ms
             ],
-            loading=bool(bisect_left(classified.log.load_edges, time_ms) % 2),
-            preempted=classified.carry.preempted or self._preempted_ms < time_ms,
             saved_ms=self._save_times[bisect_left(self._save_times, time_ms) - 1],
         )
+        carry.usual_pace_ms, carry.usual_host_pace_ms = marks.usual.before(time_ms)
+        classified.log.carry_into(carry, time_ms)
+        classified.intervals.carry_into(carry, index)
         self._slices.carry_into(carry, time_ms)
         return carry

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from goodstream.accounting.categories import MEASURES
+from goodstream.accounting.categories import is_measure
 
 # Positions in one step.
 PER_STEP = 1000
@@ -112,11 +112,11 @@ def merge(rows: list[Row], cell_ms: int) -> list[Row]:
     # A cell's categories share one extent, so that any part of it still adds up to its length.
     extents: dict[int, tuple[int, int]] = {}
     for cell, row in joined:
-        if row.category not in MEASURES:
+        if not is_measure(row.category):
             start_ms, end_ms = extents.get(cell, (row.start_ms, row.end_ms))
             extents[cell] = (min(start_ms, row.start_ms), max(end_ms, row.end_ms))
     for cell, row in joined:
-        if row.category not in MEASURES:
+        if not is_measure(row.category):
             row = Row(*extents[cell], row.amount, row.category, row.attempt, row.low, row.high)
         merged.append(row)
     return merged

@@ -1,76 +1,76 @@
 """Puts a job's snapshot together from its ledger's state."""
 
-from collections.abc import Iterator
-from functools import partial
-from itertools import accumulate
-
 from goodstream.accounting import categories
+from goodstream.accounting.data_warnings import data_warnings
 from goodstream.accounting.disruptions import recent_disruptions
-from goodstream.accounting.figures import figures_of, median_step_ms, to_step_seconds
+from goodstream.accounting.facts import Event
+from goodstream.accounting.figures import (
+    add_slice_efficiency,
+    figures_of,
+    median_step_ms,
+    to_step_seconds,
+)
 from goodstream.accounting.lineage import Lineage
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.pages import Classification
-from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
+from goodstream.accounting.rows import HOUR_MS, PER_STEP, SECOND_MS
 from goodstream.accounting.states import State
-from goodstream.accounting.tally import Tally, tally_bands
+from goodstream.accounting.tally import Tally, tally_since
 from goodstream.accounting.timeline import Timeline
-from goodstream.protos.causes import Cause
-from goodstream.protos.formatting import format_duration, format_window
+from goodstream.protos.formatting import format_window
 from goodstream.protos.ledger_pb2 import Attempt, LedgerState
-from goodstream.protos.snapshot_pb2 import DataWarning, JobSnapshot
+from goodstream.protos.limits import MAX_TIME_SECONDS
+from goodstream.protos.snapshot_pb2 import DataWarning, Figures, JobSnapshot
 from goodstream.protos.versions import SNAPSHOT_VERSION
 
-# Beyond this the default grace period no longer covers the difference.
-_MAX_SKEW_MS = MINUTE_MS
+# The estimated finish goes by the goodput of this long.
+_RECENT_MS = HOUR_MS
+_ORDERLY = (Event.SUCCEEDED, Event.STOPPED_SHORT, Event.OUTCOME_UNKNOWN)
 
 
 def build_snapshot(
-    state: LedgerState,
+    stored: LedgerState,
     timeline: Timeline,
     lineage: Lineage,
     present: Classification,
     options: AccountOptions,
 ) -> JobSnapshot:
-    as_of_ms, settings = state.as_of_ms, state.settings
-    longest = max(options.windows_seconds)
-    asked = tuple(settings.windows_seconds) or options.windows_seconds
-    if settings.skip_windows:
-        asked = ()
-    window_starts = {
-        size: max(as_of_ms - size * SECOND_MS, lineage.start_ms)
-        for size in asked
-        if size <= longest
-    }
+    as_of_ms, settings, life_ms = stored.as_of_ms, stored.settings, lineage.start_ms
+    window_starts, left_out = _windows(stored, life_ms, timeline.archived_until_ms, options)
     newest = lineage.with_steps[-1] if lineage.with_steps else None
     unsaved_ms = max(present.saved_ms, newest.first_step_ms) if newest else as_of_ms
-    edges_ms = sorted({lineage.start_ms, unsaved_ms, *window_starts.values()})
-    rows = timeline.rows(edges_ms, lineage.kept_below)
-    bands = tally_bands(rows, edges_ms, lineage.kept_below)
-    since = dict(zip(reversed(edges_ms), accumulate(reversed(bands)), strict=True))
-    life = since[lineage.start_ms]
-
-    ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, lineage.start_ms)
-    figures = partial(
-        figures_of,
-        excluded={*settings.excluded, *options.excluded},
-        ideal_step_ms=ideal_ms,
-        has_slices=categories.AVAILABLE_SLICES in life.by_category,
+    recent_ms = max(as_of_ms - _RECENT_MS, life_ms) if settings.target_steps else life_ms
+    slices_ms = lineage.slices_since_ms()
+    edges_ms = sorted(
+        {life_ms, unsaved_ms, recent_ms, slices_ms or life_ms, *window_starts.values()}
     )
+    rows = timeline.rows(edges_ms, lineage.kept_below)
+    since = tally_since(rows, edges_ms, lineage.kept_below)
+    life = since[life_ms]
+    ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, life_ms)
+    excluded = {*settings.excluded, *options.excluded}
+
+    def figures_since(start_ms: int) -> Figures:
+        figures = figures_of(since[start_ms], excluded, ideal_ms)
+        if slices_ms is not None and categories.AVAILABLE_SLICES in life.by_category:
+            add_slice_efficiency(figures, since[max(start_ms, slices_ms)])
+        return figures
+
     snapshot = JobSnapshot(
         version=SNAPSHOT_VERSION,
         as_of=as_of_ms / SECOND_MS,
         state=present.state.value,
-        started_at=lineage.start_ms / SECOND_MS,
-        cumulative=figures(life),
-        windows={size: figures(since[ms]) for size, ms in window_starts.items()},
-        recent_disruptions=recent_disruptions(lineage, life),
-        warnings=_data_warnings(state, lineage, life),
+        started_at=life_ms / SECOND_MS,
+        cumulative=figures_since(life_ms),
+        windows={size: figures_since(start_ms) for size, start_ms in window_starts.items()},
+        recent_disruptions=recent_disruptions(lineage, life, settings),
+        warnings=[*data_warnings(stored, lineage, life), *left_out],
         settings=settings,
     )
     snapshot.disruptions = snapshot.cumulative.disruptions
     if newest:
+        _add_progress(snapshot, newest, since[recent_ms])
         snapshot.seconds_since_last_step = (as_of_ms - newest.last_step_ms) / SECOND_MS
-        snapshot.highest_surviving_step = newest.last_step
         if present.state != State.FINISHED:
             snapshot.unsaved_seconds = since[unsaved_ms].productive_ms / SECOND_MS
     if ideal_ms is not None:
@@ -78,55 +78,42 @@ def build_snapshot(
         if paces_ms := present.recent_paces_ms:
             deviation_ms = sum(abs(pace_ms - ideal_ms) for pace_ms in paces_ms) / len(paces_ms)
             snapshot.step_time_deviation_seconds = to_step_seconds(deviation_ms)
-    if too_long := [format_window(size) for size in sorted(asked) if size > longest]:
-        snapshot.warnings.add(
-            kind="window_too_long",
-            message=f"Left out the window {', '.join(too_long)}: "
-            f"the pipeline's longest is {format_window(longest)}.",
-        )
     return snapshot
 
 
-def _data_warnings(state: LedgerState, lineage: Lineage, life: Tally) -> Iterator[DataWarning]:
-    if lineage.attempts[0].trigger == Attempt.FIRST_ENTRY:
-        yield DataWarning(
-            kind="missing_start",
-            message="The job's start is missing, so its life is counted from its first event.",
-        )
-    if lost := life.by_category.get(categories.LOST_EVENTS):
-        yield DataWarning(
-            kind="lost_events",
-            message=f"Events that never arrived: about {lost}. Steps are spread evenly over a gap, "
-            "and a span whose end is missing stops at the next step.",
-        )
-    if unlogged := lineage.unlogged_steps():
-        yield DataWarning(
-            kind="lost_events",
-            message=f"A restart resumed about {unlogged} steps past the last one logged. "
-            "If this job ran them, their time shows as an outage.",
-        )
-    if lineage.is_interleaved():
-        yield DataWarning(
-            kind="clock_skew",
-            message="Step numbers keep going backwards, as when hosts with different clocks log "
-            "the same job. Disruptions and wasted steps are overstated.",
-        )
-    if dropped := life.by_category.get(categories.DROPPED_EVENTS, 0) + state.shed_events:
-        yield DataWarning(
-            kind="dropped_events",
-            message=f"Events dropped to bound memory: {dropped}. "
-            f"Time they would have explained may show as step work or {Cause.OTHER}.",
-        )
-    if state.late_events:
-        yield DataWarning(
-            kind="late_events",
-            message=f"Events ignored because their time was already settled: {state.late_events}. "
-            "Repeats are harmless; otherwise use `goodstream replay` on the full log.",
-        )
-    if abs(state.skew_ms) > _MAX_SKEW_MS:
-        yield DataWarning(
-            kind="clock_skew",
-            message=f"The trainer's clock is {format_duration(abs(state.skew_ms) / SECOND_MS)} "
-            f"{'ahead of' if state.skew_ms > 0 else 'behind'} Pub/Sub's, "
-            "which shifts its windows and may show as downtime.",
-        )
+def _windows(
+    stored: LedgerState, life_ms: int, archived_until_ms: int, options: AccountOptions
+) -> tuple[dict[int, int], list[DataWarning]]:
+    """Where each window starts, by its size, and a warning for each that cannot be given."""
+    settings, longest = stored.settings, max(options.windows_seconds)
+    asked = tuple(settings.windows_seconds) or options.windows_seconds
+    starts, left_out = {}, []
+    for size in () if settings.skip_windows else sorted(asked):
+        start_ms = max(stored.as_of_ms - size * SECOND_MS, life_ms)
+        if size > longest:
+            reason = f"the pipeline's longest is {format_window(longest)}."
+        elif life_ms < start_ms < archived_until_ms:
+            reason = "the job's history was kept for shorter windows, and does not reach back yet."
+        else:
+            starts[size] = start_ms
+            continue
+        message = f"Left out the window {format_window(size)}: {reason}"
+        left_out.append(DataWarning(kind="window_too_long", message=message))
+    return starts, left_out
+
+
+def _add_progress(snapshot: JobSnapshot, newest: Attempt, recent: Tally) -> None:
+    snapshot.highest_surviving_step = newest.last_step
+    snapshot.device_clock = newest.device_clock
+    # An attempt that ended without an error finished the steps that it had begun.
+    is_complete = newest.ended and newest.outcome in _ORDERLY
+    done = newest.last_step + newest.stride if is_complete else newest.device_step
+    target = snapshot.settings.target_steps
+    snapshot.steps_done = min(done, target) if target else done
+    is_running = snapshot.state in (State.TRAINING, State.STARTING)
+    if is_running and done < target and recent.timed_steps and recent.productive_ms:
+        step_ms = PER_STEP * recent.timed_ms / recent.timed_steps
+        left_ms = (target - done) * step_ms * recent.wall_ms / recent.productive_ms
+        finish_at = snapshot.as_of + left_ms / SECOND_MS
+        if finish_at <= MAX_TIME_SECONDS:
+            snapshot.estimated_finish_at = round(finish_at, 3)

@@ -5,9 +5,18 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
-from goodstream.accounting.categories import DISRUPTIONS, LAST_STEP, POSITIONED, UNDER_WAY, WORK
+from goodstream.accounting.categories import (
+    DISRUPTIONS,
+    LAST_STEP,
+    PAUSE,
+    POSITIONED,
+    UNDER_WAY,
+    WORK,
+    is_measure,
+)
 from goodstream.accounting.rows import Row, split, split_at_position
 from goodstream.protos.causes import Cause
 
@@ -26,6 +35,16 @@ class Tally:
     # Between one step entry and the next, whether or not the work survived.
     timed_ms: int = 0
     timed_steps: int = 0
+
+    @property
+    def wall_ms(self) -> int:
+        """Elapsed time, with what the job leaves out of it. A pause is not part of it."""
+        badput_ms = sum(
+            amount
+            for category, amount in self.by_category.items()
+            if category != PAUSE and not is_measure(category)
+        )
+        return self.productive_ms + badput_ms
 
     def __add__(self, other: "Tally") -> "Tally":
         return self._combined(other, operator.add)
@@ -95,3 +114,11 @@ def tally_bands(
             last = 1
         bands[last].append(row)
     return [_tally_of(band, kept_below) for band in bands[1:]]
+
+
+def tally_since(
+    rows: Iterable[Row], edges_ms: list[int], kept_below: dict[int, int]
+) -> dict[int, Tally]:
+    """By each of the sorted times, the tally from then on."""
+    newest_first = reversed(tally_bands(rows, edges_ms, kept_below))
+    return dict(zip(reversed(edges_ms), accumulate(newest_first), strict=True))

@@ -56,6 +56,11 @@ class Timeline:
                 rows += totals
         return rows
 
+    @property
+    def archived_until_ms(self) -> int:
+        """Before this time only totals are known."""
+        return max((row.end_ms for row in self._archive), default=0)
+
     def detailed_stretch(self) -> tuple[int, int]:
         """From the archive's end to the last row's."""
         rows = [*self._recent, *(row for totals in self._totals.values() for row in totals)]

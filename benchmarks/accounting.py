@@ -10,7 +10,7 @@ from measure import GOODSTREAM, Targets, cpu_seconds, process_cpu_seconds
 from goodstream.accounting import facts
 from goodstream.accounting.ledger import Ledger
 from goodstream.protos.events_pb2 import EventBatch
-from support.ledgers import OPTIONS, batch, events_of, write_log
+from support.ledgers import OPTIONS, batch, event, events_of, steps, write_log
 from support.library import MemoryLog, calculator, window_goodput
 from support.simulator import EPOCH, SimulatedJob
 
@@ -18,11 +18,11 @@ STEPS = 50_000
 SAVE_EVERY = 100
 
 
-def steady_job(steps):
+def steady_job(count):
     """One step a second with a load each, and a few minutes short of the real clock."""
-    job = SimulatedJob(step_seconds=1.05, start=time.time() - steps * 1.09 - 400)
+    job = SimulatedJob(step_seconds=1.05, start=time.time() - count * 1.09 - 400)
     job.loads = True
-    return job.start().train(steps, SAVE_EVERY)
+    return job.start().train(count, SAVE_EVERY)
 
 
 def tick(stored, payload, as_of):
@@ -63,38 +63,42 @@ def against_library(folder, targets):
     next_refresh = cpu_seconds(refresh)
     one_tick = cpu_seconds(lambda: tick(stored, payload, job.now), repeats=20)
     print(f"library, next refresh {next_refresh:.2f} s; tick {one_tick * 1000:.1f} ms")
-    targets.at_least("a tick, less CPU than the library's refresh", next_refresh / one_tick, 500)
+    targets.at_least("a tick, less CPU than the library's refresh", next_refresh / one_tick, 1000)
 
 
 class LongJob:
     """Like `steady_job`, but it makes facts directly: 50 days are 130 million events."""
 
-    def __init__(self, steps_per_second):
+    def __init__(self, steps_per_second, device_clock):
+        self._device_clock = device_clock
         self._pace_ms, self._random = 1000 / steps_per_second, random.Random(0).random
         self.now_ms, self._step = EPOCH * 1000, 0
-        self._facts = [(round(self.now_ms), facts.JOB_START, 0, "")]
+        self._facts = [(round(self.now_ms), facts.JOB_START, 0, "", 0)]
 
     def facts_until(self, seconds):
         made, self._facts = self._facts, []
         now_ms, step, pace_ms, chance = self.now_ms, self._step, self._pace_ms, self._random
         while now_ms < seconds * 1000:
             made += (
-                (int(now_ms), facts.STEP, step, ""),
-                (int(now_ms + pace_ms * (0.1 + 0.02 * chance())), facts.LOAD_START, 0, ""),
-                (int(now_ms + pace_ms * (0.2 + 0.2 * chance())), facts.LOAD_END, 0, ""),
+                (int(now_ms), facts.STEP, step, "", 0),
+                (int(now_ms + pace_ms * (0.1 + 0.02 * chance())), facts.LOAD_START, 0, "", 0),
+                (int(now_ms + pace_ms * (0.2 + 0.2 * chance())), facts.LOAD_END, 0, "", 0),
             )
             now_ms += pace_ms * (0.97 + 0.06 * chance())
+            if self._device_clock:
+                made.append((int(now_ms - 2 * chance()), facts.STEP_DONE, step, "", 0))
             step += 1
             if step % SAVE_EVERY == 0:
                 save_ms = int(pace_ms * (3 + 2 * chance()))
-                made.append((int(now_ms), facts.SAVE, save_ms, ""))
+                made.append((int(now_ms), facts.SAVE, save_ms, "", 0))
                 now_ms += save_ms
         self.now_ms, self._step = now_ms, step
         return made
 
 
-def with_age(steps_per_second, targets):
-    job, stored, sizes, ticks = LongJob(steps_per_second), None, [], {}
+def with_age(steps_per_second, device_clock, targets):
+    kind = f"{steps_per_second}/s" + " with the device's clock" * device_clock
+    job, stored, sizes, ticks = LongJob(steps_per_second, device_clock), None, [], {}
 
     def advance(stored, new, as_of):
         ledger = Ledger("job", OPTIONS, stored)
@@ -111,18 +115,33 @@ def with_age(steps_per_second, targets):
     # Taken in turn, so that a change in the machine's speed hits both.
     rounds = [[cpu_seconds(lambda d=day: advance(*ticks[d])) for day in (5, 50)] for _ in range(30)]
     young, old = map(min, zip(*rounds, strict=True))
-    print(
-        f"{steps_per_second}/s: a tick {young * 1000:.1f} ms on day 5, {old * 1000:.1f} on day 50"
-    )
-    targets.at_most(f"largest state at {steps_per_second}/s", max(sizes) / 1000, 512, " KB")
+    print(f"{kind}: a tick {young * 1000:.1f} ms on day 5, {old * 1000:.1f} on day 50")
+    targets.at_most(f"largest state at {kind}", max(sizes) / 1000, 512, " KB")
     # The margin is for the noise of timing.
-    targets.at_most(f"a tick on day 50 against day 5 at {steps_per_second}/s", old / young, 1.1)
+    targets.at_most(f"a tick on day 50 against day 5 at {kind}", old / young, 1.1)
+
+
+def with_restarts(targets):
+    """Each restart resumes a few steps past the last one logged, so that it has no exact parent."""
+
+    def tick_seconds(restarts):
+        ledger = Ledger("job", OPTIONS)
+        for n in range(restarts):
+            ledger.add(batch([event(60 * n, "JOB_START"), *steps(60 * n + 10, 15 * n, 10)]))
+        ledger.tick(60 * restarts)
+        stored = ledger.dump()
+        return cpu_seconds(lambda: tick(stored, b"", 60 * restarts + 60), repeats=5)
+
+    few, many = tick_seconds(600), tick_seconds(6_000)
+    print(f"a tick after 600 restarts {few * 1000:.0f} ms, after 6,000 {many * 1000:.0f} ms")
+    targets.at_most("a tick after ten times the restarts", many / few, 12)
 
 
 if __name__ == "__main__":
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         against_library(Path(folder), targets)
-    for steps_per_second in (1, 10):
-        with_age(steps_per_second, targets)
+    with_restarts(targets)
+    for steps_per_second, device_clock in (1, False), (10, False), (1, True):
+        with_age(steps_per_second, device_clock, targets)
     targets.exit()

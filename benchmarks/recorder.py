@@ -1,6 +1,7 @@
 """What recording costs a trainer, beside ml-goodput-measurement's recorder writing to memory."""
 
 import os
+import statistics
 import tempfile
 import time
 from types import SimpleNamespace
@@ -33,6 +34,35 @@ def on_the_training_thread(config, targets):
     targets.at_most("recording a step, against the library", our_cost / their_cost, 1)
 
 
+def with_results(config, targets):
+    """Real JAX results that are not ready yet, which is the costlier case."""
+    import jax
+
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 40, lambda _, y: jax.numpy.tanh(y @ y), x).sum())
+    matrix = jax.numpy.ones((400, 400))
+    slow(matrix).block_until_ready()
+
+    def microseconds(steps):
+        """The clock's thread is asleep at first, so that each call of this has to wake it."""
+        loss = slow(matrix)
+        started = time.thread_time_ns()
+        for step in range(steps):
+            recorder.record_step_start_time(step)
+            recorder.record_step_result(step, loss)
+        spent = time.thread_time_ns() - started
+        assert not loss.is_ready()
+        loss.block_until_ready()
+        time.sleep(0.01)
+        return spent / 1000 / steps
+
+    with goodput_job(config) as recorder:
+        burst, alone = (
+            statistics.median(microseconds(n) for _ in range(41)) for n in (BURST_STEPS, 1)
+        )
+    targets.at_most("a step with its result", burst, 5, " microseconds")
+    print(f"one such step alone, with cold caches and a thread to wake: {alone:.0f} microseconds")
+
+
 def in_the_background(config, targets):
     with goodput_job(config) as recorder:
         # Importing the Pub/Sub client and connecting happen once.
@@ -42,6 +72,7 @@ def in_the_background(config, targets):
             recorder.record_data_loading_start_time()
             recorder.record_data_loading_end_time()
             recorder.record_step_start_time(step)
+            recorder.record_step_result(step, None)
             time.sleep(max(started + step / STEPS_PER_SECOND - time.monotonic(), 0))
         assert recorder.flush()
         others = (time.process_time() - process) - (time.thread_time() - thread)
@@ -52,8 +83,9 @@ def in_the_background(config, targets):
 if __name__ == "__main__":
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder, up(folder) as services:
-        os.environ.update(services.env)
+        os.environ.update(services.env, JAX_PLATFORMS="cpu")
         config = GoodputConfig(run_name="benchmark", enable_goodput_recording=True)
         on_the_training_thread(config, targets)
+        with_results(config, targets)
         in_the_background(config, targets)
     targets.exit()

@@ -1,6 +1,7 @@
 """What makes a CI event valid, and which ones may enter a baseline."""
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import has_control_characters
 from goodstream.protos.limits import (
     MAX_NAME_CHARS,
     MAX_SHARDS,
@@ -23,7 +24,11 @@ def feeds_baseline(shard: EventBatch.CiShard) -> bool:
 
 def check_flavor(flavor: str) -> None:
     """Raises ValueError unless `<flavor>::<test>` can be split again at its first `::`."""
-    if not 1 <= len(flavor) <= MAX_NAME_CHARS or not flavor.isprintable() or "::" in f"{flavor}:":
+    if (
+        not 1 <= len(flavor) <= MAX_NAME_CHARS
+        or has_control_characters(flavor)
+        or "::" in f"{flavor}:"
+    ):
         raise ValueError(
             f"flavor {flavor!r:.60} must be 1 to {MAX_NAME_CHARS} printable characters, "
             "with no '::' and no ':' at the end"

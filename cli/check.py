@@ -34,7 +34,10 @@ def check(
         str, typer.Option(help="Older figures are stale, unless the job has finished.")
     ] = "10m",
     finished: Annotated[
-        bool, typer.Option("--finished", help="The job must also have ended without failing.")
+        bool,
+        typer.Option(
+            "--finished", help="The job must also have succeeded, and reached its target."
+        ),
     ] = False,
     since: Annotated[
         str | None,
@@ -85,7 +88,10 @@ class _Demands:
         if not snapshot.cumulative.steps_completed:
             return False, f"no productive steps: the job's state is {snapshot.state}"
         if self.must_finish and snapshot.state != State.FINISHED:
-            return False, f"not finished: the job's state is {snapshot.state}"
+            reason = f"not finished: the job's state is {snapshot.state}"
+            if target := snapshot.settings.target_steps:
+                reason += f", after {snapshot.steps_done:,} of {target:,} steps"
+            return False, reason
         name, figures = self._window_of(snapshot)
         found = f"goodput {figures.goodput_percent:.1f}% over {name}, state {snapshot.state}"
         if figures.goodput_percent < self.min_goodput:

@@ -9,11 +9,17 @@ from rich.text import Text
 from goodstream.accounting.states import State
 from goodstream.cli.text import literal, table_of
 from goodstream.protos.causes import Cause
-from goodstream.protos.formatting import format_duration, format_time, format_window
+from goodstream.protos.formatting import format_duration, format_time, format_window, printable
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import advise
 from goodstream.results.fleet import fleet_of
-from goodstream.results.words import format_goodput, in_words, largest_first
+from goodstream.results.words import (
+    at_least,
+    format_goodput,
+    in_words,
+    largest_first,
+    progress_in_words,
+)
 
 _STATE_STYLES: dict[str, str] = {
     State.TRAINING: "green",
@@ -32,12 +38,19 @@ def print_jobs(snapshots: Sequence[JobSnapshot]) -> None:
 
 
 def job_details(snapshot: JobSnapshot) -> RenderableType:
-    parts: list[RenderableType] = [_headline(snapshot), _breakdown(snapshot)]
+    parts: list[RenderableType] = [_headline(snapshot)]
+    if progress := progress_in_words(snapshot):
+        parts.append(Text(f"Progress: {progress}"))
+    parts.append(_breakdown(snapshot))
     if snapshot.recent_disruptions:
         parts.append(_disruptions(snapshot))
     for each in advise(snapshot):
         lead = f"Advice ({format_duration(each.seconds)}): "
-        parts.append(Text.assemble((lead, "cyan"), (each.action, "bold"), " ", each.evidence))
+        parts.append(
+            Text.assemble(
+                (lead, "cyan"), (printable(each.action), "bold"), " ", literal(each.evidence)
+            )
+        )
     parts += [Text.assemble(("Warning: ", "yellow"), literal(w.message)) for w in snapshot.warnings]
     return Group(*parts)
 
@@ -94,6 +107,8 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
                 add_entry(literal(f"    {name}"), "custom_badput_seconds", name)
     if snapshot.cumulative.excluded_seconds:
         add_times("Excluded", lambda figures: figures.excluded_seconds)
+    if snapshot.cumulative.paused_seconds:
+        add_times("Paused", lambda figures: figures.paused_seconds)
     add_times("Step time", lambda figures: figures.step_seconds)
     table.add_row("Steps kept", *(f"{figures.steps_completed:,}" for figures in columns))
     table.add_row("Disruptions", *(f"{figures.disruptions:,}" for figures in columns))
@@ -107,7 +122,7 @@ def _disruptions(snapshot: JobSnapshot) -> Table:
         table.add_row(
             format_time(record.at),
             literal(record.kind),
-            f"{record.steps_lost:,}",
+            at_least(record, f"{record.steps_lost:,}"),
             format_duration(record.seconds_lost),
             format_duration(record.seconds_down),
             format_duration(record.seconds_to_first_step) if has_stepped else "-",

@@ -20,7 +20,11 @@ _SEND_TIMEOUT_SECONDS = 60
 def publish_tests(
     xml_dir: ci_run.XmlDir,
     destination: Annotated[
-        str, typer.Option(envvar="M_GOODPUT_DESTINATION", help="projects/P/topics/T, or a file.")
+        str,
+        typer.Option(
+            envvar=["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"],
+            help="projects/P/topics/T, or a file.",
+        ),
     ],
     expected_shards: ci_run.ExpectedShards = None,
     flavor: ci_run.Flavor = None,

@@ -78,11 +78,14 @@ def _column(sample: Sample) -> Column:
         (known_cause(cause), seconds * scale)
         for cause, seconds in sorted(stretch.badput_seconds.items())
     ]
+    parts.append(("line", stretch.paused_seconds * scale))
     lines = [f"{format_time(sample.start)} UTC", f"Productive {parts[0][1]:.0f}%"]
     lines += [
         f"{in_words(cause)} {format_duration(stretch.badput_seconds[cause])}"
         for cause in largest_first(stretch)[:3]
     ]
+    if stretch.paused_seconds:
+        lines.append(f"Paused {format_duration(stretch.paused_seconds)}")
     return Column(sample.start, sample.end, [part for part in parts if part[1]], "\n".join(lines))
 
 

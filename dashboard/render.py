@@ -11,7 +11,14 @@ from goodstream.dashboard.suites import SuiteView
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window, printable
 from goodstream.results.fleet import Fleet
-from goodstream.results.words import format_goodput, in_words, known_cause, largest_first
+from goodstream.results.words import (
+    at_least,
+    format_goodput,
+    in_words,
+    known_cause,
+    largest_first,
+    progress_in_words,
+)
 
 
 def render(
@@ -40,6 +47,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        at_least=at_least,
+        progress=progress_in_words,
         colour=known_cause,
         duration=format_duration,
         goodput=format_goodput,

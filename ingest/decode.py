@@ -93,6 +93,7 @@ def _keep_good_events(batch: EventBatch) -> Decoded:
     kept = EventBatch(
         version=batch.version,
         job=batch.job,
+        start_id=batch.start_id,
         sent_micros=batch.sent_micros,
         published_micros=batch.published_micros,
         events=good,

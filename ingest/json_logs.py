@@ -75,4 +75,5 @@ def _events_in(value: object) -> list[tuple[str, Event]] | None:
     job = check_job_name(batch.job)
     for event in batch.events:
         check_event(event)
+        event.start_id = event.start_id or batch.start_id
     return [(job, event) for event in batch.events]

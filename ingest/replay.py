@@ -20,8 +20,8 @@ class Replay:
         """Takes in what readers give."""
         self._facts: dict[str, list[Fact]] = defaultdict(list)
         self._settings: dict[str, list[Event]] = defaultdict(list)
-        # A checkpoint is dated at its start, but logged when it ends.
-        self._last_checkpoint_end_ms = 0
+        # A checkpoint or a compilation is dated at its start, but logged when it ends.
+        self._last_span_end_ms = 0
         self._add(events)
         # The custom names that a job keeps are then its earliest.
         for facts in self._facts.values():
@@ -33,14 +33,14 @@ class Replay:
             if isinstance(event, tuple):
                 kind, time_micros, step = event
                 # `to_ms`, without the call.
-                facts.append(((time_micros + 500) // 1000, _FACT_KINDS[kind], step, ""))
+                facts.append(((time_micros + 500) // 1000, _FACT_KINDS[kind], step, "", 0))
             elif event.kind == Event.SETTINGS:
                 self._settings[job].append(event)
             else:
-                facts += facts_of(event)
-                if event.HasField("checkpoint"):
-                    end_ms = to_ms(event.time_micros + event.checkpoint.blocking_micros)
-                    self._last_checkpoint_end_ms = max(self._last_checkpoint_end_ms, end_ms)
+                facts += facts_of(event, event.start_id)
+                if micros := event.checkpoint.blocking_micros or event.duration_micros:
+                    end_ms = to_ms(event.time_micros + micros)
+                    self._last_span_end_ms = max(self._last_span_end_ms, end_ms)
 
     @property
     def jobs(self) -> list[str]:
@@ -48,7 +48,7 @@ class Replay:
 
     def last_event_seconds(self) -> float:
         newest_ms = (facts[-1][TIME] for facts in self._facts.values() if facts)
-        return max(self._last_checkpoint_end_ms, *newest_ms, 0) / 1000
+        return max(self._last_span_end_ms, *newest_ms, 0) / 1000
 
     def ledgers(
         self, as_of: float, options: AccountOptions, override_windows: bool = False

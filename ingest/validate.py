@@ -8,7 +8,9 @@ Event = EventBatch.Event
 
 _KINDS = frozenset(Event.Kind.values()) - {Event.KIND_UNSPECIFIED}
 # The only thing that these carry is a time, and a step number.
-_PLAIN_KINDS = frozenset({Event.STEP_START, Event.DATA_LOADING_START, Event.DATA_LOADING_END})
+_PLAIN_KINDS = frozenset(
+    {Event.STEP_START, Event.STEP_DONE, Event.DATA_LOADING_START, Event.DATA_LOADING_END}
+)
 _MAX_COUNT = 10**12
 _MICROS = 1_000_000
 
@@ -42,8 +44,11 @@ def check_event(event: Event) -> None:
         raise ValueError(f"outcome {event.outcome} is unknown")
     _check_length(event.name, "an event's name")
     check_range("count", event.count, 0, _MAX_COUNT)
-    most_micros = limits.MAX_CHECKPOINT_SECONDS * _MICROS
+    most_micros = limits.MAX_SPAN_SECONDS * _MICROS
     check_range("blocking_micros", event.checkpoint.blocking_micros, 0, most_micros)
+    check_range("duration_micros", event.duration_micros, 0, most_micros)
+    check_range("target_steps", event.target_steps, 0, limits.MAX_STEP)
+    _check_length(event.process.host, "the host's name")
     if kind == Event.SLICE_COUNTS:
         total = max(event.slices.total, 1)
         check_range("the number of active slices", event.slices.active, 0, total)
@@ -60,6 +65,7 @@ def _check_settings(settings: EventBatch.JobSettings) -> None:
         raise ValueError("windows_seconds must be positive")
     for name in ("ideal_step_micros", "heartbeat_micros", "chips"):
         check_range(name, getattr(settings, name), 0, limits.MAX_TIME_SECONDS * _MICROS)
+    check_range("target_steps", settings.target_steps, 0, limits.MAX_STEP)
     labels = settings.labels
     for text in (settings.accelerator_type, *settings.excluded, *labels, *labels.values()):
         _check_length(text, "a setting")

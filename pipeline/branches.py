@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from goodstream.accounting.classify import ABANDON_MS
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.states import State
+from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.pipeline.account import Account
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot

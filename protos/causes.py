@@ -71,7 +71,8 @@ class Cause(StrEnum):
         "DATA_LOADING_SYNC", "Waiting for data", "#a8703a",
         Event.DATA_LOADING_START, Event.DATA_LOADING_END)
     PROGRAM_STARTUP = (
-        "PROGRAM_STARTUP", "Compilation", "#8f54d1")
+        "PROGRAM_STARTUP", "Compilation", "#8f54d1",
+        Event.COMPILATION)
     STALL = (
         "STALL", "Stalls", "#e0569f")
     WASTED_PROGRESS = (

@@ -7,9 +7,9 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class EventBatch(_message.Message):
-    __slots__ = ("version", "sent_micros", "published_micros", "job", "events", "ci_shard")
+    __slots__ = ("version", "sent_micros", "published_micros", "job", "events", "ci_shard", "start_id")
     class Event(_message.Message):
-        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings")
+        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id")
         class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             KIND_UNSPECIFIED: _ClassVar[EventBatch.Event.Kind]
@@ -35,6 +35,9 @@ class EventBatch(_message.Message):
             SETTINGS: _ClassVar[EventBatch.Event.Kind]
             DROPPED: _ClassVar[EventBatch.Event.Kind]
             PREEMPTION: _ClassVar[EventBatch.Event.Kind]
+            STEP_DONE: _ClassVar[EventBatch.Event.Kind]
+            STEP_DISPATCHED: _ClassVar[EventBatch.Event.Kind]
+            COMPILATION: _ClassVar[EventBatch.Event.Kind]
         KIND_UNSPECIFIED: EventBatch.Event.Kind
         JOB_START: EventBatch.Event.Kind
         JOB_END: EventBatch.Event.Kind
@@ -58,16 +61,21 @@ class EventBatch(_message.Message):
         SETTINGS: EventBatch.Event.Kind
         DROPPED: EventBatch.Event.Kind
         PREEMPTION: EventBatch.Event.Kind
+        STEP_DONE: EventBatch.Event.Kind
+        STEP_DISPATCHED: EventBatch.Event.Kind
+        COMPILATION: EventBatch.Event.Kind
         class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             OUTCOME_UNKNOWN: _ClassVar[EventBatch.Event.Outcome]
             SUCCEEDED: _ClassVar[EventBatch.Event.Outcome]
             FAILED: _ClassVar[EventBatch.Event.Outcome]
             PREEMPTED: _ClassVar[EventBatch.Event.Outcome]
+            STOPPED_SHORT: _ClassVar[EventBatch.Event.Outcome]
         OUTCOME_UNKNOWN: EventBatch.Event.Outcome
         SUCCEEDED: EventBatch.Event.Outcome
         FAILED: EventBatch.Event.Outcome
         PREEMPTED: EventBatch.Event.Outcome
+        STOPPED_SHORT: EventBatch.Event.Outcome
         TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
         KIND_FIELD_NUMBER: _ClassVar[int]
         STEP_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +85,10 @@ class EventBatch(_message.Message):
         CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
         SLICES_FIELD_NUMBER: _ClassVar[int]
         SETTINGS_FIELD_NUMBER: _ClassVar[int]
+        DURATION_MICROS_FIELD_NUMBER: _ClassVar[int]
+        TARGET_STEPS_FIELD_NUMBER: _ClassVar[int]
+        PROCESS_FIELD_NUMBER: _ClassVar[int]
+        START_ID_FIELD_NUMBER: _ClassVar[int]
         time_micros: int
         kind: EventBatch.Event.Kind
         step: int
@@ -86,7 +98,20 @@ class EventBatch(_message.Message):
         checkpoint: EventBatch.Checkpoint
         slices: EventBatch.Slices
         settings: EventBatch.JobSettings
-        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ...) -> None: ...
+        duration_micros: int
+        target_steps: int
+        process: EventBatch.Process
+        start_id: int
+        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ...) -> None: ...
+    class Process(_message.Message):
+        __slots__ = ("host", "pid", "rank")
+        HOST_FIELD_NUMBER: _ClassVar[int]
+        PID_FIELD_NUMBER: _ClassVar[int]
+        RANK_FIELD_NUMBER: _ClassVar[int]
+        host: str
+        pid: int
+        rank: int
+        def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., rank: _Optional[int] = ...) -> None: ...
     class Checkpoint(_message.Message):
         __slots__ = ("blocking_micros", "directory", "synchronous", "emergency")
         BLOCKING_MICROS_FIELD_NUMBER: _ClassVar[int]
@@ -108,7 +133,7 @@ class EventBatch(_message.Message):
         total: int
         def __init__(self, active: _Optional[int] = ..., available: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
     class JobSettings(_message.Message):
-        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels")
+        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once")
         class LabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +152,8 @@ class EventBatch(_message.Message):
         CHIPS_FIELD_NUMBER: _ClassVar[int]
         PATHWAYS_FIELD_NUMBER: _ClassVar[int]
         LABELS_FIELD_NUMBER: _ClassVar[int]
+        TARGET_STEPS_FIELD_NUMBER: _ClassVar[int]
+        SENDS_AT_ONCE_FIELD_NUMBER: _ClassVar[int]
         skip_monitoring: bool
         skip_windows: bool
         windows_seconds: _containers.RepeatedScalarFieldContainer[int]
@@ -138,7 +165,9 @@ class EventBatch(_message.Message):
         chips: int
         pathways: bool
         labels: _containers.ScalarMap[str, str]
-        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+        target_steps: int
+        sends_at_once: bool
+        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ...) -> None: ...
     class CiShard(_message.Message):
         __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]
@@ -180,10 +209,12 @@ class EventBatch(_message.Message):
     JOB_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     CI_SHARD_FIELD_NUMBER: _ClassVar[int]
+    START_ID_FIELD_NUMBER: _ClassVar[int]
     version: int
     sent_micros: int
     published_micros: int
     job: str
     events: _containers.RepeatedCompositeFieldContainer[EventBatch.Event]
     ci_shard: EventBatch.CiShard
-    def __init__(self, version: _Optional[int] = ..., sent_micros: _Optional[int] = ..., published_micros: _Optional[int] = ..., job: _Optional[str] = ..., events: _Optional[_Iterable[_Union[EventBatch.Event, _Mapping]]] = ..., ci_shard: _Optional[_Union[EventBatch.CiShard, _Mapping]] = ...) -> None: ...
+    start_id: int
+    def __init__(self, version: _Optional[int] = ..., sent_micros: _Optional[int] = ..., published_micros: _Optional[int] = ..., job: _Optional[str] = ..., events: _Optional[_Iterable[_Union[EventBatch.Event, _Mapping]]] = ..., ci_shard: _Optional[_Union[EventBatch.CiShard, _Mapping]] = ..., start_id: _Optional[int] = ...) -> None: ...

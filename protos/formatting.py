@@ -1,6 +1,7 @@
 """Durations, times and users' text, as messages and pages show them."""
 
 import time
+import unicodedata
 
 SECONDS_BY_UNIT = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
@@ -28,7 +29,18 @@ def format_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
 
 
+def has_control_characters(user_text: str) -> bool:
+    """Whether it has anything that is not shown, other than spaces and joiners."""
+    return not all(c.isprintable() or _is_spacing(c) for c in user_text)
+
+
+def _is_spacing(character: str) -> bool:
+    """Python calls these unprintable, but names have them: no-break spaces, and joined emoji."""
+    is_tag = "\U000e0020" <= character <= "\U000e007f"
+    return character in "\u200c\u200d" or is_tag or unicodedata.category(character) == "Zs"
+
+
 def printable(user_text: str) -> str:
     """One line with no terminal control codes, and none of GitHub's older log commands."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in user_text)
+    text = "".join(c if c.isprintable() or _is_spacing(c) else ascii(c)[1:-1] for c in user_text)
     return text.replace("##[", "## [")

@@ -8,7 +8,16 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "settings", "settings_ms", "heartbeat_ms", "custom_names", "late_events", "shed_events", "skew_ms", "skew_measured_ms")
+    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "settings", "settings_ms", "heartbeat_ms", "custom_names", "function_names", "names_since_ms", "writers", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms")
+    class Writer(_message.Message):
+        __slots__ = ("start_id", "started_ms", "description")
+        START_ID_FIELD_NUMBER: _ClassVar[int]
+        STARTED_MS_FIELD_NUMBER: _ClassVar[int]
+        DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+        start_id: int
+        started_ms: int
+        description: str
+        def __init__(self, start_id: _Optional[int] = ..., started_ms: _Optional[int] = ..., description: _Optional[str] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     AS_OF_MS_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
@@ -19,8 +28,13 @@ class LedgerState(_message.Message):
     SETTINGS_MS_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_MS_FIELD_NUMBER: _ClassVar[int]
     CUSTOM_NAMES_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_NAMES_FIELD_NUMBER: _ClassVar[int]
+    NAMES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_FIELD_NUMBER: _ClassVar[int]
     LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
     SHED_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    LATE_MS_FIELD_NUMBER: _ClassVar[int]
+    SHED_MS_FIELD_NUMBER: _ClassVar[int]
     SKEW_MS_FIELD_NUMBER: _ClassVar[int]
     SKEW_MEASURED_MS_FIELD_NUMBER: _ClassVar[int]
     version: int
@@ -33,11 +47,16 @@ class LedgerState(_message.Message):
     settings_ms: int
     heartbeat_ms: int
     custom_names: _containers.RepeatedScalarFieldContainer[str]
+    function_names: _containers.RepeatedScalarFieldContainer[str]
+    names_since_ms: int
+    writers: _containers.RepeatedCompositeFieldContainer[LedgerState.Writer]
     late_events: int
     shed_events: int
+    late_ms: int
+    shed_ms: int
     skew_ms: int
     skew_measured_ms: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ...) -> None: ...
 
 class Page(_message.Message):
     __slots__ = ("start_ms", "depends_until_ms", "carry", "facts")
@@ -52,44 +71,99 @@ class Page(_message.Message):
     def __init__(self, start_ms: _Optional[int] = ..., depends_until_ms: _Optional[int] = ..., carry: _Optional[_Union[Carry, _Mapping]] = ..., facts: _Optional[bytes] = ...) -> None: ...
 
 class Carry(_message.Message):
-    __slots__ = ("attempt", "mid_attempt", "interval_work_ms", "interval_steps", "spans", "loading", "preempted", "typical_ms", "saved_ms", "active_slices", "available_slices", "step")
+    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "owner", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_work_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "entry_time_offsets", "entry_step_offsets", "spans", "loading", "preempted", "rival", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
     class Span(_message.Message):
-        __slots__ = ("kind", "name", "end_ms")
+        __slots__ = ("kind", "name", "end_ms", "start_ms")
         KIND_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
         END_MS_FIELD_NUMBER: _ClassVar[int]
+        START_MS_FIELD_NUMBER: _ClassVar[int]
         kind: int
         name: str
         end_ms: int
-        def __init__(self, kind: _Optional[int] = ..., name: _Optional[str] = ..., end_ms: _Optional[int] = ...) -> None: ...
+        start_ms: int
+        def __init__(self, kind: _Optional[int] = ..., name: _Optional[str] = ..., end_ms: _Optional[int] = ..., start_ms: _Optional[int] = ...) -> None: ...
+    class Gap(_message.Message):
+        __slots__ = ("step", "length_ms")
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        LENGTH_MS_FIELD_NUMBER: _ClassVar[int]
+        step: int
+        length_ms: int
+        def __init__(self, step: _Optional[int] = ..., length_ms: _Optional[int] = ...) -> None: ...
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     MID_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
-    INTERVAL_WORK_MS_FIELD_NUMBER: _ClassVar[int]
-    INTERVAL_STEPS_FIELD_NUMBER: _ClassVar[int]
-    SPANS_FIELD_NUMBER: _ClassVar[int]
-    LOADING_FIELD_NUMBER: _ClassVar[int]
-    PREEMPTED_FIELD_NUMBER: _ClassVar[int]
     TYPICAL_MS_FIELD_NUMBER: _ClassVar[int]
     SAVED_MS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_SLICES_FIELD_NUMBER: _ClassVar[int]
     AVAILABLE_SLICES_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_PACE_MS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_LOAD_MS_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    REACHED_STEP_FIELD_NUMBER: _ClassVar[int]
+    AFTER_PAUSE_FIELD_NUMBER: _ClassVar[int]
+    SLICES_COUNTED_AHEAD_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_STEPS_FIELD_NUMBER: _ClassVar[int]
+    USUAL_PACE_MS_FIELD_NUMBER: _ClassVar[int]
+    USUAL_HOST_PACE_MS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_CLOCK_FIELD_NUMBER: _ClassVar[int]
+    INTERVALS_SEEN_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_WORK_MS_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_LOAD_MS_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_TIME_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_STEP_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    LOADING_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTED_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    HAS_PEERS_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_START_MS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
     attempt: int
     mid_attempt: bool
-    interval_work_ms: _containers.RepeatedScalarFieldContainer[int]
-    interval_steps: _containers.RepeatedScalarFieldContainer[int]
-    spans: _containers.RepeatedCompositeFieldContainer[Carry.Span]
-    loading: bool
-    preempted: bool
     typical_ms: int
     saved_ms: int
     active_slices: int
     available_slices: int
+    reference_pace_ms: float
+    reference_load_ms: float
+    gaps: _containers.RepeatedCompositeFieldContainer[Carry.Gap]
+    owner: int
+    epoch_offset: int
+    epoch_length: int
+    reached_step: int
+    after_pause: bool
+    slices_counted_ahead: bool
     step: int
-    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., preempted: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+    queued_steps: int
+    usual_pace_ms: float
+    usual_host_pace_ms: float
+    device_clock: bool
+    intervals_seen: int
+    interval_work_ms: _containers.RepeatedScalarFieldContainer[int]
+    interval_steps: _containers.RepeatedScalarFieldContainer[int]
+    interval_load_ms: _containers.RepeatedScalarFieldContainer[int]
+    interval_wait_ms: _containers.RepeatedScalarFieldContainer[int]
+    entry_time_offsets: _containers.RepeatedScalarFieldContainer[int]
+    entry_step_offsets: _containers.RepeatedScalarFieldContainer[int]
+    spans: _containers.RepeatedCompositeFieldContainer[Carry.Span]
+    loading: bool
+    preempted: bool
+    rival: int
+    has_peers: bool
+    epoch_start_ms: int
+    busy_until_ms: int
+    restored: bool
+    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., preempted: bool = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome")
+    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms")
     class Trigger(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         JOB_START: _ClassVar[Attempt.Trigger]
@@ -113,6 +187,14 @@ class Attempt(_message.Message):
     INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
     STOPPED_MS_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_STEP_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_CLOCK_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    MAY_END_LIFE_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    RENUMBERED_FIELD_NUMBER: _ClassVar[int]
+    SLICES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     number: int
     start_ms: int
     trigger: Attempt.Trigger
@@ -124,7 +206,15 @@ class Attempt(_message.Message):
     interrupted: bool
     stopped_ms: int
     outcome: _events_pb2.EventBatch.Event.Outcome
-    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ...) -> None: ...
+    device_step: int
+    device_clock: bool
+    ended: bool
+    may_end_life: bool
+    owner: int
+    rival: int
+    renumbered: bool
+    slices_since_ms: int
+    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ...) -> None: ...
 
 class TimelineState(_message.Message):
     __slots__ = ("recent", "hour_totals", "hour_details", "archive")
@@ -146,18 +236,22 @@ class TimelineState(_message.Message):
     def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., archive: _Optional[bytes] = ...) -> None: ...
 
 class FactColumns(_message.Message):
-    __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names")
+    __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names", "writers", "writer_counts")
     TIME_DELTAS_FIELD_NUMBER: _ClassVar[int]
     KINDS_FIELD_NUMBER: _ClassVar[int]
     STEP_DELTAS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_COUNTS_FIELD_NUMBER: _ClassVar[int]
     time_deltas: _containers.RepeatedScalarFieldContainer[int]
     kinds: _containers.RepeatedScalarFieldContainer[int]
     step_deltas: _containers.RepeatedScalarFieldContainer[int]
     values: _containers.RepeatedScalarFieldContainer[int]
     names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, time_deltas: _Optional[_Iterable[int]] = ..., kinds: _Optional[_Iterable[int]] = ..., step_deltas: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+    writers: _containers.RepeatedScalarFieldContainer[int]
+    writer_counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, time_deltas: _Optional[_Iterable[int]] = ..., kinds: _Optional[_Iterable[int]] = ..., step_deltas: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., writers: _Optional[_Iterable[int]] = ..., writer_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RowColumns(_message.Message):
     __slots__ = ("series",)

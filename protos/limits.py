@@ -12,7 +12,8 @@ MAX_LABELS = 16
 MAX_EXCLUDED = 16
 # The year 2200. A later time is milliseconds given as seconds, or garbage.
 MAX_TIME_SECONDS = 7_258_118_400
-MAX_CHECKPOINT_SECONDS = 86_400
+# A save, a restore or a compilation.
+MAX_SPAN_SECONDS = 86_400
 
 MAX_TEST_SECONDS = 30 * 86_400
 MAX_SHARDS = 10_000

@@ -2,7 +2,7 @@
 
 BASELINE_VERSION = 1
 HEALTH_VERSION = 1
-LEDGER_VERSION = 1
+LEDGER_VERSION = 2
 SNAPSHOT_VERSION = 1
 SUITE_SNAPSHOT_VERSION = 1
 # What the pipeline's transforms keep in Beam's state.

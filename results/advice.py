@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
+from goodstream.accounting.data_warnings import INPUT_BOUND_SHARE
 from goodstream.accounting.states import HALTED, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration as duration
@@ -18,8 +19,10 @@ _MIN_FAILURES = 3
 # The optimum is flat, so an interval within this factor of it is left alone.
 _INTERVAL_SLACK = 1.5
 _GOOD_RESTART_SECONDS = 600
-_INPUT_BOUND_SHARE = 0.5
 _MIN_UNSAVED_SECONDS = 1_800
+_STARVED_SHARE = 0.1
+_MIN_STEPS = 10
+_FUNCTIONS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,11 @@ class _Period:
             ]
         )
 
-    def advice(self, seconds: float, action: str, evidence: str) -> Iterator[Advice]:
+    def advice(
+        self, seconds: float, action: str, evidence: str, least_seconds: float = _MIN_SECONDS
+    ) -> Iterator[Advice]:
         elapsed = self.figures.elapsed_seconds
-        if elapsed and seconds >= max(_MIN_SHARE * elapsed, _MIN_SECONDS):
+        if elapsed and seconds >= max(_MIN_SHARE * elapsed, least_seconds):
             yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
 
 
@@ -83,8 +88,9 @@ def advise(snapshot: JobSnapshot) -> list[Advice]:
             or _checkpoint_interval(recent if recent.failures >= _MIN_FAILURES else life)
         ),
         *_repeated_compilation(recent),
+        *_recompiling(recent),
         *_slow_restarts(recent),
-        *_input_bound(recent),
+        *_input_bound(recent, snapshot.device_clock),
         *_unsaved_work(snapshot, life),
     ]
     return sorted(found, key=lambda advice: -advice.seconds)
@@ -149,7 +155,8 @@ def _checkpoint_interval(period: _Period) -> Iterator[Advice]:
 
 
 def _repeated_compilation(period: _Period) -> Iterator[Advice]:
-    compiling = period.badput(Cause.PROGRAM_STARTUP)
+    recompiling = sum(each.seconds for each in period.figures.recompilations)
+    compiling = period.badput(Cause.PROGRAM_STARTUP) - recompiling
     starts = period.count([r for r in period.disruptions if r.HasField("seconds_to_first_step")])
     starts += period.has_start and any(record.was_training for record in period.disruptions[:1])
     # The life's first compilation cannot be saved.
@@ -159,6 +166,25 @@ def _repeated_compilation(period: _Period) -> Iterator[Advice]:
             "Keep compiled programs across restarts, as with jax_compilation_cache_dir.",
             f"Over {period.name} the job compiled at {starts:,} starts, for "
             f"{duration(compiling / starts)} each.",
+        )
+
+
+def _recompiling(period: _Period) -> Iterator[Advice]:
+    """Given however short the job has been: it will go on, and the cure is simple."""
+    found = [each for each in period.figures.recompilations if each.seconds]
+    if found:
+        named = ", ".join(
+            f"{each.function} {'once' if each.count == 1 else f'{each.count:,} times'} "
+            f"({duration(each.seconds)})"
+            for each in found[:_FUNCTIONS_NAMED]
+        )
+        yield from period.advice(
+            sum(each.seconds for each in found),
+            f"Stop {found[0].function} from recompiling: keep its arguments' shapes, types and "
+            "static values the same.",
+            f"Over {period.name}, in the middle of training, the job recompiled {named}. "
+            "jax_explain_cache_misses says why.",
+            least_seconds=0,
         )
 
 
@@ -188,20 +214,29 @@ def _slow_restarts(period: _Period) -> Iterator[Advice]:
         )
 
 
-def _input_bound(period: _Period) -> Iterator[Advice]:
+def _input_bound(period: _Period, is_measured: bool) -> Iterator[Advice]:
     waiting, loading = (
         period.badput(Cause.DATA_LOADING_SYNC),
         period.figures.data_loading_async_seconds,
     )
     evidence = f"Over {period.name} the job waited {duration(waiting)} for data."
     seconds = waiting
-    if loading > _INPUT_BOUND_SHARE * period.work_seconds:
-        seconds += loading - _INPUT_BOUND_SHARE * period.work_seconds
+    if not is_measured and loading > INPUT_BOUND_SHARE * period.work_seconds:
+        seconds += loading - INPUT_BOUND_SHARE * period.work_seconds
         evidence += (
             f" Loading also ran for {duration(loading)} of {duration(period.work_seconds)} of "
             "steps, and may be setting their pace."
         )
-    yield from period.advice(seconds, "Speed up or prefetch the input pipeline.", evidence)
+    # A job that is starved throughout shows it within moments.
+    is_starved = seconds > _STARVED_SHARE * period.figures.elapsed_seconds
+    yield from period.advice(
+        seconds,
+        "Speed up or prefetch the input pipeline.",
+        evidence,
+        least_seconds=0
+        if is_starved and period.figures.steps_completed >= _MIN_STEPS
+        else _MIN_SECONDS,
+    )
 
 
 def _unsaved_work(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:

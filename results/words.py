@@ -1,7 +1,8 @@
 """Figures as tables and pages show them."""
 
 from goodstream.protos.causes import Cause
-from goodstream.protos.snapshot_pb2 import Figures
+from goodstream.protos.formatting import format_duration, format_time
+from goodstream.protos.snapshot_pb2 import Disruption, Figures, JobSnapshot
 
 _CAUSES = {cause.value: cause for cause in Cause}
 
@@ -22,3 +23,25 @@ def largest_first(figures: Figures) -> list[str]:
 
 def format_goodput(figures: Figures | None) -> str:
     return f"{figures.goodput_percent:.1f}%" if figures and figures.elapsed_seconds else "-"
+
+
+def progress_in_words(snapshot: JobSnapshot) -> str:
+    """Empty for a job without a target."""
+    target = snapshot.settings.target_steps
+    if not target:
+        return ""
+    done = snapshot.steps_done
+    # Rounded down, so that 100% means done.
+    words = f"{done:,} of {target:,} steps ({100 * done // target}%)"
+    if snapshot.HasField("estimated_finish_at"):
+        left = format_duration(snapshot.estimated_finish_at - snapshot.as_of)
+        words += (
+            f". At its recent goodput it will finish in {left}, "
+            f"at {format_time(snapshot.estimated_finish_at)} UTC"
+        )
+    return f"{words}."
+
+
+def at_least(disruption: Disruption, amount: str) -> str:
+    """An amount that the disruption lost, marked if more may have been."""
+    return f"at least {amount}" if disruption.lost_at_least else amount

@@ -4,7 +4,9 @@ import os
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
 for name in list(os.environ):
-    if name.startswith(("M_", "GITHUB_")) or name.endswith("_EMULATOR_HOST"):
+    if name.startswith(("M_", "GITHUB_", "GOODSTREAM_", "SLURM_", "OMPI_")) or name.endswith(
+        "_EMULATOR_HOST"
+    ):
         del os.environ[name]
 # Hundreds of tests start a Python, and each would compile goodstream again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

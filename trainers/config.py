@@ -17,13 +17,15 @@ from pydantic import (
 
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.transport.destination import check_address
+from goodstream.protos.formatting import has_control_characters
+from goodstream.transport.destination import check_address, is_file
 
 _DAY_SECONDS = 86_400
+_LEAST_INTERVAL_SECONDS = 0.01
 
 
 def _printable(text: str) -> str:
-    if not text.isprintable():
+    if has_control_characters(text):
         raise ValueError("must have no control characters")
     return text
 
@@ -68,7 +70,10 @@ _Seconds = Annotated[float, Field(ge=0, le=_DAY_SECONDS), BeforeValidator(_not_b
 
 
 class GoodputConfig(BaseModel):
-    """A job's goodput settings. `M_<NAME>` in the environment fills in what is not passed.
+    """A job's goodput settings. The environment fills in what is not passed.
+
+    A setting's variable is `GOODSTREAM_` and its name in capitals, less a leading `goodput_`.
+    Failing that it is MaxText's: `M_` and the whole name.
 
     Raises:
         ValueError: a value is wrong or a name unknown. The message names the setting.
@@ -84,7 +89,10 @@ class GoodputConfig(BaseModel):
     goodput_destination: Annotated[str, BeforeValidator(_address)] = ""
     enable_goodput_recording: bool = False
     enable_checkpoint_cloud_logger: bool = False
-    goodput_upload_interval_seconds: Annotated[_Seconds, Field(ge=0.01)] = 30
+    goodput_upload_interval_seconds: _Seconds = 30
+    goodput_target_steps: Annotated[
+        int, Field(ge=0, le=limits.MAX_STEP), BeforeValidator(_not_bool)
+    ] = 0
     goodput_flush_timeout_seconds: Annotated[_Seconds, Field(gt=0)] = 10
 
     monitor_goodput: bool = False
@@ -120,8 +128,14 @@ class GoodputConfig(BaseModel):
                 raise ValueError(f"{switch} needs run_name or goodput_job_name")
             if getattr(self, switch) and not self.goodput_destination:
                 raise ValueError(
-                    f"{switch} needs goodput_destination (or M_GOODPUT_DESTINATION): "
+                    f"{switch} needs goodput_destination (or GOODSTREAM_DESTINATION): "
                     "projects/PROJECT/topics/TOPIC or a file path"
+                )
+            interval = self.goodput_upload_interval_seconds
+            if getattr(self, switch) and interval < _LEAST_INTERVAL_SECONDS:
+                raise ValueError(
+                    f"goodput_upload_interval_seconds={interval:g}: "
+                    f"{switch} needs at least {_LEAST_INTERVAL_SECONDS}"
                 )
         return self
 
@@ -163,6 +177,8 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
         chips=config.goodput_chips,
         pathways=config.enable_pathways_goodput,
         labels=config.goodput_labels,
+        target_steps=config.goodput_target_steps,
+        sends_at_once=is_file(config.goodput_destination),
     )
 
 
@@ -177,9 +193,14 @@ def read_setting(config: object, name: str, missing: object = None) -> Any:
 
 
 def _from_environment(model: type[BaseModel]) -> dict[str, str]:
-    """An empty variable counts as unset, which is what a template makes of a missing value."""
-    texts = {name: os.environ.get(f"M_{name.upper()}", "").strip() for name in model.model_fields}
-    return {name: text for name, text in texts.items() if text}
+    variables = {name: _variable_for(name) for name in model.model_fields}
+    return {name: os.environ[each].strip() for name, each in variables.items() if each}
+
+
+def _variable_for(name: str) -> str | None:
+    """The one that is set. An empty one is not: that is what a template makes of no value."""
+    variables = f"GOODSTREAM_{name.removeprefix('goodput_').upper()}", f"M_{name.upper()}"
+    return next((each for each in variables if os.environ.get(each, "").strip()), None)
 
 
 def _explain(error: ValidationError, from_environment: set[str]) -> str:
@@ -188,7 +209,7 @@ def _explain(error: ValidationError, from_environment: set[str]) -> str:
         message = problem["msg"].removeprefix("Value error, ")
         if problem["loc"]:
             name = str(problem["loc"][0])
-            source = f"M_{name.upper()} sets " if name in from_environment else ""
+            source = f"{_variable_for(name)} sets " if name in from_environment else ""
             reason = "no such setting" if problem["type"] == "extra_forbidden" else message
             message = f"{source}{name}={problem['input']!r:.80}: {reason}"
         problems.append(message)

@@ -2,18 +2,26 @@
 
 import atexit
 import math
+import os
+import signal
+import socket
 import sys
+import threading
 import time
+from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_NAME_CHARS
 from goodstream.trainers import lead_host
+from goodstream.trainers.compilations import listen_for_compilations
 from goodstream.trainers.config import (
     GoodputConfig,
     as_goodput_config,
     get_goodput_job_name,
     job_settings,
 )
-from goodstream.trainers.sigterm import SigtermListener, call_after_fork, on_main_thread
+from goodstream.trainers.device_clock import DeviceClock
+from goodstream.trainers.signals import SignalListener, call_after_fork, is_fatal, on_main_thread
 from goodstream.transport.publisher import Publisher, now_micros
 
 Event = EventBatch.Event
@@ -52,10 +60,17 @@ class Job:
         self._handled_at_start: BaseException | None = None
         self._is_lead: bool | None = None
         self._hold_until = math.inf
-        self._listeners: list[SigtermListener] = []
+        self._listeners: list[SignalListener] = []
+        self._target_steps = config.goodput_target_steps
+        self.clock = DeviceClock(self.publisher)
+        # The thread that takes the steps, and when a load on it last ended.
+        self.training_thread = 0
+        self.loaded_micros = 0
+        self._started_pid = 0
 
     def configure(self, config: GoodputConfig) -> None:
         self.flush_timeout_seconds = config.goodput_flush_timeout_seconds
+        self._target_steps = config.goodput_target_steps
         self.publisher.change_settings(job_settings(config))
 
     def record(self, event: Event) -> None:
@@ -69,6 +84,7 @@ class Job:
             if not self.has_stepped:
                 self.first_step()
         else:
+            _flush_at_exit(os.getpid())
             self.publisher.add_event(event)
             if event.kind not in _SENT_IN_BATCHES:
                 self.publisher.hurry()
@@ -79,30 +95,42 @@ class Job:
         # A retry may run inside the `except` block of the failure before it.
         self._handled_at_start = sys.exception()
         self._hold_until = time.monotonic() + _LONGEST_HOLD_SECONDS
-        self.publisher.add(Event.JOB_START, time_micros)
+        if self._started_pid != os.getpid():
+            self._started_pid = os.getpid()
+            # Not from `random`, which every rank may have seeded alike.
+            self.publisher.start_id = int.from_bytes(os.urandom(4)) or 1
+        self.publisher.add_event(
+            Event(kind=Event.JOB_START, time_micros=time_micros, process=_this_process())
+        )
+        _flush_at_exit(os.getpid())
         self.publisher.start_heartbeat()
         self.publisher.hurry()
-        self._listen_for_sigterm()
+        self._listen_for_signals()
 
     def first_step(self) -> None:
         self.has_stepped = True
+        self.training_thread = threading.get_ident()
+        _flush_at_exit(os.getpid())
         self._parent_owns_end = False
         self._hold_until = 0
         self.publisher.hurry()
         if self.running:
             # Trainers and `jax.distributed` install their handlers while they set up.
-            self._listen_for_sigterm()
+            self._listen_for_signals()
 
     def end(self, time_micros: int | None = None) -> None:
         """Records the end and flushes. An exception that is being handled means failure."""
         error = sys.exception()
-        clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
-        failed = error is not None and error is not self._handled_at_start and not clean_exit
+        failed = _is_failure(error) and error is not self._handled_at_start
+        if self.running and not (failed or self._preempted):
+            # The job is not over until the device is.
+            self.clock.stop(self.flush_timeout_seconds)
         self._end(Event.FAILED if failed else Event.SUCCEEDED, time_micros)
 
     def stop(self) -> None:
         """Flushes, within the deadline, and leaves no thread or signal handler."""
         self._hold_until = 0
+        self.clock.stop(0)
         self.publisher.stop(self.flush_timeout_seconds)
         self._stop_listening()
 
@@ -112,12 +140,23 @@ class Job:
             self.publisher.add(Event.PREEMPTION, now_micros())
             self.publisher.hurry()
 
+    def note_compilation(self, event: Event) -> None:
+        """Once steps are being taken, what another thread compiles does not hold them up."""
+        if self.has_stepped and threading.get_ident() != self.training_thread:
+            return
+        if self.running or self.has_stepped:
+            self.publisher.add_event(event)
+
     def at_exit(self) -> None:
-        # MaxText records no end after an exception. The interpreter keeps the one that ended it.
-        if self.running and (self._preempted or hasattr(sys, "last_value")):
+        # MaxText records no end after an exception. The interpreter keeps the one that ended it,
+        # and `multiprocessing` is still handling it.
+        crashed = hasattr(sys, "last_value") or _is_failure(sys.exception())
+        if self.running and (self._preempted or crashed):
             self._end(Event.FAILED)
         else:
+            self.clock.stop(self.flush_timeout_seconds)
             self.stop()
+        self.clock.join(self.flush_timeout_seconds)
 
     def after_fork_in_child(self) -> None:
         """A data-loading worker is not the job: its exit or SIGTERM says nothing about it."""
@@ -125,10 +164,11 @@ class Job:
         self.running = self.has_stepped = False
         self._stop_listening()
         self.publisher.reset_after_fork()
+        self.clock = DeviceClock(self.publisher)
 
     def _end(self, outcome: Event.Outcome, time_micros: int | None = None) -> None:
         if not self._parent_owns_end:
-            self.running = False
+            self.running = self.has_stepped = False
             self._handled_at_start = None
             self.publisher.stop_heartbeat()
             self.publisher.add_event(
@@ -136,11 +176,12 @@ class Job:
                     kind=Event.JOB_END,
                     time_micros=now_micros() if time_micros is None else time_micros,
                     outcome=Event.PREEMPTED if self._preempted else outcome,
+                    target_steps=self._target_steps,
                 )
             )
         self.stop()
 
-    def _on_sigterm(self, fatal: bool) -> None:
+    def _on_signal(self, fatal: bool) -> None:
         is_news = self.running and not self._preempted
         self._hold_until = 0
         self.note_preemption()
@@ -149,22 +190,46 @@ class Job:
         elif fatal or is_news:
             self.publisher.flush(min(_FLUSH_BEFORE_HANDLER_SECONDS, self.flush_timeout_seconds))
 
-    def _listen_for_sigterm(self) -> None:
-        if on_main_thread() and not any(listener.is_first() for listener in self._listeners):
-            self._listeners.append(SigtermListener(self._on_sigterm))
+    def _on_hang_up(self, fatal: bool) -> None:
+        if fatal:
+            self._on_signal(fatal)
+
+    def _listen_for_signals(self) -> None:
+        if not on_main_thread():
+            return
+        if not any(each.number == signal.SIGTERM and each.is_first() for each in self._listeners):
+            self._listeners.append(SignalListener(signal.SIGTERM, self._on_signal))
+        # A trainer that handles or ignores a hang-up is not stopped by it.
+        if is_fatal(signal.SIGHUP):
+            self._listeners.append(SignalListener(signal.SIGHUP, self._on_hang_up))
 
     def _stop_listening(self) -> None:
         while self._listeners:
             self._listeners.pop().remove()
 
     def _may_publish(self) -> bool | None:
-        if self._is_lead is None:
-            self._is_lead = lead_host.is_lead_host()
+        if self._is_lead is None and (rank := lead_host.framework_rank()) is not None:
+            self._is_lead = rank == 0
         if self._is_lead is not None:
             return self._is_lead
-        return (
-            None if lead_host.answer_is_coming() and time.monotonic() < self._hold_until else True
-        )
+        if lead_host.answer_is_coming() and time.monotonic() < self._hold_until:
+            return None
+        return not lead_host.launcher_rank()
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    """GeneratorExit only says that the caller of a training generator has had enough."""
+    clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
+    return error is not None and not clean_exit and not isinstance(error, GeneratorExit)
+
+
+def _this_process() -> EventBatch.Process:
+    rank = lead_host.framework_rank()
+    return EventBatch.Process(
+        host=socket.gethostname()[:MAX_NAME_CHARS].encode(errors="replace").decode(),
+        pid=os.getpid(),
+        rank=lead_host.launcher_rank() if rank is None else rank,
+    )
 
 
 _jobs: dict[tuple[str, str], Job] = {}
@@ -192,9 +257,25 @@ def _at_exit() -> None:
         job.at_exit()
 
 
+@cache
+def _flush_at_exit(_pid: int) -> None:
+    """Once in each process that records anything."""
+    # Children of `multiprocessing` leave through `os._exit`, which skips `atexit` but not this.
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
+
+
+def _publish_compilation(event: Event) -> None:
+    for job in list(_jobs.values()):
+        job.note_compilation(event)
+
+
 def _after_fork_in_child() -> None:
     for job in reversed(_jobs.values()):
         job.after_fork_in_child()
 
 
 call_after_fork(_after_fork_in_child)
+# Before any job starts, so as to know which functions have been compiled already.
+listen_for_compilations(_publish_compilation)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from datetime import datetime
+from threading import get_ident
 from typing import Any, SupportsFloat
 
 from goodstream.protos.limits import MAX_NAME_CHARS, MAX_STEP, MAX_TIME_SECONDS
@@ -12,6 +13,7 @@ from goodstream.transport.entries import KIND_BY_TIME_KEY, event_from_entry
 
 # Looking these up on the message class takes longer than the rest of recording a step.
 _STEP_START = Event.STEP_START
+_STEP_DISPATCHED = Event.STEP_DISPATCHED
 _DATA_LOADING_START = Event.DATA_LOADING_START
 _DATA_LOADING_END = Event.DATA_LOADING_END
 
@@ -50,24 +52,48 @@ class GoodputRecorder:
         job = self._job
         if job is None:
             return
-        try:
-            number = int(step)
-            if not 0 <= number <= MAX_STEP:
-                raise ValueError(f"{number} is not from 0 to {MAX_STEP}")
-        except Exception as error:  # An array or a tracer raises its own kinds.
-            job.publisher.warn_once("step", f"ignoring a step with a bad number: {error}")
+        number = step if type(step) is int and 0 <= step <= MAX_STEP else _step_number(job, step)
+        if number is not None:
+            job.loaded_micros = 0
+            job.publisher.add(_STEP_START, _micros(job, start_time), number)
+            if not job.has_stepped:
+                job.first_step()
+
+    def record_step_result(self, step: int, value: object) -> None:
+        """Says that the step is done when `value` is ready. Call it right after the step's call.
+
+        `value` is best the loss: a JAX array or pytree, or a torch tensor. Anything else is ready
+        now. This never waits, and lets go of the value once it is ready.
+        """
+        job = self._job
+        if job is None:
             return
-        job.publisher.add(_STEP_START, _micros(job, start_time), number)
-        if not job.has_stepped:
-            job.first_step()
+        number = step if type(step) is int and 0 <= step <= MAX_STEP else _step_number(job, step)
+        if number is None:
+            return
+        if job.loaded_micros:
+            job.publisher.add(_STEP_DISPATCHED, job.loaded_micros, number)
+        try:
+            job.clock.watch(number, value)
+        except Exception as error:
+            job.publisher.warn_once("result", f"cannot time a step's result: {error!r}")
+
+    def record_preemption(self) -> None:
+        """Says that the job was told to stop, so that its end is no success. Safe in a handler."""
+        if self._job is not None:
+            self._job.note_preemption()
 
     def record_data_loading_start_time(self, start_time: datetime | None = None) -> None:
         if self._job is not None:
             self._job.publisher.add(_DATA_LOADING_START, _micros(self._job, start_time))
 
     def record_data_loading_end_time(self, end_time: datetime | None = None) -> None:
-        if self._job is not None:
-            self._job.publisher.add(_DATA_LOADING_END, _micros(self._job, end_time))
+        job = self._job
+        if job is not None:
+            time_micros = _micros(job, end_time)
+            job.publisher.add(_DATA_LOADING_END, time_micros)
+            if get_ident() == job.training_thread:
+                job.loaded_micros = time_micros
 
     def record_tpu_init_start_time(self, start_time: datetime | None = None) -> None:
         self._record_phase(Event.TPU_INIT_START, start_time)
@@ -238,6 +264,17 @@ def _plain(key: str, value: object) -> Any:
 
 def _text(value: object) -> str:
     return str(value)[:MAX_NAME_CHARS].encode(errors="replace").decode()
+
+
+def _step_number(job: Job, step: Any) -> int | None:
+    try:
+        number = int(step)
+        if not 0 <= number <= MAX_STEP:
+            raise ValueError(f"{number} is not from 0 to {MAX_STEP}")
+    except Exception as error:  # An array or a tracer raises its own kinds.
+        job.publisher.warn_once("step", f"ignoring a step with a bad number: {error}")
+        return None
+    return number
 
 
 def _micros(job: Job, when: datetime | None) -> int:

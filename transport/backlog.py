@@ -24,6 +24,7 @@ _ATTEMPT_EDGES = {
     Event.ELASTIC_WAIT_START,
     Event.ELASTIC_REINIT_START,
 }
+_PERIODIC = (Event.STEP_START, Event.STEP_DONE, Event.STEP_DISPATCHED, Event.HEARTBEAT)
 _KEPT_TO_THE_LAST = {Event.JOB_START, Event.JOB_END, Event.PREEMPTION, Event.SETTINGS}
 _SPAN_KINDS = {*START_BY_END, *START_BY_END.values()}
 
@@ -71,12 +72,13 @@ def _thinned(entries: list[Entry]) -> list[Entry]:
     Thinning by time keeps both ends of a stall, and every long load, and does not thin the
     beginning of an outage again and again.
     """
-    periodic: dict[Kind, list[int]] = {Event.STEP_START: [], Event.HEARTBEAT: []}
+    periodic: dict[Kind, list[int]] = {kind: [] for kind in _PERIODIC}
     for index, entry in enumerate(entries):
         if entry[0] in periodic:
             periodic[entry[0]].append(index)
-    # Each of the three kinds then keeps an eighth of the limit at most.
-    resolution_micros = 16 * abs(entries[-1][1] - entries[0][1]) // MAX_ENTRIES + 1
+    # These and the loads then keep three eighths of the limit between them, at most.
+    kinds = 1 + max(sum(map(bool, periodic.values())), 2)
+    resolution_micros = 16 * kinds * abs(entries[-1][1] - entries[0][1]) // (3 * MAX_ENTRIES) + 1
 
     shed: set[int] = set()
     for indices in periodic.values():
@@ -97,16 +99,24 @@ def _thinned(entries: list[Entry]) -> list[Entry]:
 def _edge_steps(entries: list[Entry]) -> set[int]:
     """The first and last steps of each attempt. A step number that falls begins one too."""
     attempts: list[list[int]] = [[]]
+    results: list[list[int]] = [[]]
     last_step = -1
     for index, (kind, _, step) in enumerate(entries):
         if kind in _ATTEMPT_EDGES:
             attempts.append([])
+            results.append([])
+        elif kind == Event.STEP_DONE:
+            results[-1].append(index)
         elif kind == Event.STEP_START and isinstance(step, int):
             if step < last_step:
                 attempts.append([])
             attempts[-1].append(index)
             last_step = step
-    return {index for steps in attempts for index in steps[:_EDGE_STEPS] + steps[-_EDGE_STEPS:]}
+    return {
+        index
+        for steps in attempts + results
+        for index in steps[:_EDGE_STEPS] + steps[-_EDGE_STEPS:]
+    }
 
 
 def _without_oldest(entries: list[Entry], most: int) -> list[Entry]:

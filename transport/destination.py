@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import has_control_characters
 from goodstream.protos.limits import EVENTS_VERSION, MAX_MESSAGE_BYTES
 from goodstream.transport import event_file
 
@@ -49,7 +50,12 @@ def open_destination(address: str) -> Destination:
         ValueError: the address is neither.
     """
     address = check_address(address)
-    return _Topic(address) if _TOPIC.fullmatch(address) else _File(address)
+    return _File(address) if is_file(address) else _Topic(address)
+
+
+def is_file(address: str) -> bool:
+    """Of an address that has been checked."""
+    return not _TOPIC.fullmatch(address)
 
 
 def check_address(address: str) -> str:
@@ -60,7 +66,7 @@ def check_address(address: str) -> str:
     problem = f"{address!r} is not a topic (projects/PROJECT/topics/TOPIC) or a file path"
     if _NOT_A_FILE.match(address):
         raise ValueError(f"{problem}; to write to a file of that name, start it with ./")
-    if not address or not address.isprintable() or address.endswith("/"):
+    if not address or has_control_characters(address) or address.endswith("/"):
         raise ValueError(problem)
     return address
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.limits import MAX_CHECKPOINT_SECONDS, MAX_STEP, MAX_TIME_SECONDS
+from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP, MAX_TIME_SECONDS
 
 Event = EventBatch.Event
 
@@ -81,7 +81,7 @@ def _checkpoint_event(entry: Mapping[str, Any]) -> Event | None:
         time_micros=_micros(entry, f"{prefix}_start_time", MAX_TIME_SECONDS),
         step=0 if entry.get("step") is None else _whole(entry, "step", MAX_STEP),
         checkpoint=EventBatch.Checkpoint(
-            blocking_micros=_micros(entry, f"{prefix}_duration_secs", MAX_CHECKPOINT_SECONDS),
+            blocking_micros=_micros(entry, f"{prefix}_duration_secs", MAX_SPAN_SECONDS),
             directory=str(entry.get("directory") or ""),
             synchronous=bool(entry.get("synchronous")),
             emergency=event_type == "emergency_restore",

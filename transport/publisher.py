@@ -19,6 +19,8 @@ _log = logging.getLogger("goodstream")
 _BATCH_EVENTS = 2_000
 _SEND_TIMEOUT_SECONDS = 10.0
 _POLL_SECONDS = 0.25
+# With `sends_at_once`, so that a kill takes next to nothing with it.
+_AT_ONCE_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 4.0
 # A pipeline that starts in the middle of a job learns its settings this soon.
 _SETTINGS_PERIOD_SECONDS = 600.0
@@ -57,6 +59,8 @@ class Publisher:
         may_publish: Callable[[], bool | None] = lambda: True,
     ) -> None:
         self._job = job
+        # Set by whoever records the job's start.
+        self.start_id = 0
         self._address = address
         self._settings = settings
         self._may_publish = may_publish
@@ -197,12 +201,14 @@ class Publisher:
         due = False
         while True:
             interval_seconds = self._settings.heartbeat_micros / 1e6
-            flushes += self._wait(min(beat_at + interval_seconds - time.monotonic(), _POLL_SECONDS))
+            at_once = self._settings.sends_at_once
+            poll_seconds = _AT_ONCE_SECONDS if at_once else _POLL_SECONDS
+            flushes += self._wait(min(beat_at + interval_seconds - time.monotonic(), poll_seconds))
             if time.monotonic() >= beat_at + interval_seconds:
                 beat_at = time.monotonic()
                 self._beat()
                 due = True
-            if self._hurried or len(self._backlog.entries) >= _BATCH_EVENTS:
+            if self._hurried or len(self._backlog.entries) >= (1 if at_once else _BATCH_EVENTS):
                 self._hurried = False
                 due = True
             self._shed()
@@ -270,7 +276,7 @@ class Publisher:
         self._gave_up_at = -math.inf
 
     def _pack(self, entries: list[Entry]) -> EventBatch:
-        batch = EventBatch(job=self._job)
+        batch = EventBatch(job=self._job, start_id=self.start_id)
         for kind, time_micros, detail in entries:
             if isinstance(detail, int):
                 batch.events.add(kind=kind, time_micros=time_micros, step=detail)

@@ -39,9 +39,9 @@ def test_slice_efficiencies_agree(tmp_path):
         counts = {"active_slices": active, "available_slices": available, "total_slices": 8}
         job.log(elastic_slice_counts_timestamp=job.now, **counts)
 
-    job = SimulatedJob(start=RECENTLY).start()
+    job = SimulatedJob(start=RECENTLY)
     count_slices(8, 8)
-    job.train(450, save_every=200).crash(5).resize(resume=400)
+    job.start().train(450, save_every=200).crash(5).resize(resume=400)
     count_slices(5, 7)
     job.train(500).finish()
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from goodstream.accounting.ledger import Ledger
+from support.host_and_device import eventful_host_and_device
 from support.ledgers import (
     OPTIONS,
     Event,
@@ -63,9 +64,65 @@ def chaos(seed):
     return events, now + chance.choice([0, 100, 5000])
 
 
+def measured_chaos(seed):
+    """Bursts, results, compilations, epochs and several writers, in no sane order."""
+    chance = random.Random(seed)
+    writers = chance.choice([[0], [1], [1, 2, 3], [0, 1, 2]])
+    writer, results = writers[0], chance.choice([0, 0.3, 1])
+    events, now, step = [event(EPOCH, "JOB_START", start_id=writer)], EPOCH, 0
+
+    def log(kind, later=0, **fields):
+        by = writer if chance.random() < 0.97 else chance.choice(writers)
+        events.append(event(now + later, kind, start_id=by, **fields))
+
+    while now < EPOCH + 3.5 * HOUR:
+        pace = chance.choice([0, 0.002, 0.002, 0.002, 0.2, 3, 3])
+        load, lag = chance.choice([0, 0, 0.0004, 0.1, 5]), chance.choice([0, 0.001, 2, 40])
+        for _ in range(chance.choice([1, 3, 9, 9, 30, 70])):
+            log("STEP_START", step=step)
+            if load:
+                log("DATA_LOADING_START", 0.001)
+                log("DATA_LOADING_END", load)
+            if chance.random() < results:
+                log("STEP_DONE", lag + load, step=step)
+                if load and chance.random() < 0.5:
+                    log("STEP_DISPATCHED", load, step=step)
+            step, now = step + 1, now + pace + load
+        now += chance.choices([0, 1, 30, 100, 700], [20, 20, 50, 10, 1])[0]
+        what = chance.choices(["", "epoch", "back", "span", "life"], [70, 4, 1, 20, 5])[0]
+        if what in ("epoch", "back"):
+            step = 0 if what == "epoch" else max(step - 20, 0)
+        elif what == "span":
+            micros, name = chance.randrange(50 * 10**6), chance.choice(["", "f"])
+            kind = chance.choice(["COMPILATION", "CHECKPOINT_SAVE", "CHECKPOINT_RESTORE"])
+            log(kind, duration_micros=micros, checkpoint={"blocking_micros": micros}, name=name)
+            log(chance.choice(["CUSTOM_START", "CUSTOM_END", "CUSTOM_END", "TRAINING_PREP_END"]))
+        elif what == "life":
+            outcome = chance.choice(Event.Outcome.values())
+            if chance.random() < 0.6:
+                log("JOB_END", chance.choice([0, 10]), outcome=outcome, target_steps=500)
+            writer = chance.choice(writers)
+            for _ in range(chance.choice([1, 1, 3])):
+                log("JOB_START", chance.choice([0, 0.1, 20]), process={"host": f"h{writer}"})
+    return events, now + chance.choice([100, 5000])
+
+
+def host_ahead(seed):
+    job = eventful_host_and_device(seed, measured=False)
+    return job.events, job.now + 1
+
+
+def device_clock(seed):
+    job = eventful_host_and_device(seed, measured=True)
+    return job.events, job.now + 1
+
+
 def simulated(seed):
     job = eventful_job(seed)
     return events_of(job), job.now
+
+
+KINDS_OF_JOB = [simulated, chaos, host_ahead, device_clock, measured_chaos]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -74,19 +131,20 @@ def test_every_cause_in_every_window_matches_what_the_job_really_did(seed):
     assert_true_to(job, replayed(events_of(job), job.now))
 
 
-@pytest.mark.parametrize("make", [simulated, chaos])
+@pytest.mark.parametrize("make", KINDS_OF_JOB)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_labels_add_up_to_the_wall_time(make, seed):
+def test_the_categories_add_up_to_the_wall_time(make, seed):
     events, as_of = make(seed)
-    snapshot = replayed([*events, event(as_of - 1, "JOB_START")], as_of)
+    snapshot = replayed([*events, event(as_of - 0.5, "JOB_START")], as_of)
     for window, figures in [(1e9, snapshot.cumulative), *snapshot.windows.items()]:
-        labelled = figures.productive_seconds + sum(figures.badput_seconds.values())
-        assert labelled == pytest.approx(figures.elapsed_seconds, abs=1e-6)
-        assert labelled == pytest.approx(min(window, as_of - snapshot.started_at), abs=0.01)
-        assert min(figures.badput_seconds.values()) > 0
+        classified = figures.productive_seconds + sum(figures.badput_seconds.values())
+        assert classified == pytest.approx(figures.elapsed_seconds, abs=1e-6)
+        wall = min(window, as_of - snapshot.started_at)
+        assert classified + figures.paused_seconds == pytest.approx(wall, abs=0.01)
+        assert min(figures.badput_seconds.values(), default=1) > 0
 
 
-@pytest.mark.parametrize("make", [simulated, chaos])
+@pytest.mark.parametrize("make", KINDS_OF_JOB)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_ticking_saving_and_loading_at_any_point_changes_nothing(make, seed):
     events, as_of = make(seed)
@@ -94,7 +152,7 @@ def test_ticking_saving_and_loading_at_any_point_changes_nothing(make, seed):
     assert streamed(on_time(events), as_of, tick_seconds) == replayed(events, as_of)
 
 
-@pytest.mark.parametrize("make", [simulated, chaos])
+@pytest.mark.parametrize("make", KINDS_OF_JOB)
 @pytest.mark.parametrize("seed", SEEDS[:5])
 def test_reordering_within_the_horizon_changes_nothing(make, seed):
     events, as_of = make(seed)
@@ -112,6 +170,33 @@ def test_duplicates_change_no_figure_however_late(seed):
     assert [warning.kind for warning in snapshot.warnings] == ["late_events"]
     snapshot.ClearField("warnings")
     assert snapshot == replayed(events, as_of)
+
+
+@pytest.mark.parametrize("make", [host_ahead, device_clock, measured_chaos])
+@pytest.mark.parametrize("seed", SEEDS[:5])
+def test_order_and_repeats_change_nothing(make, seed):
+    events, as_of = make(seed)
+    chance = random.Random(seed)
+    jumbled = events + chance.sample(events, len(events) // 3)
+    chance.shuffle(jumbled)
+    assert replayed(jumbled, as_of) == replayed(events, as_of)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_the_devices_clock_every_cause_matches_what_the_device_did(seed):
+    job = eventful_host_and_device(seed, measured=True)
+    snapshot = replayed(job.events, job.now + 0.001)
+    assert_true_to(job, snapshot, points=0.5)
+    assert snapshot.cumulative.step_seconds == pytest.approx(job.step_seconds, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_without_it_goodput_is_close_however_far_the_host_runs_ahead(seed):
+    job = eventful_host_and_device(seed, measured=False)
+    life, truth = replayed(job.events, job.now + 0.001).cumulative, job.truth()
+    assert life.goodput_percent == pytest.approx(100 * truth["productive"] / truth.total(), abs=2)
+    assert life.step_seconds == pytest.approx(job.step_seconds, rel=0.05)
+    assert life.disruptions == job.disruptions
 
 
 @pytest.mark.parametrize("cut_off", [0.5 * HOUR, 3 * HOUR])

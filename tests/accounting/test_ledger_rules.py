@@ -10,10 +10,13 @@ from support.ledgers import (
     batch,
     checkpoint,
     event,
+    heartbeats,
     replayed,
+    seconds_by_cause,
     settings,
     span,
     steps,
+    warnings,
 )
 from support.simulator import RECOVERY, RESTORE, SAVE, WASTED
 
@@ -22,24 +25,10 @@ START = event(0, "JOB_START")
 CUSTOM = "CUSTOM_BADPUT_EVENTS"
 
 
-def seconds_by_label(events, as_of, window=None):
-    snapshot = replayed(events, as_of)
-    figures = snapshot.windows[window] if window else snapshot.cumulative
-    return {"productive": figures.productive_seconds, **figures.badput_seconds}
-
-
-def warnings(snapshot):
-    return [warning.kind for warning in snapshot.warnings]
-
-
-def heartbeats(start, end):
-    return [event(seconds, "HEARTBEAT") for seconds in range(start, end + 1, 30)]
-
-
 class TestLineage:
     def test_a_restart_wastes_the_steps_after_the_resumed_one(self):
         events = [START, *steps(0, 0, 101), event(160, "JOB_START"), *steps(170, 60, 31)]
-        assert seconds_by_label(events, 200) == {
+        assert seconds_by_cause(events, 200) == {
             "productive": 60 + 30,
             WASTED: 40,
             RECOVERY: 60,
@@ -55,7 +44,7 @@ class TestLineage:
 
     def test_the_last_step_counts_if_the_next_attempt_builds_on_it(self):
         events = [START, *steps(0, 0, 101), event(160, "JOB_START"), *steps(160, 101, 11)]
-        assert seconds_by_label(events, 170) == {"productive": 111, RECOVERY: 59}
+        assert seconds_by_cause(events, 170) == {"productive": 111, RECOVERY: 59}
         assert replayed(events, 170).recent_disruptions[0].seconds_down == 59
 
     def test_a_restart_past_the_last_step_logged_is_a_warning(self):
@@ -66,7 +55,7 @@ class TestLineage:
 
     def test_steps_from_two_hosts_with_different_clocks_are_a_warning(self):
         snapshot = replayed([START, *steps(0, 0, 50), *steps(1.5, 0, 50)], 51)
-        assert "clock_skew" in warnings(snapshot)
+        assert "several_writers" in warnings(snapshot)
 
     def test_steps_that_go_backwards_are_a_rollback(self):
         snapshot = replayed([START, *steps(0, 0, 51), *steps(55, 30, 11)], 65)
@@ -79,9 +68,9 @@ class TestLineage:
 
     def test_a_forward_jump_makes_wasted_work_productive_again(self):
         events = [START, *steps(0, 0, 101), event(100.5, "JOB_START"), *steps(101, 20, 31)]
-        assert seconds_by_label(events, 131)[WASTED] == 80
+        assert seconds_by_cause(events, 131)[WASTED] == 80
         events += [event(131.5, "JOB_START"), *steps(132, 90, 11)]
-        assert seconds_by_label(events, 142)[WASTED] == 10 + 30
+        assert seconds_by_cause(events, 142)[WASTED] == 10 + 30
 
     def test_a_deep_rollback_is_charged_for_the_work_of_earlier_attempts(self):
         events = [START, *steps(0, 0, 101), event(110, "JOB_START"), *steps(110, 90, 61)]
@@ -105,7 +94,7 @@ class TestSpans:
             checkpoint("SAVE", 0, 30),
             checkpoint("RESTORE", 0, 20, emergency=True),
         ]
-        assert seconds_by_label(events, 75) == {
+        assert seconds_by_cause(events, 75) == {
             "productive": 0,
             RESTORE: 20,
             SAVE: 10,
@@ -140,9 +129,9 @@ class TestSpans:
 
     def test_a_custom_event_may_enclose_steps_for_an_hour(self):
         events = [START, *steps(0, 0, 500, seconds=10), event(105, "CUSTOM_START", name="profile")]
-        assert seconds_by_label(events, 300)[CUSTOM] == 195
+        assert seconds_by_cause(events, 300)[CUSTOM] == 195
         assert replayed(events, 3000).ideal_step_seconds == 10
-        assert seconds_by_label(events, 4990)[CUSTOM] == 5
+        assert seconds_by_cause(events, 4990)[CUSTOM] == 5
 
     def test_spans_back_to_back(self):
         events = [START, *span("ELASTIC_REINIT", 5, 25), *span("ELASTIC_REINIT", 25, 45)]
@@ -170,24 +159,24 @@ class TestSpans:
 class TestSlowIntervals:
     def test_compilation_is_the_excess_of_the_first_steps(self):
         events = [START, *steps(0, 0, 1), *steps(101, 1, 1), *steps(112, 2, 40)]
-        assert seconds_by_label(events, 151) == {"productive": 41, "PROGRAM_STARTUP": 110}
+        assert seconds_by_cause(events, 151) == {"productive": 41, "PROGRAM_STARTUP": 110}
 
     def test_compilation_in_attempts_of_a_step_or_two(self):
         events = [START, *steps(0, 0, 1), *steps(100, 1, 2, seconds=2)]
-        finished = seconds_by_label([*events, event(110, "JOB_END")], 110)
+        finished = seconds_by_cause([*events, event(110, "JOB_END")], 110)
         assert finished == {"productive": 6, "PROGRAM_STARTUP": 98, "OTHER": 6}
         events += [event(102.5, "JOB_START"), *steps(102.5, 2, 2, seconds=50)]
-        assert seconds_by_label(events, 152.5)["PROGRAM_STARTUP"] == 98 + 48
+        assert seconds_by_cause(events, 152.5)["PROGRAM_STARTUP"] == 98 + 48
 
     def test_a_compile_under_way_is_no_outage_for_half_an_hour(self):
         events = [START, *steps(0, 0, 1)]
-        assert seconds_by_label(events, 1700) == {"productive": 0, "PROGRAM_STARTUP": 1700}
+        assert seconds_by_cause(events, 1700) == {"productive": 0, "PROGRAM_STARTUP": 1700}
         assert replayed(events, 1700).state == "starting"
-        assert seconds_by_label(events, 1900) == {"productive": 0, RECOVERY: 1900}
+        assert seconds_by_cause(events, 1900) == {"productive": 0, RECOVERY: 1900}
 
     def test_a_stall_is_waiting_for_data_where_a_load_covers_it(self):
         events = [START, *steps(0, 0, 30), *steps(230, 30, 10)]
-        assert seconds_by_label(events, 239) == {"productive": 39, "STALL": 200}
+        assert seconds_by_cause(events, 239) == {"productive": 39, "STALL": 200}
         snapshot = replayed([*events, *span("DATA_LOADING", 29.5, 180)], 239)
         assert snapshot.cumulative.badput_seconds == {"DATA_LOADING_SYNC": 150, "STALL": 50}
         assert snapshot.cumulative.data_loading_async_seconds == 0.5
@@ -241,25 +230,31 @@ class TestLife:
     def test_after_a_failure_the_life_goes_on_until_it_is_abandoned(self, ending, state):
         events = [*self.TRAINED, *ending]
         assert replayed(events, 110).state == state
-        assert seconds_by_label(events, 110) == {"productive": 99, RECOVERY: 11}
-        assert seconds_by_label(events, 9 * DAY) == {"productive": 99, RECOVERY: DAY}
+        assert seconds_by_cause(events, 110) == {"productive": 99, RECOVERY: 11}
+        assert seconds_by_cause(events, 9 * DAY) == {"productive": 99, RECOVERY: DAY}
 
     def test_after_a_success_training_from_scratch_is_a_new_life(self):
         events = [*self.TRAINED, event(100, "JOB_END", outcome=Event.SUCCEEDED)]
         events += [event(DAY, "JOB_START"), *steps(DAY + 10, 0, 41)]
-        assert seconds_by_label(events, DAY + 5) == {"productive": 0, "OTHER": 5}
-        assert seconds_by_label(events, DAY + 50) == {"productive": 40, "OTHER": 10}
+        assert seconds_by_cause(events, DAY + 5) == {"productive": 0, "OTHER": 5}
+        assert seconds_by_cause(events, DAY + 50) == {"productive": 40, "OTHER": 10}
         assert replayed(events, DAY + 50).disruptions == 0
 
     def test_after_a_success_a_start_that_resumes_continues_the_life(self):
         events = [*self.TRAINED, event(100, "JOB_END", outcome=Event.SUCCEEDED)]
         events += [event(300, "JOB_START"), *steps(300, 100, 41)]
-        assert seconds_by_label(events, 340) == {"productive": 140, RECOVERY: 200}
+        assert seconds_by_cause(events, 340) == {"productive": 140}
+        snapshot = replayed(events, 340)
+        assert (snapshot.cumulative.elapsed_seconds, snapshot.cumulative.paused_seconds) == (
+            140,
+            200,
+        )
+        assert (snapshot.disruptions, list(snapshot.recent_disruptions)) == (0, [])
 
     def test_a_rerun_with_nothing_to_do_keeps_the_life(self):
         events = [*self.TRAINED, event(100, "JOB_END", outcome=Event.SUCCEEDED)]
         events += [event(130, "JOB_START"), event(140, "JOB_END", outcome=Event.SUCCEEDED)]
-        assert seconds_by_label(events, 200) == {"productive": 99, RECOVERY: 31, "OTHER": 10}
+        assert seconds_by_cause(events, 200) == {"productive": 100, "OTHER": 10}
 
     def test_a_process_killed_before_its_first_heartbeat_is_down(self):
         events = [START, settings(1, heartbeat_micros=30 * 10**6), *steps(0, 0, 1)]

@@ -5,6 +5,7 @@ import pytest
 
 from support.bucket import store_job
 from support.commands import GOODSTREAM, goodstream
+from support.ledgers import Event, event
 from support.simulator import SimulatedJob
 
 
@@ -56,3 +57,15 @@ def test_it_waits_until_the_job_has_trained(tmp_path):
             task.wait(1.5)
         store_job(tmp_path, recovered())
         assert task.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "words"),
+    [(100, 0, "state finished"), (1000, 1, "state is down, after 100 of 1,000 steps")],
+)
+def test_a_job_that_ended_short_of_its_target_has_not_finished(tmp_path, target, status, words):
+    job = SimulatedJob(start=time.time() - 300).start().train(100)
+    end = event(job.now, "JOB_END", outcome=Event.SUCCEEDED, target_steps=target)
+    store_job(tmp_path, job, end, target_steps=target)
+    done = goodstream("check", "job", "--bucket", tmp_path, "--finished")
+    assert (done.returncode, words in done.stdout) == (status, True)

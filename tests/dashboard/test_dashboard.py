@@ -125,3 +125,13 @@ def test_a_report_of_two_eventful_jobs_is_small(tmp_path):
 def test_bad_usage(arguments, message):
     done = goodstream("report", *arguments.split())
     assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_progress_and_a_lower_bound_show_in_the_terminal_and_on_the_page(tmp_path):
+    job = SimulatedJob(jitter=0).start().train(300, 200, 0.001).crash(900).start(200).train(1900)
+    store_job(tmp_path, job, target_steps=3899, heartbeat_micros=30 * 10**6)
+    goodstream("report", "--bucket", tmp_path, "--out", tmp_path / "report.html")
+    terminal = " ".join(goodstream("status", "job", "--bucket", tmp_path).stdout.split())
+    for shown in terminal, (tmp_path / "report.html").read_text():
+        assert "2,099 of 3,899 steps (53%). At its recent goodput it will finish in 1h," in shown
+        assert "at least 100" in shown

@@ -21,7 +21,7 @@ from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_LAG_SECONDS
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.suite_pb2 import SuiteFigures
-from support.recorded_points import recorded_series
+from support.recorded_points import every_figure, recorded_series
 
 TARGET = Target("my-proj", "events", "my-bucket", "us-central1", 80, 31)
 SINK = MonitoringSink(TARGET.project)
@@ -38,8 +38,7 @@ def as_prometheus(series):
 @pytest.fixture(scope="module")
 def written():
     def windows(kind):
-        full = {each.name: {"x": 1} if each.message_type else 1 for each in kind.DESCRIPTOR.fields}
-        return dict.fromkeys(DEFAULT_WINDOWS_SECONDS, full)
+        return dict.fromkeys(DEFAULT_WINDOWS_SECONDS, every_figure(kind))
 
     job = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
     return recorded_series(

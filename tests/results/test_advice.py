@@ -7,6 +7,7 @@ import pytest
 from goodstream.results.advice import advise
 from support.bucket import store_job
 from support.commands import goodstream
+from support.host_and_device import HostAndDevice
 from support.ledgers import events_of, replayed
 from support.simulator import SimulatedJob
 
@@ -117,3 +118,13 @@ def test_loads_that_fill_the_steps_make_a_job_input_bound():
         job.log(data_loading_end_time=job.now + 1.9)
         job.train(1)
     assert actions(job) == ["Speed up or prefetch the input pipeline."]
+
+
+@pytest.mark.parametrize(
+    ("measured", "load_seconds", "is_advised"),
+    [(False, 3, True), (True, 3, True), (False, 0.3, False), (True, 0.8, False)],
+)
+def test_loads_are_blamed_if_they_hold_the_device_up_or_may(measured, load_seconds, is_advised):
+    job = HostAndDevice(0, 1, measured=measured, load_seconds=load_seconds).start().train(100)
+    advised = [each.action for each in advise(replayed(job.events, job.now))]
+    assert advised == ["Speed up or prefetch the input pipeline."] * is_advised

@@ -15,10 +15,10 @@ from support.commands import GOODSTREAM
 from support.ledgers import OPTIONS, batch, events_of, settings
 
 
-def store_job(folder, job, **job_settings):
+def store_job(folder, job, *more_events, **job_settings):
     """Puts a simulated job's snapshot and ledger in the bucket, and returns the snapshot."""
     ledger = Ledger(job.name, OPTIONS)
-    ledger.add(batch([*events_of(job), settings(job.now - 1, **job_settings)]))
+    ledger.add(batch([*events_of(job), *more_events, settings(job.now - 1, **job_settings)]))
     snapshot = to_dict(ledger.tick(job.now))
     bucket = open_bucket(folder)
     bucket.write(layout.job_snapshot(job.name), json.dumps(snapshot).encode())

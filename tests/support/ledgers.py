@@ -29,6 +29,18 @@ def checkpoint(kind, start, seconds, **fields):
     return event(start, f"CHECKPOINT_{kind}", checkpoint=details)
 
 
+def compilation(start, seconds, name=""):
+    return event(start, "COMPILATION", duration_micros=round(seconds * 1e6), name=name)
+
+
+def written_by(start_id, events):
+    for each in events:
+        each.start_id = start_id
+        if each.kind == Event.JOB_START:
+            each.process.host, each.process.pid = f"host-{start_id}", 7
+    return events
+
+
 def settings(seconds, **fields):
     return event(seconds, "SETTINGS", settings=EventBatch.JobSettings(**fields))
 
@@ -66,9 +78,26 @@ def streamed(deliveries, as_of, tick_seconds=300):
 
 
 def on_time(events):
-    return [((e.time_micros + e.checkpoint.blocking_micros) / 1e6, e) for e in events]
+    def sent_micros(event):
+        return event.time_micros + (event.checkpoint.blocking_micros or event.duration_micros)
+
+    return [(sent_micros(event) / 1e6, event) for event in events]
 
 
 def write_log(path, entries):
     path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
     return path
+
+
+def seconds_by_cause(events, as_of, window=None):
+    snapshot = replayed(events, as_of)
+    figures = snapshot.windows[window] if window else snapshot.cumulative
+    return {"productive": figures.productive_seconds, **figures.badput_seconds}
+
+
+def warnings(snapshot):
+    return [warning.kind for warning in snapshot.warnings]
+
+
+def heartbeats(start, end):
+    return [event(seconds, "HEARTBEAT") for seconds in range(start, end + 1, 30)]

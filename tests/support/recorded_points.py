@@ -19,3 +19,10 @@ def recorded_series(sink, *reports):
             assert (attempt.left, attempt.dropped) == ([], 0)
             memory = attempt.memory
     return sent
+
+
+def every_figure(kind):
+    """A value for each field of Figures or SuiteFigures that is written as a metric."""
+    only_in_snapshots = {"paused_seconds", "recompilations"}
+    fields = [each for each in kind.DESCRIPTOR.fields if each.name not in only_in_snapshots]
+    return {each.name: {"x": 1} if each.message_type else 1 for each in fields}

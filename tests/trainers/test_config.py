@@ -4,6 +4,7 @@ import pytest
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import GoodputConfig, get_goodput_job_name, goodput_job
+from support.commands import goodstream
 from support.trainers import Event, of_kind, read_events
 
 
@@ -29,7 +30,8 @@ def test_the_defaults_are_maxtexts():
     assert GoodputConfig().model_dump(include=set(expected)) == expected
 
 
-def test_every_setting_reaches_the_pipeline_from_the_environment(path, monkeypatch):
+@pytest.mark.parametrize("ours", [False, True])
+def test_every_setting_reaches_the_pipeline_from_the_environment(path, monkeypatch, ours):
     for name, value in {
         "RUN_NAME": "job",
         "GOODPUT_DESTINATION": f"{path}\n",
@@ -43,11 +45,15 @@ def test_every_setting_reaches_the_pipeline_from_the_environment(path, monkeypat
         "ENABLE_PATHWAYS_GOODPUT": "yes",
         "GOODPUT_ACCELERATOR_TYPE": "v5p",
         "GOODPUT_CHIPS": "256",
+        "GOODPUT_TARGET_STEPS": "1000",
         "GOODPUT_LABELS": "team=vision, tier=2",
         "GOODPUT_FLUSH_TIMEOUT_SECONDS": "",
     }.items():
-        monkeypatch.setenv(f"M_{name}", value)
+        variable = f"GOODSTREAM_{name.removeprefix('GOODPUT_')}" if ours else f"M_{name}"
+        monkeypatch.setenv(variable, value)
     assert announced(GoodputConfig(), path) == EventBatch.JobSettings(
+        target_steps=1000,
+        sends_at_once=True,
         skip_step_time_deviation=True,
         windows_seconds=[60, 600],
         heartbeat_micros=500_000,
@@ -84,7 +90,7 @@ def test_labels_may_be_json():
     ("name", "value"),
     [
         *(("rolling_windows_seconds", bad) for bad in ([0], [-1], [1.5], [True], "1h", [1] * 17)),
-        *(("goodput_upload_interval_seconds", bad) for bad in (0, -1, "nan", "inf", "soon")),
+        *(("goodput_upload_interval_seconds", bad) for bad in (-1, "nan", "inf", "soon")),
         *(("run_name", bad) for bad in ("x" * 201, "a\nb", "\udc80")),
         *(("goodput_labels", bad) for bad in ("team", "{oops", "=x")),
         ("goodput_destination", "projects/p/topic/t"),
@@ -134,3 +140,26 @@ def test_a_config_that_raises_value_error_for_a_missing_name_works():
             raise ValueError(f"{name} is not in the config")
 
     assert get_goodput_job_name(Strict()) == "run"
+
+
+def test_our_variable_wins_over_maxtexts_and_is_named_when_it_is_wrong(monkeypatch):
+    monkeypatch.setenv("M_GOODPUT_CHIPS", "4")
+    monkeypatch.setenv("GOODSTREAM_CHIPS", "8")
+    assert GoodputConfig().goodput_chips == 8
+    monkeypatch.setenv("GOODSTREAM_CHIPS", "many")
+    with pytest.raises(ValueError, match=r"^GOODSTREAM_CHIPS sets goodput_chips='many'"):
+        GoodputConfig()
+
+
+def test_an_upload_interval_of_zero_matters_only_when_recording(settings):
+    assert GoodputConfig(goodput_upload_interval_seconds=0).goodput_upload_interval_seconds == 0
+    with pytest.raises(ValueError, match=r"^goodput_upload_interval_seconds=0"):
+        GoodputConfig(**settings, goodput_upload_interval_seconds=0)
+
+
+@pytest.mark.parametrize("name", ["run\u00a07", "\U0001f469\u200d\U0001f680 launch"])
+def test_a_name_may_have_a_no_break_space_or_a_joined_emoji(name, settings, tmp_path):
+    path = tmp_path / f"{name}.jsonl"
+    with goodput_job(settings | {"run_name": name, "goodput_destination": path}):
+        pass
+    assert f"{name}: finished" in goodstream("replay", path).stdout

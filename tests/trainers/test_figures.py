@@ -63,12 +63,27 @@ def test_only_a_crashed_jobs_goodput_goes_on_falling(settings, path, crashes, el
     assert goodput == pytest.approx(100 * 99 / elapsed_seconds, abs=0.2)
 
 
-def test_the_gap_between_an_end_and_a_resumption_is_badput(settings, path):
-    recorder = create_goodput_recorder(settings)
+@pytest.mark.parametrize(
+    ("target", "preempted", "state_between", "disruptions", "elapsed_seconds"),
+    [
+        (0, False, "finished", [], 200),
+        (198, False, "down", ["early_exit"], 400),
+        (0, True, "down", ["preemption"], 400),
+    ],
+)
+def test_the_gap_before_a_resumption_is_badput_unless_it_follows_a_success(
+    settings, path, target, preempted, state_between, disruptions, elapsed_seconds
+):
+    recorder = create_goodput_recorder(settings | {"goodput_target_steps": target})
     for start_seconds, steps in [(0, range(99)), (300, range(99, 198))]:
         recorder.record_job_start_time(at(start_seconds))
         record_steps(recorder, steps, start_seconds + 1, 1)
+        if preempted and not start_seconds:
+            recorder.record_preemption()
         recorder.record_job_end_time(at(start_seconds + 100))
+    assert replay(path, 200)["state"] == state_between
     figures = replay(path, 400)
-    assert figures["disruptions"] == 1
-    assert figures["cumulative"]["goodput_percent"] == pytest.approx(100 * 198 / 400, abs=0.2)
+    assert figures["state"] == "finished"
+    assert [each["kind"] for each in figures["recent_disruptions"]] == disruptions
+    goodput = figures["cumulative"]["goodput_percent"]
+    assert goodput == pytest.approx(100 * 198 / elapsed_seconds, abs=0.2)

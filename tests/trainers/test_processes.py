@@ -6,7 +6,18 @@ import socket
 
 import pytest
 
-from support.trainers import TOPIC, FlakyTopic, read_events, run_trainer, story, trainer, wait_until
+from support.trainers import (
+    TOPIC,
+    Event,
+    FlakyTopic,
+    of_kind,
+    read_batches,
+    read_events,
+    run_trainer,
+    story,
+    trainer,
+    wait_until,
+)
 
 PREEMPTED = ["JOB_START", 0, "PREEMPTION", "PREEMPTED"]
 
@@ -190,3 +201,83 @@ def test_two_jax_processes_count_once_and_jax_still_hears_of_preemption(path):
     with trainer(script, path, address, 0) as first, trainer(script, path, address, 1) as second:
         assert (first.wait(), second.wait()) == (0, 0)
     assert story(read_events(path)) == PREEMPTED
+
+
+@pytest.mark.parametrize("variable", ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK"])
+def test_only_the_launchers_first_task_publishes(path, variable):
+    script = "with goodput_job(config) as recorder: recorder.record_step_start_time(0)"
+    for rank in (1, 0, 2):
+        assert run_trainer(script, path, **{"SLURM_PROCID": "0", variable: str(rank)})[0] == 0
+    assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]
+    (start,) = of_kind(read_events(path), Event.JOB_START)
+    assert (start.process.HasField("rank"), start.process.host) == (True, socket.gethostname())
+
+
+@pytest.mark.parametrize(
+    ("in_child", "end"),
+    [
+        ("recorder.record_job_start_time(); loop()", []),
+        ("recorder.record_job_start_time(); loop(); 1 / 0", ["FAILED"]),
+    ],
+)
+def test_a_loop_in_a_multiprocessing_child_loses_no_step(in_child, end):
+    script = f"""
+        import multiprocessing
+
+        def train():
+            recorder = create_goodput_recorder(config)
+            def loop():
+                for step in range(40):
+                    recorder.record_step_start_time(step)
+            {in_child}
+
+        child = multiprocessing.get_context("fork").Process(target=train)
+        child.start()
+        child.join()
+    """
+    with FlakyTopic() as topic:
+        assert run_trainer(script, TOPIC, PUBSUB_EMULATOR_HOST=topic.host)[0] == 0
+    assert story(topic.events()) == ["JOB_START", *range(40), *end]
+
+
+@pytest.mark.parametrize(
+    ("handler", "status", "end"),
+    [
+        ("SIG_DFL", -signal.SIGHUP, ["PREEMPTION", "PREEMPTED"]),
+        ("SIG_IGN", 0, ["SUCCEEDED"]),
+    ],
+)
+def test_a_hang_up_loses_no_step_and_does_what_it_would_have(path, handler, status, end):
+    script = f"""
+        signal.signal(signal.SIGHUP, signal.{handler})
+        with goodput_job(config) as recorder:
+            for step in range(40):
+                recorder.record_step_start_time(step)
+            signal.raise_signal(signal.SIGHUP)
+    """
+    assert run_trainer(script, path)[0] == status
+    assert story(read_events(path)) == ["JOB_START", *range(40), *end]
+
+
+def test_sigkill_loses_no_step_that_is_moments_old_with_a_file(path):
+    script = """
+        with goodput_job(config) as recorder:
+            for step in range(80):
+                recorder.record_step_start_time(step)
+                time.sleep(0.002)
+            time.sleep(1)
+            signal.raise_signal(signal.SIGKILL)
+    """
+    assert run_trainer(script, path)[0] == -signal.SIGKILL
+    assert story(read_events(path)) == ["JOB_START", *range(80)]
+
+
+def test_each_process_signs_its_events_though_all_are_seeded_alike(path):
+    script = """
+        import random
+        random.seed(0)
+        with goodput_job(config): pass
+    """
+    for _ in range(2):
+        run_trainer(script, path)
+    assert len({batch.start_id for batch in read_batches(path)} - {0}) == 2

@@ -14,6 +14,7 @@ from support.trainers import Event, of_kind, read_batches, read_events, story
 WHEN = datetime(2024, 1, 2, 3, 4, 5, 678901, tzinfo=UTC)
 GOOD = {
     "step": 12,
+    "value": 0.5,
     "start_time": WHEN,
     "end_time": WHEN,
     "timestamp": WHEN,
@@ -63,6 +64,7 @@ def test_each_of_googles_methods_takes_the_same_arguments_and_means_the_same(set
     ]
     for event in events:
         event.ClearField("outcome")
+        event.ClearField("process")
     assert events == [event_from_entry(entry) for entry in entries]
 
 
@@ -77,6 +79,7 @@ def test_no_bad_argument_raises_or_makes_an_invalid_event(settings, path, caplog
                 method(**good_arguments(method) | {name: bad})
         for bad in bad_values:
             recorder.flush(bad)
+        recorder.record_job_start_time()
         recorder.record_step_start_time(99)
 
     events = read_events(path)
@@ -139,3 +142,16 @@ def test_the_checkpoint_logger_takes_any_entry(settings, path, entry, expected):
     with goodput_job(config):
         setup_checkpoint_logger(config).log_entry(entry, "extra", level=1)
     assert story(read_events(path)) == ["JOB_START", *expected]
+
+
+def test_leaving_a_training_generator_early_is_no_failure(settings, path):
+    def losses():
+        with goodput_job(settings) as recorder:
+            for step in range(10):
+                recorder.record_step_start_time(step)
+                yield step
+
+    loop = losses()
+    next(loop)
+    loop.close()
+    assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]

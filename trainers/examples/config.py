@@ -1,4 +1,4 @@
-"""The examples' settings, given as `name=value` arguments or `M_<NAME>` variables."""
+"""The examples' settings, given as `name=value` arguments or environment variables."""
 
 import sys
 from typing import Any, NoReturn, Self
@@ -72,7 +72,8 @@ class TrainConfig(GoodputConfig):
                 training.append(f"  {f'{name}={default}':<26}{field.description}")
         return "\n".join(
             [
-                "Give a setting as name=value, or as M_<NAME> in the environment. The defaults:",
+                "Give a setting as name=value, or in the environment as GOODSTREAM_<NAME> or "
+                "M_<NAME>. The defaults:",
                 *("", "Training", *training),
                 *("", "Goodput (see docs/trainers.md)", *goodput),
                 "\nTo record, add: run_name=NAME enable_goodput_recording=true "

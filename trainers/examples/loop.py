@@ -53,6 +53,8 @@ class Recipe:
 def train(config: Config, prepare: Callable[[Config], Recipe]) -> None:
     """Trains up to `config.steps`, data-parallel over all devices, from the newest checkpoint."""
     _print("start", time=time.time())
+    target = config.goodput_target_steps or config.steps
+    config = config.model_copy(update={"goodput_target_steps": target})
     with goodput_job(config) as recorder, contextlib.ExitStack() as cleanup:
         with maybe_record_goodput(recorder, GoodputEvent.TPU_INIT):
             mesh = _join_devices(config)
@@ -73,7 +75,8 @@ def train(config: Config, prepare: Callable[[Config], Recipe]) -> None:
             recorder.record_step_start_time(step)
             if step == config.hang_at_step:
                 _hang(step, recorder, checkpoints)
-            state, metrics = jax.block_until_ready(train_step(state, frozen, batch))
+            state, metrics = train_step(state, frozen, batch)
+            recorder.record_step_result(step, metrics["loss"])
             figures = {name: float(value) for name, value in metrics.items()}
             _print("step", step=step, **figures, started=started, seconds=time.time() - started)
 

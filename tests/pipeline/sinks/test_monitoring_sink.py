@@ -15,6 +15,7 @@ from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.suite_pb2 import SuiteFigures
 from goodstream.results.metrics import METRICS
+from support.recorded_points import every_figure
 
 NOW = int(time.time()) - 3_000
 
@@ -58,18 +59,19 @@ ONE = {"double_value": 1}
 
 
 def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(host):
-    def full(kind):
-        return {each.name: {"x": 1} if each.message_type else 1 for each in kind.DESCRIPTOR.fields}
-
     optional = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
-    suite = TickResult(suite={"flavor": "a", "as_of": NOW, "windows": {86_400: full(SuiteFigures)}})
+    suite = TickResult(
+        suite={"flavor": "a", "as_of": NOW, "windows": {86_400: every_figure(SuiteFigures)}}
+    )
     health = TickResult(health={"subscription": "a", "as_of": NOW, "last_reject_at": NOW})
-    attempt = deliver(host, tick(0, windows={3600: full(Figures)}, **optional), suite, health)
+    attempt = deliver(
+        host, tick(0, windows={3600: every_figure(Figures)}, **optional), suite, health
+    )
     points = read_points(host)
     assert (attempt.written, attempt.dropped) == (len(points), 0)
     assert {point.metric for point in points} == set(METRICS)
-    assert {f"job/{name}" for name in full(Figures)} <= set(METRICS)
-    assert {f"suite/{name}" for name in full(SuiteFigures)} <= set(METRICS)
+    assert {f"job/{name}" for name in every_figure(Figures)} <= set(METRICS)
+    assert {f"suite/{name}" for name in every_figure(SuiteFigures)} <= set(METRICS)
     assert {point.labels.get("window") for point in points} == {None, "1h", "1d", "life"}
     page = (Path(__file__).parents[3] / "docs/metrics.md").read_text()
     assert set(re.findall(r"^\| `(\w+/\w+)`", page, re.MULTILINE)) == set(METRICS)

@@ -1,4 +1,4 @@
-"""Hears SIGTERM first, then lets it do what it would have done."""
+"""Hears a signal first, then lets it do what it would have done."""
 
 import ctypes
 import os
@@ -20,24 +20,30 @@ def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-class SigtermListener:
+def is_fatal(number: signal.Signals) -> bool:
+    """Whether the signal has its default action, which is a null address."""
+    return _getsig(number) is None
+
+
+class SignalListener:
     """Installs itself in front of the current handler. Create it on the main thread.
 
     Args:
         listen: called with True if the signal will end the process as soon as it returns.
     """
 
-    def __init__(self, listen: Callable[[bool], None]) -> None:
+    def __init__(self, number: signal.Signals, listen: Callable[[bool], None]) -> None:
+        self.number = number
         self._listen = listen
         self._previous_action = ctypes.create_string_buffer(_SIGACTION_BYTES)
-        _sigaction(signal.SIGTERM, None, self._previous_action)
-        self._previous_address = _getsig(signal.SIGTERM)
-        self._previous = signal.signal(signal.SIGTERM, self)
-        self._python_address = _getsig(signal.SIGTERM)
+        _sigaction(self.number, None, self._previous_action)
+        self._previous_address = _getsig(self.number)
+        self._previous = signal.signal(self.number, self)
+        self._python_address = _getsig(self.number)
 
     def is_first(self) -> bool:
         """False once the trainer or a library has installed a handler over this one."""
-        return self._is_pythons_handler() and _getsig(signal.SIGTERM) == self._python_address
+        return self._is_pythons_handler() and _getsig(self.number) == self._python_address
 
     def remove(self) -> None:
         """Puts the previous handler back, unless a newer one has taken over."""
@@ -45,9 +51,9 @@ class SigtermListener:
             action = self._previous_action
             if not self.is_first():  # The newer one is native, and the next call would undo it.
                 action = ctypes.create_string_buffer(_SIGACTION_BYTES)
-                _sigaction(signal.SIGTERM, None, action)
-            signal.signal(signal.SIGTERM, self._previous or signal.SIG_DFL)
-            _sigaction(signal.SIGTERM, action, None)
+                _sigaction(self.number, None, action)
+            signal.signal(self.number, self._previous or signal.SIG_DFL)
+            _sigaction(self.number, action, None)
 
     def __call__(self, signal_number: int, frame: FrameType | None) -> None:
         # A newer handler that calls its predecessor does not mean to end the process.
@@ -64,11 +70,11 @@ class SigtermListener:
                 signal.raise_signal(signal_number)
 
     def _is_pythons_handler(self) -> bool:
-        return signal.getsignal(signal.SIGTERM) is self
+        return signal.getsignal(self.number) is self
 
 
 def call_after_fork(reset_child: Callable[[], None]) -> None:
-    """Calls the function in each forked child, before the child can hear SIGTERM.
+    """Calls the function in each forked child, before the child can hear a signal.
 
     Python forgets a signal that reaches a handler in a child's first moments, so a worker that
     is terminated as soon as it starts would otherwise live on.
@@ -76,7 +82,7 @@ def call_after_fork(reset_child: Callable[[], None]) -> None:
     forking = threading.local()
 
     def block() -> None:
-        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP])
 
     def unblock() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)

@@ -1,0 +1,67 @@
+"""Hears from JAX what it compiles, and makes events of that."""
+
+from collections.abc import Callable
+from typing import Any
+
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_NAME_CHARS, MAX_SPAN_SECONDS
+from goodstream.trainers.imports import when_imported
+
+Event = EventBatch.Event
+
+# A function is traced, lowered and then compiled. JAX tells of each stage when it ends.
+_BEFORE_COMPILING = (
+    "/jax/core/compile/jaxpr_trace_duration",
+    "/jax/core/compile/jaxpr_to_mlir_module_duration",
+)
+_COMPILING = "/jax/core/compile/backend_compile_duration"
+# Tracing a model traces thousands of small functions inside it, which add nothing.
+_LEAST_SECONDS = 0.002
+# Stages with no more than this between them belong together.
+_LONGEST_GAP_SECONDS = 0.1
+_MAX_NAMES = 10_000
+
+
+def listen_for_compilations(publish: Callable[[Event], None]) -> None:
+    """From when the trainer has imported JAX. `publish` is called on the compiling thread."""
+
+    def register(monitoring: Any) -> None:
+        monitoring.register_event_time_span_listener(_Listener(publish))
+
+    when_imported("jax.monitoring", register)
+
+
+class _Listener:
+    def __init__(self, publish: Callable[[Event], None]) -> None:
+        self._publish = publish
+        self._compiled: set[str] = set()
+        # The newest stage: its function, when that function's first stage began, and its end.
+        self._last = ("", 0.0, 0.0)
+
+    def __call__(self, stage: str, start: float, end: float, **details: object) -> None:
+        if stage != _COMPILING and stage not in _BEFORE_COMPILING:
+            return
+        function = _function_name(str(details.get("fun_name", "")))
+        last_function, last_start, last_end = self._last
+        if function == last_function and 0 <= start - last_end <= _LONGEST_GAP_SECONDS:
+            start = last_start
+        is_again = stage == _COMPILING and function in self._compiled
+        self._last = ("", 0.0, 0.0) if stage == _COMPILING else (function, start, end)
+        if stage == _COMPILING and len(self._compiled) < _MAX_NAMES:
+            self._compiled.add(function)
+        if _LEAST_SECONDS <= end - start <= MAX_SPAN_SECONDS:
+            self._publish(
+                Event(
+                    kind=Event.COMPILATION,
+                    time_micros=round(start * 1e6),
+                    duration_micros=round((end - start) * 1e6),
+                    name=function if is_again else "",
+                )
+            )
+
+
+def _function_name(name: str) -> str:
+    """After tracing, JAX calls `train_step` `jit(train_step)`."""
+    if name.startswith(("jit(", "pmap(")) and name.endswith(")"):
+        name = name[name.index("(") + 1 : -1]
+    return name[:MAX_NAME_CHARS].encode(errors="replace").decode()

@@ -1,0 +1,73 @@
+"""Acts on a framework once the trainer has imported it, so that goodstream never has to."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_log = logging.getLogger("goodstream")
+
+Action = Callable[[Any], None]
+
+
+def when_imported(name: str, action: Action) -> None:
+    """Calls `action` with the module: now, or right after its import. What it raises is logged."""
+    if name in sys.modules:
+        _call(action, sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _Watcher(name, action))
+
+
+def _call(action: Action, module: ModuleType) -> None:
+    try:
+        action(module)
+    except Exception as error:
+        _log.warning(
+            "goodstream: cannot attach to %s; training goes on: %r", module.__name__, error
+        )
+
+
+class _Watcher(MetaPathFinder):
+    """Has the other finders find the module, and hands it a loader that calls the action."""
+
+    def __init__(self, name: str, action: Action) -> None:
+        self._name, self._action = name, action
+        self._is_searching = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            specs = (finder.find_spec(name, path, target) for finder in finders)
+            spec = next(filter(None, specs), None)
+        finally:
+            self._is_searching = False
+        if spec is not None and spec.loader is not None:
+            spec.loader = _NotifyingLoader(spec.loader, self._action)
+        return spec
+
+
+class _NotifyingLoader(Loader):
+    def __init__(self, loader: Loader, action: Action) -> None:
+        self._loader, self._action = loader, action
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # The module is left as if it had been imported plainly.
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _call(self._action, module)
