@@ -3,16 +3,20 @@
 The chain, with the module that makes each link. `ledger` drives it.
 
 1. `facts`: events are cut down to facts as they arrive. The rest happens once a tick.
-2. `open_time`: the newest facts are kept in pages. `pages` takes changed ones through 3 to 6.
-3. `attempts`: sorted facts are split into attempts.
+2. `open_time`: the newest facts are kept in pages. `pages` takes changed ones through 3 to 7.
+3. `attempts`: sorted facts are split into attempts, each with its `log`. `writers` judges a second
+   process, `epochs` a step number that starts again, and `endings` how the attempt ended.
 4. `spans`: an attempt's starts and ends are paired into spans, and overlaps are decided.
-5. `intervals`: the time between its steps is judged. A stall that is over is decided here.
-6. `classify`: each of its milliseconds gets a category, as rows. The job's state, and so a stall
-   that goes on, is decided here. `measures` adds the rows that count things.
-7. `timeline`: rows are stored, more coarsely as they age.
-8. `lineage`: the attempts say which steps survive.
-9. `tally`: the rows of each window are added up, with step work judged by the lineage.
-10. `figures`, `disruptions` and `snapshot`: tallies become what is published.
+5. `marks`: where the device was, and when. `device_clock` measures it, or `run_ahead` infers it.
+6. `intervals`: the time between marks is judged. A stall that is over is decided here, and
+   `input_waits` infers waits for data.
+7. `classify`: each of the attempt's milliseconds gets a category, as rows on a `sheet`. `present`
+   decides the time after the last mark, and so the job's state and a stall that goes on. `measures`
+   adds the rows that count things.
+8. `timeline`: rows are stored, more coarsely as they age.
+9. `lineage`: the attempts say where the life began, and which steps survive.
+10. `tally`: the rows of each window are added up, with step work judged by the lineage.
+11. `figures`, `disruptions` and `snapshot`: tallies become what is published.
 
 The words, each with one meaning:
 
@@ -20,11 +24,17 @@ event       What a trainer publishes (`protos/events.proto`).
 fact        An event as a small tuple, timed in milliseconds.
 step entry  The fact that says that a step began.
 attempt     The stretch of a job from one start, rollback or resize to the next.
-disruption  The beginning of any attempt but a life's first.
+disruption  The beginning of any attempt but a life's first, unless it follows a success.
+pause       The time from a success to the start that resumed it. It is outside elapsed time.
 life        The attempts that together train one model. Figures cover the present life.
 cause       A reason why time was not productive (`protos/causes.py`).
 span        Time that the trainer marked with a cause, such as a save.
-interval    The time from one step entry to the next.
+writer      The process that wrote a fact, if the fact says. An attempt's own is its owner.
+mark        A time at which it is known which step the device begins.
+interval    The time from one mark to the next.
+burst       Step entries that a host logs in moments, as it queues the steps.
+gap         Over a minute without work that no span explains.
+opening     An attempt's first steps, which show how its marks are found.
 stride      The number of steps from one step entry to the next.
 pace        Milliseconds a step.
 log         The facts of one attempt, sorted by kind.

@@ -78,7 +78,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("name", ["README.md", "docs/trainers.md"])
 def test_the_instrumented_loop_runs(name, tmp_path):
     (tmp_path / "train.py").write_text(blocks(ROOT / name, "python")[0])
-    run("M_GOODPUT_DESTINATION=run.jsonl python train.py", tmp_path)
+    run("GOODSTREAM_DESTINATION=run.jsonl python train.py", tmp_path)
     assert "my-run: finished at step 99" in run("goodstream replay run.jsonl", tmp_path)
 
 

@@ -74,9 +74,14 @@ class DeviceClock:
             # `stop` may empty it at any time.
             with contextlib.suppress(IndexError):
                 while True:
-                    self._time(*held.popleft())
+                    step, pending = held.popleft()
+                    # After `stop` the job has ended, and an event would start its publisher again.
+                    if self._wait_until_done(pending) and held is self._held:
+                        self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
+                    del pending
 
-    def _time(self, step: int, pending: Any) -> None:
+    def _wait_until_done(self, pending: Any) -> bool:
+        """Says whether it was seen to finish."""
         jax = sys.modules.get("jax")
         try:
             leaves = jax.tree_util.tree_leaves(pending) if jax else [pending]
@@ -84,9 +89,8 @@ class DeviceClock:
             waited = [_wait_for(leaf) for leaf in leaves]
         except Exception as error:
             self._publisher.warn_once("result", f"cannot time a step's result: {error!r}")
-            return
-        if True in waited or False not in waited:
-            self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
+            return False
+        return True in waited or False not in waited
 
 
 def _unless_ready(value: Any) -> Any:

@@ -37,7 +37,7 @@ from goodstream.results.bucket import Results
 from goodstream.results.rejects import reject
 from goodstream.results.suites import SuiteHistory
 from goodstream.transport.bucket import BucketError
-from support.ledgers import OPTIONS
+from support.ledgers import OPTIONS, Event, batch, event, span
 from support.streaming import training
 
 V1 = Path(__file__).parent / "v1"
@@ -192,3 +192,24 @@ def test_newer_state_stops_its_step(tmp_path, monkeypatch, module, kind):
     graph.build(pipeline, "events", Settings(str(tmp_path), clock=lambda _: START))
     with pytest.raises(Exception, match="has format version 99"):
         pipeline.run()
+
+
+def test_a_ledger_of_version_2_carries_on():
+    """It has 900 of a job's 1,000 steps, by the device's clock, each a 5 s wait and 15 s of work.
+
+    The job compiled for 30 s at its start, and for 40 s at step 500.
+    """
+    ledger = Ledger("job", OPTIONS, (V1.parent / "v2/ledger.pb").read_bytes())
+    now, events = START + 70 + 900 * 20, []
+    for step in range(900, 1_000):
+        events += span("DATA_LOADING", now, now + 5)
+        events += [event(now + 5, "STEP_START", step=step), event(now + 20, "STEP_DONE", step=step)]
+        now += 20
+    events.append(event(now, "JOB_END", outcome=Event.SUCCEEDED, target_steps=1_000))
+    ledger.add(batch(events, start_id=7))
+    snapshot = ledger.tick(now)
+    life = snapshot.cumulative
+    assert (snapshot.state, snapshot.steps_done, snapshot.device_clock) == ("finished", 1_000, True)
+    assert life.productive_seconds == 15_000
+    assert dict(life.badput_seconds) == {"DATA_LOADING_SYNC": 5_000, "PROGRAM_STARTUP": 70}
+    assert [(each.function, each.seconds) for each in life.recompilations] == [("train_step", 40)]

@@ -53,13 +53,14 @@ def test_a_hung_device_blocks_nothing_and_few_values_are_held(settings, path):
 
 
 def test_the_job_ends_after_its_last_step_is_done_or_the_flush_timeout(settings, path):
-    soon, never = threading.Event(), threading.Event()
+    soon, never, before = threading.Event(), threading.Event(), publisher_threads()
     with goodput_job(settings | {"goodput_flush_timeout_seconds": 2}) as recorder:
         recorder.record_step_result(0, Pending(soon))
         recorder.record_step_result(1, Pending(never))
         threading.Timer(0.2, soon.set).start()
     never.set()
-    assert story(read_events(path))[:3] == ["JOB_START", "STEP_DONE", "SUCCEEDED"]
+    wait_until(lambda: publisher_threads() <= before)
+    assert story(read_events(path)) == ["JOB_START", "STEP_DONE", "SUCCEEDED"]
 
 
 def test_a_value_that_was_donated_goes_untimed_without_a_word(settings, path, caplog):
