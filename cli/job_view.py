@@ -82,7 +82,9 @@ def _headline(snapshot: JobSnapshot) -> Text:
     if snapshot.HasField("highest_surviving_step"):
         line.append(f" at step {snapshot.highest_surviving_step:,}")
         if snapshot.state not in (State.TRAINING, State.FINISHED):
-            line.append(f", {format_duration(snapshot.seconds_since_last_step)} since the last")
+            line.append(
+                f", {format_duration(snapshot.seconds_since_last_step)} since its last step"
+            )
     return line.append(f", as of {format_time(snapshot.as_of)} UTC")
 
 

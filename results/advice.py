@@ -225,7 +225,7 @@ def _input_bound(period: _Period, is_measured: bool) -> Iterator[Advice]:
         seconds += loading - INPUT_BOUND_SHARE * period.work_seconds
         evidence += (
             f" Loading also ran for {duration(loading)} of {duration(period.work_seconds)} of "
-            "steps, and may be setting their pace."
+            "steps, and may be setting their pace. Counted here is the loading beyond half of that."
         )
     # A job that is starved throughout shows it within moments.
     is_starved = seconds > _STARVED_SHARE * period.figures.elapsed_seconds

@@ -1,8 +1,11 @@
 """Goodput settings, under MaxText's names."""
 
+import difflib
 import json
+import logging
 import os
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -19,6 +22,8 @@ from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import has_control_characters
 from goodstream.transport.destination import check_address, is_file
+
+_log = logging.getLogger("goodstream")
 
 _DAY_SECONDS = 86_400
 _LEAST_INTERVAL_SECONDS = 0.01
@@ -116,6 +121,8 @@ class GoodputConfig(BaseModel):
     def __init__(self, **settings: Any) -> None:
         settings = {name: value for name, value in settings.items() if value is not None}
         environment = _from_environment(type(self))
+        for variable in [each for each in os.environ if each.startswith("GOODSTREAM_")]:
+            _warn_if_mistyped(variable, tuple(type(self).model_fields))
         try:
             super().__init__(**environment | settings)
         except ValidationError as error:
@@ -199,8 +206,22 @@ def _from_environment(model: type[BaseModel]) -> dict[str, str]:
 
 def _variable_for(name: str) -> str | None:
     """The one that is set. An empty one is not: that is what a template makes of no value."""
-    variables = f"GOODSTREAM_{name.removeprefix('goodput_').upper()}", f"M_{name.upper()}"
+    variables = own_variable(name), f"M_{name.upper()}"
     return next((each for each in variables if os.environ.get(each, "").strip()), None)
+
+
+def own_variable(name: str) -> str:
+    return f"GOODSTREAM_{name.removeprefix('goodput_').upper()}"
+
+
+@cache
+def _warn_if_mistyped(variable: str, names: tuple[str, ...]) -> None:
+    """Only a near miss: the commands have variables of their own."""
+    name = variable.removeprefix("GOODSTREAM_").lower()
+    spellings = {each.removeprefix("goodput_"): each for each in names} | {n: n for n in names}
+    closest = difflib.get_close_matches(name, spellings, n=1, cutoff=0.75)
+    if closest and variable != (meant := own_variable(spellings[closest[0]])):
+        _log.warning("goodstream: %s is ignored. Did you mean %s?", variable, meant)
 
 
 def _explain(error: ValidationError, from_environment: set[str]) -> str:

@@ -22,7 +22,7 @@ def test_lists_jobs_and_shows_one_in_full(tmp_path):
     assert ["a/../[b]", "training"] in [row[:2] for row in rows]
 
     one = goodstream("status", "dead", env={"GOODSTREAM_BUCKET": str(tmp_path)}).stdout
-    assert "dead: down at step 100, 1h 7m since the last" in one
+    assert "dead: down at step 100, 1h 7m since its last step" in one
 
 
 def test_an_empty_bucket_is_fine_but_a_wrong_name_is_not(tmp_path):

@@ -14,6 +14,8 @@ import sys
 from dataclasses import dataclass
 from unittest import mock
 
+from support.trainers import story
+
 PACKAGE = "goodstream.trainers.examples"
 TINY = {"width": 32, "layers": 1, "heads": 2, "batch_size": 8, "sequence_length": 36}
 SET_UP = ["JOB_START", "TPU_INIT_START", "TPU_INIT_END", "TRAINING_PREP_START"]
@@ -48,6 +50,11 @@ def variables(settings):
 
 def steps(*bounds):
     return [x for step in range(*bounds) for x in ("DATA_LOADING_START", "DATA_LOADING_END", step)]
+
+
+def loop_story(events):
+    """Less what comes when JAX or the device chooses."""
+    return [each for each in story(events) if each not in ("COMPILATION", "STEP_DONE")]
 
 
 def run_here(name, argv, env):

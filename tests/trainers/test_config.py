@@ -163,3 +163,22 @@ def test_a_name_may_have_a_no_break_space_or_a_joined_emoji(name, settings, tmp_
     with goodput_job(settings | {"run_name": name, "goodput_destination": path}):
         pass
     assert f"{name}: finished" in goodstream("replay", path).stdout
+
+
+@pytest.mark.parametrize(
+    ("variable", "meant"),
+    [
+        ("GOODSTREAM_TARGET_STEP", "GOODSTREAM_TARGET_STEPS"),
+        ("GOODSTREAM_GOODPUT_CHIPS", "GOODSTREAM_CHIPS"),
+        ("GOODSTREAM_ENABLE_RECORDING", "GOODSTREAM_ENABLE_GOODPUT_RECORDING"),
+        ("GOODSTREAM_CHIPS", None),
+        ("GOODSTREAM_BUCKET", None),
+        ("GOODSTREAM_MONITORING_HOST", None),
+    ],
+)
+def test_a_mistyped_variable_gets_one_warning(variable, meant, monkeypatch, caplog):
+    monkeypatch.setenv(variable, "1")
+    GoodputConfig()
+    GoodputConfig()
+    warning = f"goodstream: {variable} is ignored. Did you mean {meant}?"
+    assert caplog.messages == ([warning] if meant else [])

@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from support.examples import PACKAGE, SET_UP, TINY, Run, arguments, steps
-from support.trainers import Event, of_kind, read_events, story
+from support.examples import PACKAGE, SET_UP, TINY, Run, arguments, loop_story, steps
+from support.trainers import Event, of_kind, read_events
 
 pytestmark = pytest.mark.slow
 
@@ -64,12 +64,13 @@ def test_it_resumes_from_the_newest_checkpoint_after_a_kill(example, quick_compi
     assert resumed.by_step()[24] == pytest.approx(killed.by_step()[24], rel=1e-4)
 
     events = read_events(path)
-    assert story(events) == [
+    assert loop_story(events) == [
         *(*SET_UP, "TRAINING_PREP_END"),
         *(*steps(10), "CHECKPOINT_SAVE", *steps(10, 20), "CHECKPOINT_SAVE", *steps(20, 26)),
         *(*SET_UP, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"),
         *(*steps(20, 30), "CHECKPOINT_SAVE", "SUCCEEDED"),
     ]
+    assert [each.step for each in of_kind(events, Event.STEP_DONE)][-10:] == list(range(20, 30))
     starts = of_kind(events, Event.STEP_START)[26:]
     for line, event in zip(resumed.lines[1:-1], starts, strict=True):
         assert line["started"] <= event.time_micros / 1e6 <= line["started"] + line["seconds"]
@@ -102,7 +103,7 @@ def test_two_processes_train_one_model_and_report_it_once(
     finished = example("sft", steps=15, **recipe, **saving)
     assert finished.by_step()[14] == pytest.approx(alone[14], rel=1e-3)
     resuming = [*SET_UP, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"]
-    assert story(read_events(path)) == [
+    assert loop_story(read_events(path)) == [
         *(*SET_UP, "TRAINING_PREP_END", *steps(5), "CHECKPOINT_SAVE", "SUCCEEDED"),
         *(*resuming, *steps(5, 10), "CHECKPOINT_SAVE", "SUCCEEDED"),
         *(*resuming, *steps(10, 15), "CHECKPOINT_SAVE", "SUCCEEDED"),

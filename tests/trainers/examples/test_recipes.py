@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from support.examples import SET_UP, steps, variables
-from support.trainers import read_batches, read_events, story
+from support.examples import SET_UP, loop_story, steps, variables
+from support.trainers import read_batches, read_events
 
 pytestmark = pytest.mark.slow
 # The example, its settings, the figure that must improve, and by what factor.
@@ -40,7 +40,7 @@ def test_it_learns_the_same_unrecorded_recorded_and_resumed(recipe, example, bas
     # Weights, optimizer, frozen model, data and rollouts must all carry on for these to agree.
     assert begun.by_step() | resumed.by_step() == pytest.approx(plain.by_step(), rel=1e-4)
     assert {batch.job for batch in read_batches(path)} == {"job"}
-    assert story(read_events(path)) == [
+    assert loop_story(read_events(path)) == [
         *(*SET_UP, "TRAINING_PREP_END", *steps(10), "CHECKPOINT_SAVE", "SUCCEEDED"),
         *(*SET_UP, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"),
         *(*steps(10, 60), "CHECKPOINT_SAVE", "SUCCEEDED"),
@@ -82,7 +82,7 @@ def test_a_base_that_is_missing_or_of_another_size_fails_the_job(example, base, 
         assert reason in run.err
     assert not (tmp_path / "typo").exists()
     failed = [*SET_UP, "TRAINING_PREP_END", "FAILED"]
-    assert story(read_events(settings["goodput_destination"])) == failed * 2
+    assert loop_story(read_events(settings["goodput_destination"])) == failed * 2
 
 
 def test_checkpoints_of_another_size_are_refused_and_kept(example, base, tmp_path):
