@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# MaxText needs this version. The variable lets pyenv's shim find it.
+PYTHON_312 ?= PYENV_VERSION=3.12 python3.12
 BIN := .venv/bin
 MARKERS := $(wildcard */py.typed)
 FOLDERS := $(MARKERS:/py.typed=)
@@ -7,8 +9,11 @@ LINKS := $(FOLDERS:%=.ns/goodstream/%)
 INSTALLED := .venv/.installed
 PROTOC := .venv-protoc/.installed
 TUNIX := .venv-tunix/.installed
+MAXTEXT := .venv-maxtext/.installed
+TORCH := .venv-torch/.installed
 
-.PHONY: install demo deploy test test-slow test-browser test-faults test-install test-tunix bench lint format protos lock clean
+.PHONY: install demo deploy test test-slow test-browser test-faults test-install test-tunix \
+	test-maxtext test-torch bench lint format protos lock clean
 
 install: $(INSTALLED)
 
@@ -58,9 +63,28 @@ $(TUNIX): tests/tunix/requirements.lock setup.py $(MARKERS)
 test-tunix: $(TUNIX)
 	.venv-tunix/bin/pytest tests/tunix
 
+# So does MaxText. Its tests compile the bytecode that they need.
+$(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
+	$(PYTHON_312) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
+	$(@D)/bin/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+test-maxtext: $(MAXTEXT)
+	.venv-maxtext/bin/pytest tests/maxtext
+
+# Not locked, since what PyTorch needs depends on the build that pip finds.
+$(TORCH): tests/torch/requirements.txt setup.py $(MARKERS)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable .
+	touch $@
+
+test-torch: $(TORCH)
+	.venv-torch/bin/pytest tests/torch
+
 # One at a time: make bench BENCHMARKS=accounting
-BENCHMARKS ?= accounting recorder gate shards dashboard fleet soak
-bench: $(INSTALLED)
+BENCHMARKS ?= accounting recorder launcher gate shards dashboard fleet soak
+bench: $(INSTALLED) $(if $(filter launcher,$(BENCHMARKS)),$(MAXTEXT))
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
@@ -93,6 +117,9 @@ lock:
 	uv pip compile setup.py tests/tunix/requirements.in --universal --python-version 3.11 --quiet \
 		--no-annotate --custom-compile-command 'make lock' \
 		--output-file tests/tunix/requirements.lock
+	uv pip compile setup.py tests/maxtext/requirements.in --python-version 3.12 --quiet \
+		--no-annotate --custom-compile-command 'make lock' \
+		--output-file tests/maxtext/requirements.lock
 
 clean:
 	rm -rf .venv .venv-* .ns build dist *.egg-info

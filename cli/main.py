@@ -11,6 +11,7 @@ from goodstream.transport.bucket import BucketError
 
 # Command `a-b` is the function `a_b` of module `a_b`. In the order that --help lists them.
 COMMANDS = (
+    "exec",
     "demo",
     "up",
     "provision",
@@ -23,8 +24,12 @@ COMMANDS = (
     "publish-tests",
     "gate",
 )
-# These hand flags that they do not know to Beam.
-_PASS_THROUGH = {"run": {"allow_extra_args": True, "ignore_unknown_options": True}}
+_PASS_THROUGH = {
+    # Flags that it does not know are Beam's.
+    "run": {"allow_extra_args": True, "ignore_unknown_options": True},
+    # Flags after the command's first word are the command's.
+    "exec": {"allow_interspersed_args": False},
+}
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,5 +1,7 @@
 """What runs in a training process."""
 
+from goodstream.trainers.adapters.huggingface import HuggingFaceCallback
+from goodstream.trainers.adapters.lightning import LightningCallback
 from goodstream.trainers.cloud_logger import create_cloud_logger
 from goodstream.trainers.config import GoodputConfig, get_goodput_job_name
 from goodstream.trainers.goodput import (
@@ -24,6 +26,8 @@ __all__ = [
     "GoodputConfig",
     "GoodputEvent",
     "GoodputRecorder",
+    "HuggingFaceCallback",
+    "LightningCallback",
     "RLTrainingHooks",
     "create_cloud_logger",
     "create_goodput_recorder",

@@ -20,13 +20,14 @@ from pydantic import (
 
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import has_control_characters
+from goodstream.protos.formatting import has_control_characters, printable
 from goodstream.transport.destination import check_address, is_file
 
 _log = logging.getLogger("goodstream")
 
 _DAY_SECONDS = 86_400
 _LEAST_INTERVAL_SECONDS = 0.01
+_DEFAULT_INTERVAL_SECONDS = 30
 
 
 def _printable(text: str) -> str:
@@ -94,7 +95,7 @@ class GoodputConfig(BaseModel):
     goodput_destination: Annotated[str, BeforeValidator(_address)] = ""
     enable_goodput_recording: bool = False
     enable_checkpoint_cloud_logger: bool = False
-    goodput_upload_interval_seconds: _Seconds = 30
+    goodput_upload_interval_seconds: _Seconds = _DEFAULT_INTERVAL_SECONDS
     goodput_target_steps: Annotated[
         int, Field(ge=0, le=limits.MAX_STEP), BeforeValidator(_not_bool)
     ] = 0
@@ -152,13 +153,24 @@ def as_goodput_config(config: object) -> GoodputConfig:
 
     The environment overrides such an object, as it overrides MaxText's YAML files.
     """
+    return config if isinstance(config, GoodputConfig) else with_defaults(config)
+
+
+def with_defaults(config: object, **defaults: object) -> GoodputConfig:
+    """As `as_goodput_config`, with these for what neither the config nor the environment sets."""
+    names = GoodputConfig.model_fields.keys() - _from_environment(GoodputConfig)
+    values = {name: value for name, value in defaults.items() if name in names}
     if isinstance(config, GoodputConfig):
-        return config
-    overridden = _from_environment(GoodputConfig)
-    values = {
-        name: read_setting(config, name) for name in GoodputConfig.model_fields.keys() - overridden
-    }
-    return GoodputConfig(**{name: value for name, value in values.items() if value is not None})
+        names = config.model_fields_set & GoodputConfig.model_fields.keys()
+    for name in names:
+        if (value := read_setting(config, name)) is not None:
+            values[name] = value
+    return GoodputConfig(**values)
+
+
+def as_name(text: str) -> str:
+    """A name that a framework or a command line gave, made fit to be a setting."""
+    return printable(text).strip()[: limits.MAX_NAME_CHARS]
 
 
 def get_goodput_job_name(config: object) -> str:
@@ -172,6 +184,10 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
     windows = config.rolling_windows_seconds if config.enable_rolling_window_goodput else []
     # A job that has not chosen follows the pipeline, whose windows are the same by default.
     has_chosen = "rolling_windows_seconds" in config.model_fields_set
+    interval_seconds = config.goodput_upload_interval_seconds
+    if interval_seconds < _LEAST_INTERVAL_SECONDS:
+        # Such a config has recording off, and the launcher records its job all the same.
+        interval_seconds = _DEFAULT_INTERVAL_SECONDS
     return EventBatch.JobSettings(
         skip_monitoring=not config.monitor_goodput,
         skip_windows=not windows,
@@ -179,7 +195,7 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
         skip_step_time_deviation=not config.monitor_step_time_deviation,
         ideal_step_micros=round(config.configured_ideal_step_time * 1e6),
         excluded=config.goodput_excluded_causes,
-        heartbeat_micros=round(config.goodput_upload_interval_seconds * 1e6),
+        heartbeat_micros=round(interval_seconds * 1e6),
         accelerator_type=config.goodput_accelerator_type,
         chips=config.goodput_chips,
         pathways=config.enable_pathways_goodput,

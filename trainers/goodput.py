@@ -12,6 +12,7 @@ from typing import Any
 
 from goodstream.trainers.config import GoodputConfig, as_goodput_config
 from goodstream.trainers.job import job_for, recording_job
+from goodstream.trainers.launcher import link
 from goodstream.trainers.recorder import CheckpointLogger, GoodputRecorder
 
 _log = logging.getLogger("goodstream")
@@ -50,7 +51,8 @@ def create_goodput_recorder(config: object) -> GoodputRecorder | None:
 def setup_checkpoint_logger(config: object) -> CheckpointLogger | None:
     """The `logger` for Orbax's CheckpointManager, or None unless it is enabled."""
     settings = as_goodput_config(config)
-    return CheckpointLogger(job_for(settings)) if settings.enable_checkpoint_cloud_logger else None
+    is_enabled = settings.enable_checkpoint_cloud_logger or link.launcher_address()
+    return CheckpointLogger(job_for(settings)) if is_enabled else None
 
 
 def record_goodput(recorder: object, event_name: str, *args: Any, **kwargs: Any) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 from goodstream.trainers.config import read_setting
 from goodstream.trainers.goodput import record_goodput
+from goodstream.trainers.recorder import EVAL_EVENT
 
 _log = logging.getLogger("goodstream")
-_EVAL_EVENT = "eval"
 
 
 class BaseTrainingHooks:
@@ -109,7 +109,7 @@ class BaseTrainingHooks:
             self._record_evaluation("record_custom_badput_event_end_time")
 
     def _record_evaluation(self, method: str) -> None:
-        record_goodput(self.goodput_recorder, method, custom_badput_event_type=_EVAL_EVENT)
+        record_goodput(self.goodput_recorder, method, custom_badput_event_type=EVAL_EVENT)
 
     def _log_saves(self, train_ctx: Any) -> None:
         """Tunix builds Orbax's manager itself and takes no logger, so there is no public way."""

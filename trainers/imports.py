@@ -1,4 +1,7 @@
-"""Acts on a framework once the trainer has imported it, so that goodstream never has to."""
+"""Acts on a framework when the trainer imports it, so that goodstream never has to.
+
+The launcher's hook loads this file by itself, so it may import only the standard library.
+"""
 
 import logging
 import sys
@@ -18,7 +21,16 @@ def when_imported(name: str, action: Action) -> None:
     if name in sys.modules:
         _call(action, sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Watcher(name, action))
+        sys.meta_path.insert(0, _Watcher(name, _nothing, action))
+
+
+def before_import(name: str, action: Action) -> None:
+    """Calls `action` with the module while that is still empty, if it is yet to be imported."""
+    sys.meta_path.insert(0, _Watcher(name, action, _nothing))
+
+
+def _nothing(_module: ModuleType) -> None:
+    pass
 
 
 def _call(action: Action, module: ModuleType) -> None:
@@ -31,10 +43,10 @@ def _call(action: Action, module: ModuleType) -> None:
 
 
 class _Watcher(MetaPathFinder):
-    """Has the other finders find the module, and hands it a loader that calls the action."""
+    """Has the other finders find the module, and hands it a loader that calls the actions."""
 
-    def __init__(self, name: str, action: Action) -> None:
-        self._name, self._action = name, action
+    def __init__(self, name: str, before: Action, after: Action) -> None:
+        self._name, self._before, self._after = name, before, after
         self._is_searching = False
 
     def find_spec(
@@ -50,13 +62,13 @@ class _Watcher(MetaPathFinder):
         finally:
             self._is_searching = False
         if spec is not None and spec.loader is not None:
-            spec.loader = _NotifyingLoader(spec.loader, self._action)
+            spec.loader = _NotifyingLoader(spec.loader, self._before, self._after)
         return spec
 
 
 class _NotifyingLoader(Loader):
-    def __init__(self, loader: Loader, action: Action) -> None:
-        self._loader, self._action = loader, action
+    def __init__(self, loader: Loader, before: Action, after: Action) -> None:
+        self._loader, self._before, self._after = loader, before, after
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -69,5 +81,6 @@ class _NotifyingLoader(Loader):
         module.__loader__ = self._loader
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
+        _call(self._before, module)
         self._loader.exec_module(module)
-        _call(self._action, module)
+        _call(self._after, module)

@@ -21,7 +21,9 @@ from goodstream.trainers.config import (
     job_settings,
 )
 from goodstream.trainers.device_clock import DeviceClock
+from goodstream.trainers.launcher import link
 from goodstream.trainers.signals import SignalListener, call_after_fork, is_fatal, on_main_thread
+from goodstream.transport.destination import open_destination
 from goodstream.transport.publisher import Publisher, now_micros
 
 Event = EventBatch.Event
@@ -29,7 +31,7 @@ Event = EventBatch.Event
 # The trainer's own handler needs the grace period more than we do, to save a checkpoint.
 _FLUSH_BEFORE_HANDLER_SECONDS = 2.0
 # A job that hangs before it knows its rank shows after this long, from every host.
-_LONGEST_HOLD_SECONDS = 300.0
+LONGEST_HOLD_SECONDS = 300.0
 # These may come with every step. All else is sent at once: a job that dies while it sets up must
 # show how far it came.
 _SENT_IN_BATCHES = {
@@ -46,13 +48,16 @@ class Job:
     """What the recorders, the checkpoint logger and the contexts of one job share."""
 
     def __init__(self, config: GoodputConfig) -> None:
+        self._config = config
+        self._described: dict[str, object] = {}
+        self._launcher = link.launcher_address()
         self.publisher = Publisher(
             get_goodput_job_name(config),
-            config.goodput_destination,
-            job_settings(config),
+            self._launcher or config.goodput_destination,
+            self._settings(),
             self._may_publish,
+            link.ToLauncher if self._launcher else open_destination,
         )
-        self.flush_timeout_seconds = config.goodput_flush_timeout_seconds
         self.running = False
         self.has_stepped = False
         self._preempted = False
@@ -61,17 +66,24 @@ class Job:
         self._is_lead: bool | None = None
         self._hold_until = math.inf
         self._listeners: list[SignalListener] = []
-        self._target_steps = config.goodput_target_steps
         self.clock = DeviceClock(self.publisher)
         # The thread that takes the steps, and when a load on it last ended.
         self.training_thread = 0
         self.loaded_micros = 0
         self._started_pid = 0
 
+    @property
+    def flush_timeout_seconds(self) -> float:
+        return self._config.goodput_flush_timeout_seconds
+
     def configure(self, config: GoodputConfig) -> None:
-        self.flush_timeout_seconds = config.goodput_flush_timeout_seconds
-        self._target_steps = config.goodput_target_steps
-        self.publisher.change_settings(job_settings(config))
+        self._config = config
+        self.publisher.change_settings(self._settings())
+
+    def describe(self, **settings: object) -> None:
+        """Valid settings that a framework knows. Those of the user's config win."""
+        self._described |= settings
+        self.configure(self._config)
 
     def record(self, event: Event) -> None:
         """Publishes a valid event, and does whatever else its kind calls for."""
@@ -94,13 +106,12 @@ class Job:
         self.has_stepped = self._preempted = self._parent_owns_end = False
         # A retry may run inside the `except` block of the failure before it.
         self._handled_at_start = sys.exception()
-        self._hold_until = time.monotonic() + _LONGEST_HOLD_SECONDS
+        self._hold_until = time.monotonic() + LONGEST_HOLD_SECONDS
         if self._started_pid != os.getpid():
             self._started_pid = os.getpid()
-            # Not from `random`, which every rank may have seeded alike.
-            self.publisher.start_id = int.from_bytes(os.urandom(4)) or 1
+            self.publisher.start_id = new_start_id()
         self.publisher.add_event(
-            Event(kind=Event.JOB_START, time_micros=time_micros, process=_this_process())
+            Event(kind=Event.JOB_START, time_micros=time_micros, process=this_process())
         )
         _flush_at_exit(os.getpid())
         self.publisher.start_heartbeat()
@@ -155,6 +166,9 @@ class Job:
             self._end(Event.FAILED)
         else:
             self.clock.stop(self.flush_timeout_seconds)
+            if self.running and self._launcher:
+                # Or the launcher would take this process for killed. It sees the exit status.
+                self._end(Event.OUTCOME_UNKNOWN)
             self.stop()
         self.clock.join(self.flush_timeout_seconds)
 
@@ -166,6 +180,13 @@ class Job:
         self.publisher.reset_after_fork()
         self.clock = DeviceClock(self.publisher)
 
+    def _settings(self) -> EventBatch.JobSettings:
+        config = self._config
+        unset = {name: each for name, each in self._described.items() if not getattr(config, name)}
+        settings = job_settings(config.model_copy(update=unset))
+        settings.sends_at_once |= self._launcher is not None
+        return settings
+
     def _end(self, outcome: Event.Outcome, time_micros: int | None = None) -> None:
         if not self._parent_owns_end:
             self.running = self.has_stepped = False
@@ -176,7 +197,7 @@ class Job:
                     kind=Event.JOB_END,
                     time_micros=now_micros() if time_micros is None else time_micros,
                     outcome=Event.PREEMPTED if self._preempted else outcome,
-                    target_steps=self._target_steps,
+                    target_steps=self._settings().target_steps,
                 )
             )
         self.stop()
@@ -210,6 +231,8 @@ class Job:
     def _may_publish(self) -> bool | None:
         if self._is_lead is None and (rank := lead_host.framework_rank()) is not None:
             self._is_lead = rank == 0
+            if rank and self._launcher:
+                link.tell(self._launcher, link.FOLLOWER)
         if self._is_lead is not None:
             return self._is_lead
         if lead_host.answer_is_coming() and time.monotonic() < self._hold_until:
@@ -223,7 +246,12 @@ def _is_failure(error: BaseException | None) -> bool:
     return error is not None and not clean_exit and not isinstance(error, GeneratorExit)
 
 
-def _this_process() -> EventBatch.Process:
+def new_start_id() -> int:
+    """Not from `random`, which every rank may have seeded alike."""
+    return int.from_bytes(os.urandom(4)) or 1
+
+
+def this_process() -> EventBatch.Process:
     rank = lead_host.framework_rank()
     return EventBatch.Process(
         host=socket.gethostname()[:MAX_NAME_CHARS].encode(errors="replace").decode(),
@@ -237,18 +265,22 @@ _jobs: dict[tuple[str, str], Job] = {}
 
 def job_for(config: GoodputConfig) -> Job:
     """This process's one Job of that name and destination. MaxText asks again on each retry."""
-    key = (get_goodput_job_name(config), config.goodput_destination)
+    key = (get_goodput_job_name(config), link.launcher_address() or config.goodput_destination)
     return _jobs.get(key) or _jobs.setdefault(key, Job(config))
 
 
 def recording_job(config: object) -> Job | None:
-    """The job, with that config's settings, or None unless `enable_goodput_recording`."""
+    """The job, with that config's settings, or None if recording is off. A launcher turns it on."""
     settings = as_goodput_config(config)
-    if not settings.enable_goodput_recording:
+    if not (settings.enable_goodput_recording or link.launcher_address()):
         return None
     job = job_for(settings)
     job.configure(settings)
     return job
+
+
+def running_job() -> Job | None:
+    return next((job for job in _jobs.values() if job.running), None)
 
 
 @atexit.register

@@ -71,6 +71,21 @@ def check_address(address: str) -> str:
     return address
 
 
+def check_writable(address: str) -> None:
+    """Of a checked address. Makes a file's folder. A topic is not asked, as it may only be away.
+
+    Raises:
+        DestinationError: the file cannot be written.
+    """
+    if is_file(address):
+        path = Path(address).expanduser().absolute()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.open("ab").close()
+        except OSError as error:
+            raise DestinationError(f"cannot write to {path}: {error}") from error
+
+
 def _stamped_bytes(batch: EventBatch) -> bytes:
     batch.version = EVENTS_VERSION
     batch.sent_micros = time.time_ns() // 1000

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.transport.backlog import MAX_ENTRIES, Backlog, Entry, Event, Kind
-from goodstream.transport.destination import open_destination
+from goodstream.transport.destination import Destination, open_destination
 
 _log = logging.getLogger("goodstream")
 
@@ -49,6 +49,10 @@ class Publisher:
     Args:
         settings: also sets how often batches are sent, by `heartbeat_micros`.
         may_publish: asked before sending. False discards the events, and None holds them.
+        connect: makes the destination from the address.
+
+    Attributes:
+        job: may be changed while events are held.
     """
 
     def __init__(
@@ -57,11 +61,12 @@ class Publisher:
         address: str,
         settings: EventBatch.JobSettings,
         may_publish: Callable[[], bool | None] = lambda: True,
+        connect: Callable[[str], Destination] = open_destination,
     ) -> None:
-        self._job = job
+        self.job = job
         # Set by whoever records the job's start.
         self.start_id = 0
-        self._address = address
+        self._address, self._connect = address, connect
         self._settings = settings
         self._may_publish = may_publish
         self._warned: set[str] = set()
@@ -69,7 +74,7 @@ class Publisher:
         self._reset()
 
     def _reset(self) -> None:
-        self._destination = open_destination(self._address)
+        self._destination = self._connect(self._address)
         self._backlog = Backlog()
         # A batch whose send failed may have arrived, so it is sent again as it is, never shed.
         self._unconfirmed: EventBatch | None = None
@@ -147,7 +152,7 @@ class Publisher:
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            _log.warning("goodstream: job %r: %s", self._job, message)
+            _log.warning("goodstream: job %r: %s", self.job, message)
 
     def _flush(self, flush: _Flush) -> bool:
         if self._sender is None and not self._backlog.entries and self._unconfirmed is None:
@@ -276,7 +281,7 @@ class Publisher:
         self._gave_up_at = -math.inf
 
     def _pack(self, entries: list[Entry]) -> EventBatch:
-        batch = EventBatch(job=self._job, start_id=self.start_id)
+        batch = EventBatch(job=self.job, start_id=self.start_id)
         for kind, time_micros, detail in entries:
             if isinstance(detail, int):
                 batch.events.add(kind=kind, time_micros=time_micros, step=detail)

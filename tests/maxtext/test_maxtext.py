@@ -1,0 +1,146 @@
+"""MaxText from PyPI under `goodstream exec`, held against its own log."""
+
+import os
+import signal
+import statistics
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import maxtext
+from support.launched import (
+    COMPILING,
+    DATA,
+    RESTORING,
+    SAVING,
+    run,
+    share_of_other,
+    snapshots,
+    started,
+    under_exec,
+)
+
+HERE = Path(__file__).parent
+ENVIRONMENT = maxtext.ENVIRONMENT | {"PYTHONPATH": str(HERE / "offline")}
+SFT = ["-m", "maxtext.trainers.post_train.sft.train_sft"]
+
+
+def command(path, program, **settings):
+    arguments = maxtext.arguments(sys.prefix, path.parent, **settings)
+    return [*under_exec(path), sys.executable, *program, *arguments]
+
+
+def killed_at(step, words, env):
+    """The log of a trainer that gets SIGKILL once it has logged that step."""
+    log = ""
+    with started(*words, env=env) as launcher:
+        for line in launcher.stdout:
+            log += line
+            if f"completed step: {step}," in line:
+                trainer = min(psutil.Process(launcher.pid).children(), key=lambda each: each.pid)
+                os.kill(trainer.pid, signal.SIGKILL)
+        assert launcher.wait() == -signal.SIGKILL, log[-5_000:]
+    return log
+
+
+def assert_true_to_the_logs(path, killed, resumed):
+    (job,) = snapshots(path)
+    life, before, after = job["cumulative"], *map(maxtext.step_seconds, (killed, resumed))
+    assert (job["job"], job["state"], job["disruptions"]) == ("tiny", "finished", 1)
+    assert (job["device_clock"], job["warnings"]) == (True, [])
+    assert job["steps_done"] == job["settings"]["target_steps"] == life["steps_completed"]
+    assert (job["settings"]["chips"], job["settings"]["accelerator_type"]) == (1, "cpu")
+    assert not job["settings"]["skip_monitoring"]
+
+    step_seconds = statistics.median([*before.values(), *after.values()])
+    steps_lost = max(before) + 1 - min(after)
+    print(f"steps lost {life['steps_lost']}, by the log {steps_lost}, at {step_seconds} s")
+    assert steps_lost > 10
+    assert life["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 2))
+    assert life["step_seconds"] == pytest.approx(step_seconds, rel=0.2)
+    assert life["badput_seconds"][COMPILING] > 1
+    assert life["badput_seconds"][SAVING] > 0
+    assert life["badput_seconds"][RESTORING] > 0
+    print(f"other {share_of_other(job):.1%}", life["badput_seconds"])
+    assert share_of_other(job) < 0.05
+    assert "goodstream" not in killed + resumed
+    return life
+
+
+def test_pre_training_is_killed_and_resumed_and_looks_for_no_cloud(path):
+    words = command(
+        path,
+        maxtext.PRE_TRAIN,
+        steps=100,
+        enable_checkpointing=True,
+        checkpoint_period=40,
+        eval_interval=50,
+        eval_steps=80,
+        enable_goodput_recording=True,
+        monitor_goodput=True,
+        enable_checkpoint_cloud_logger=True,
+    )
+    # MaxText itself would crash on these.
+    env = ENVIRONMENT | {
+        "M_ROLLING_WINDOWS_SECONDS": "60,600",
+        "M_GOODPUT_UPLOAD_INTERVAL_SECONDS": "0.5",
+    }
+    killed = killed_at(75, words, env)
+    (job,) = snapshots(path)
+    assert (job["state"], list(job["windows"])) == ("failed", ["60", "600"])
+    resumed = run(*words, env=env)
+    life = assert_true_to_the_logs(path, killed, resumed)
+
+    log = killed + resumed
+    starts = maxtext.times_of(log, "Starting eval after")
+    ends = maxtext.times_of(log, "Completed eval after")
+    print(f"eval {life['custom_badput_seconds']}, by the log {sum(ends) - sum(starts):.2f}")
+    assert len(starts) == len(ends) == 3
+    assert life["custom_badput_seconds"]["eval"] == pytest.approx(sum(ends) - sum(starts), rel=0.2)
+    # The launcher and the trainer, twice.
+    assert log.count("OFFLINE") >= 4
+    assert "REFUSED" not in log
+    assert "Goodput:" not in log
+    assert "CloudLogger" not in log
+
+
+def test_slow_data_is_a_wait_and_a_data_error_is_no_success(path):
+    words = command(path, [HERE / "bad_input.py"], steps=1_000, goodput_upload_interval_seconds=0)
+    log = run(*words, env=ENVIRONMENT)
+    assert "Training stopped" in log
+    (job,) = snapshots(path)
+    assert (job["state"], job["steps_done"], job["settings"]["target_steps"]) == ("down", 50, 1_000)
+
+    seconds = maxtext.step_seconds(log)
+    usual = statistics.median(seconds[step] for step in range(5, 30))
+    waited = sum(seconds[step] - usual for step in range(30, 50))
+    print(f"data {job['cumulative']['badput_seconds'][DATA]}, by the log {waited:.2f}")
+    assert job["cumulative"]["badput_seconds"][DATA] == pytest.approx(waited, rel=0.2)
+
+
+def test_reaching_the_target_loss_is_a_success(path):
+    early = {"eval_interval": 5, "eval_start_step": 5, "eval_steps": 2, "target_eval_loss": 100}
+    log = run(*command(path, maxtext.PRE_TRAIN, steps=1_000, **early), env=ENVIRONMENT)
+    assert "is achieved" in log
+    (job,) = snapshots(path)
+    assert (job["state"], job["steps_done"]) == ("finished", 6)
+
+
+def test_supervised_fine_tuning_is_killed_and_resumed(path):
+    words = command(
+        path,
+        SFT,
+        config="post_train/sft.yml",
+        steps=80,
+        gradient_accumulation_steps=2,
+        per_device_batch_size=8,
+        enable_checkpointing=True,
+        checkpoint_period=30,
+        eval_interval=40,
+        eval_steps=20,
+    )
+    killed = killed_at(55, words, ENVIRONMENT)
+    life = assert_true_to_the_logs(path, killed, run(*words, env=ENVIRONMENT))
+    assert life["custom_badput_seconds"]["eval"] > 0

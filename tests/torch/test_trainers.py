@@ -1,0 +1,124 @@
+"""Hugging Face's Trainer and Lightning's, held against their scripts' own timers."""
+
+import json
+import os
+import re
+import signal
+import statistics
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from support.launched import DATA, RESTORING, SAVING, run, share_of_other, snapshots, under_exec
+
+HERE = Path(__file__).parent
+HUGGING_FACE, LIGHTNING = HERE / "hugging_face_job.py", HERE / "lightning_job.py"
+both = pytest.mark.parametrize("script", [HUGGING_FACE, LIGHTNING], ids=lambda path: path.stem)
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "events.jsonl"
+
+
+@pytest.fixture
+def train(script, path):
+    """Runs the script under the launcher, unless it has the callback."""
+
+    def train(*flags, status=0, before=None):
+        before = under_exec(path) if before is None else before
+        env = {"GOODSTREAM_DESTINATION": str(path)} if "--by-hand" in flags else {}
+        folder = path.parent / "saved"
+        output = run(*before, sys.executable, script, folder, *flags, status=status, env=env)
+        assert "goodstream:" not in output
+        return output
+
+    return train
+
+
+def timers(output, name):
+    found = map(json.loads, re.findall(r"^TIMER (.*)", output, re.MULTILINE))
+    return [each[name] for each in found if name in each]
+
+
+def summary(path):
+    (job,) = snapshots(path)
+    assert job["warnings"] == []
+    return job["job"], job["state"], job["cumulative"]["steps_completed"], job["disruptions"]
+
+
+@both
+def test_a_job_is_killed_and_resumed(train, path):
+    killed = train("--kill-at=38", status=-signal.SIGKILL)
+    assert summary(path)[:2] == ("tiny", "failed")
+    resumed = train()
+    assert summary(path) == ("tiny", "finished", 60, 1)
+
+    (job,) = snapshots(path)
+    life, output = job["cumulative"], killed + resumed
+    settings = job["settings"]
+    assert (settings["target_steps"], settings["chips"], job["device_clock"]) == (60, 1, True)
+    steps_lost = max(timers(killed, "steps")) + 1 - min(timers(resumed, "steps"))
+    step_seconds = statistics.median(b - a for a, b in pairwise(timers(killed, "at")))
+    evaluating, loading = sum(timers(output, "eval")), sum(timers(output, "data"))
+    print(f"lost {steps_lost} at {step_seconds:.3f} s, eval {evaluating:.2f}, data {loading:.2f}")
+    print(f"other {share_of_other(job):.1%}", life)
+    assert steps_lost == 18
+    assert life["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 1))
+    assert life["custom_badput_seconds"]["eval"] == pytest.approx(evaluating, rel=0.2)
+    assert life["badput_seconds"][DATA] == pytest.approx(loading, rel=0.2)
+    assert life["checkpoint_saves"] == len(timers(output, "save")) >= 3
+    assert life["badput_seconds"][SAVING] > 0
+    assert life["badput_seconds"][RESTORING] > 0
+    assert share_of_other(job) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("script", "launcher_is_outside"), [(HUGGING_FACE, True), (LIGHTNING, False)]
+)
+def test_two_ranks_under_torchrun_are_one_job(train, path, launcher_is_outside):
+    torchrun = [*TORCHRUN, *ON_LOOPBACK, "--no-python"]
+    before = [*under_exec(path), *torchrun] if launcher_is_outside else torchrun + under_exec(path)
+    train("--steps=12", "--strategy=ddp", before=before)
+    assert summary(path) == ("tiny", "finished", 12, 0)
+    assert snapshots(path)[0]["settings"]["chips"] == 2
+
+
+@both
+def test_by_hand_the_callback_needs_no_launcher_and_sees_a_failure(train, path):
+    train("--by-hand", "--fail-at=25", "--package=pytorch_lightning", status=1, before=[])
+    (job,) = snapshots(path)
+    assert (job["job"], job["state"], job["highest_surviving_step"]) == ("tiny", "failed", 24)
+    assert {DATA, SAVING, "CUSTOM_BADPUT_EVENTS"} <= job["cumulative"]["badput_seconds"].keys()
+
+
+@both
+def test_a_script_with_our_recorder_and_callback_is_counted_once(train, path):
+    train("--by-hand", "--own-job", "--steps=5")
+    assert summary(path) == ("own", "finished", 5, 0)
+
+
+@both
+def test_a_stop_before_the_target_is_a_success_only_by_early_stopping(train, path):
+    train("--stop-at=5", "--steps=1000")
+    assert summary(path)[:2] == ("tiny", "down")
+    train("--stop-early", "--steps=1000")
+    assert summary(path)[:3] == ("tiny", "finished", 40)
+
+
+@pytest.mark.parametrize("script", [LIGHTNING])
+def test_lightning_still_ends_gracefully_at_sigterm_and_that_is_no_success(train, path):
+    train("--terminate-at=5", "--steps=1000")
+    assert summary(path)[:2] == ("tiny", "down")
+
+
+@pytest.mark.parametrize("script", [LIGHTNING])
+def test_ranks_that_lightning_spawns_are_one_job(train, path):
+    train("--strategy=ddp_spawn", "--steps=5")
+    assert summary(path) == ("tiny", "finished", 5, 0)

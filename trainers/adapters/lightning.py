@@ -1,0 +1,147 @@
+"""Lightning's Trainer, under either of its package's names.
+
+Its callbacks hear of steps and evaluations. Loads, saves and restores are watched.
+"""
+
+import sys
+from functools import partial
+from typing import Any, Self
+
+from goodstream.trainers.adapters import recording, seams
+from goodstream.trainers.adapters.seams import Watch, contained
+from goodstream.trainers.recorder import EVAL_EVENT
+
+# The module that has the Trainer, by the package that is imported.
+PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+_DEFAULT_LOGGER_NAME = "lightning_logs"
+
+
+class LightningCallback:
+    """Records each `Trainer.fit` as a job: `Trainer(callbacks=[LightningCallback()])`.
+
+    Args:
+        config: any goodput settings. Recording and monitoring are on unless it says otherwise, and
+            the name, the target and the chips are the Trainer's. Inside `goodput_job`, that job
+            gets the events.
+
+    Raises:
+        ValueError: a setting is wrong, or Lightning has not been imported.
+    """
+
+    def __new__(cls, config: object = None) -> Self:
+        """Lightning takes only a subclass of the Callback of its own package."""
+        bases = [getattr(sys.modules.get(name), "Callback", None) for name in PACKAGES.values()]
+        if not any(bases):
+            raise ValueError("import lightning or pytorch_lightning before LightningCallback()")
+        callback: Self = object.__new__(type(cls.__name__, (cls, *filter(None, bases)), {}))
+        return callback
+
+    def __init__(self, config: object = None) -> None:
+        recording.check(config)
+        self._config = config
+        for module in PACKAGES.values():
+            _watch_trainer(module)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For `ddp_spawn`. The class that was made at run time cannot be found by its name."""
+        return type(self).__bases__[0], (self._config,)
+
+    @contained
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            recording.begin(self, self._config, _name(trainer, pl_module))
+
+    @contained
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # Asking for the estimate would load data sooner, if that had not happened by now.
+        target_steps = trainer.estimated_stepping_batches
+        recording.of(self).prepared(target_steps, trainer.world_size, trainer.strategy.root_device)
+
+    @contained
+    def on_train_batch_start(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        recording.of(self).start_step(trainer.global_step)
+
+    @contained
+    def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        recording.of(self).note_steps_done(trainer.global_step)
+
+    @contained
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        current = recording.of(self)
+        current.is_evaluating = True
+        current.recorder.record_custom_badput_event_start_time(None, EVAL_EVENT)
+
+    @contained
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        current = recording.of(self)
+        current.is_evaluating = False
+        current.recorder.record_custom_badput_event_end_time(None, EVAL_EVENT)
+
+    @contained
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if not trainer.should_stop or any(map(_has_converged, trainer.callbacks)):
+            recording.of(self).note_complete(trainer.global_step)
+
+    @contained
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        # The scheduler may have signalled another rank only.
+        if getattr(trainer, "received_sigterm", False):
+            recording.of(self).recorder.record_preemption()
+        recording.of(self).end()
+
+    @contained
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        recording.of(self).end()
+
+
+def attach(package: str) -> None:
+    """Gives the callback to every Trainer that fits a model."""
+    seams.watch(f"{PACKAGES[package]}.trainer.trainer", "Trainer.fit", _fit, "the job")
+
+
+def _watch_trainer(module: str) -> None:
+    seams.watch(f"{module}.trainer.trainer", "Trainer.save_checkpoint", _save, "saves")
+    watch_fetcher = partial(seams.watch, f"{module}.loops.fetchers")
+    # Workers start, and the first batches may be fetched, in `__iter__`.
+    for method in "__iter__", "__next__":
+        watch_fetcher(f"_PrefetchDataFetcher.{method}", _load, "waits for data")
+    watch_connector = partial(seams.watch, f"{module}.trainer.connectors.checkpoint_connector")
+    for method in "_restore_modules_and_callbacks", "restore_training_state":
+        watch_connector(f"_CheckpointConnector.{method}", _restore, "restores")
+
+
+def _fit(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
+    if not any(isinstance(each, LightningCallback) for each in trainer.callbacks):
+        # A new list, since the old one is the user's. Last, so as to see if the user marks steps.
+        trainer.callbacks = [*trainer.callbacks, LightningCallback()]
+    yield
+
+
+def _name(trainer: Any, pl_module: Any) -> str:
+    """The logger's public `name` may call its service, and is the project's in some."""
+    for attribute in "_run_name", "_name":
+        name = getattr(trainer.logger, attribute, None)
+        if isinstance(name, str) and name not in ("", _DEFAULT_LOGGER_NAME):
+            return name
+    return type(pl_module).__name__
+
+
+def _has_converged(callback: Any) -> bool:
+    """Early stopping is a success, unless it stopped a metric that had diverged."""
+    reason = getattr(getattr(callback, "stopping_reason", None), "name", None)
+    is_out_of_patience = getattr(callback, "wait_count", 0) >= getattr(callback, "patience", 1) > 0
+    return is_out_of_patience or reason in ("PATIENCE_EXHAUSTED", "STOPPING_THRESHOLD")
+
+
+def _load(*args: Any, **kwargs: Any) -> Watch:
+    current = recording.current()
+    if not current.is_evaluating:
+        yield from seams.loading(current.recorder)
+
+
+def _save(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
+    return seams.saving(recording.current().recorder, trainer.global_step)
+
+
+def _restore(connector: Any, *args: Any, **kwargs: Any) -> Watch:
+    return seams.restoring(recording.current().recorder, lambda _: connector._loaded_checkpoint)

@@ -1,0 +1,152 @@
+"""MaxText. It records its phases, loads and steps itself, once it is given our recorder.
+
+Google's recorder, monitor and checkpoint logger are replaced, so that nothing looks for Cloud
+Logging. The rest is watched: the steps' results, evaluations and restores.
+"""
+
+import contextlib
+import sys
+from functools import partial
+from typing import Any
+
+from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
+from goodstream.trainers.adapters import seams, tunix
+from goodstream.trainers.adapters.seams import Watch
+from goodstream.trainers.config import GoodputConfig, as_name, read_setting, with_defaults
+from goodstream.trainers.job import recording_job, running_job
+from goodstream.trainers.recorder import EVAL_EVENT, CheckpointLogger, GoodputRecorder
+
+# The settings that are taken from MaxText's config as they are.
+_SHARED_SETTINGS = (
+    "enable_pathways_goodput",
+    "enable_rolling_window_goodput",
+    "goodput_upload_interval_seconds",
+    "monitor_step_time_deviation",
+)
+
+
+def attach() -> None:
+    replace = partial(seams.replace, "maxtext.common.goodput")
+    replace("create_goodput_recorder", lambda _: _create_recorder, "the job")
+    replace("maybe_monitor_goodput", lambda _: contextlib.nullcontext, "the job")
+
+    checkpointing = "maxtext.common.checkpointing"
+    seams.replace(checkpointing, "setup_checkpoint_logger", lambda _: _checkpoint_logger, "saves")
+    seams.watch(checkpointing, "load_state_if_possible", _restore, "restores")
+
+    loop = _Loop()
+    seams.watch(checkpointing, "maybe_save_checkpoint", loop.after_dispatch, "the device's clock")
+    seams.watch(checkpointing, "save_checkpoint", loop.before_save, "the device's clock")
+    watch_logger = partial(seams.watch, "maxtext.common.metric_logger")
+    watch_logger("MetricLogger.reset_eval_metrics", loop.before_evaluation, "evaluations")
+    watch_logger("MetricLogger.buffer_and_write_metrics", loop.write_metrics, "the device's clock")
+
+    tunix.attach()
+
+
+def _create_recorder(config: Any) -> GoodputRecorder | None:
+    """An elastic job asks again after each resize."""
+    recorder = None
+    with seams.faults_of(_create_recorder):
+        job = running_job() or recording_job(_settings(config))
+        recorder = GoodputRecorder(job)
+        jax = sys.modules["jax"]
+        if job is not None:
+            job.describe(
+                goodput_target_steps=max(int(config.steps), 0),
+                goodput_chips=jax.device_count(),
+                goodput_accelerator_type=as_name(jax.devices()[0].device_kind),
+            )
+        if read_setting(config, "elastic_enabled"):
+            sys.modules["maxtext.utils.elastic_utils"].record_slice_state(recorder)
+    return recorder
+
+
+def _settings(config: Any) -> GoodputConfig:
+    chosen = {name: read_setting(config, name) for name in _SHARED_SETTINGS}
+    for name in "run_name", "goodput_job_name":
+        chosen[name] = as_name(read_setting(config, name) or "") or None
+    # It always has windows. A job that has not chosen any follows the pipeline.
+    windows = read_setting(config, "rolling_windows_seconds")
+    if windows is not None and tuple(windows) != DEFAULT_WINDOWS_SECONDS:
+        chosen["rolling_windows_seconds"] = list(windows)
+    settings = with_defaults(chosen, run_name="maxtext")
+    # After the check, which would refuse the interval of 0 in its config for offline runs.
+    return settings.model_copy(update={"enable_goodput_recording": True, "monitor_goodput": True})
+
+
+def _checkpoint_logger(config: Any) -> CheckpointLogger | None:
+    job = running_job()
+    return None if job is None else CheckpointLogger(job)
+
+
+def _restore(*args: Any, **kwargs: Any) -> Watch:
+    return seams.restoring(
+        GoodputRecorder(running_job()), lambda restored: any(x is not None for x in restored)
+    )
+
+
+class _Loop:
+    """Pre-training dispatches a step, may save, may evaluate, and only then hands on the loss.
+
+    So before a save or an evaluation, the new state stands in for the loss. It cannot always: the
+    next step overwrites it.
+    """
+
+    def __init__(self) -> None:
+        self._step_and_state: tuple[int, Any] | None = None
+        self._timed_step: int | None = None
+        self._is_evaluating = False
+
+    def after_dispatch(
+        self, checkpoint_manager: Any, state: Any, config: Any, data_iterator: Any, step: Any = None
+    ) -> Watch:
+        self._step_and_state = None if step is None else (int(step), state)
+        self._timed_step = None
+        result = yield
+        if result.error:
+            # An elastic retry needs that memory.
+            self._step_and_state = None
+
+    def before_save(self, *args: Any, **kwargs: Any) -> Watch:
+        self._time_by_state()
+        yield
+
+    def before_evaluation(self, *args: Any, **kwargs: Any) -> Watch:
+        self._time_by_state()
+        self._is_evaluating = True
+        GoodputRecorder(running_job()).record_custom_badput_event_start_time(None, EVAL_EVENT)
+        yield
+
+    def write_metrics(
+        self,
+        logger: Any,
+        metrics: Any,
+        step: int,
+        step_time_delta: Any = None,
+        is_training: bool = True,
+    ) -> Watch:
+        """The call for a training step also waits for the evaluation before it."""
+        job = running_job()
+        if not is_training or job is None:
+            return
+        recorder, self._step_and_state = GoodputRecorder(job), None
+        if step != self._timed_step:
+            recorder.record_step_result(step, metrics["scalar"]["learning/loss"])
+        result = yield
+        if self._is_evaluating:
+            self._is_evaluating = False
+            recorder.record_custom_badput_event_end_time(None, EVAL_EVENT)
+            # Only reaching `target_eval_loss` raises that from here.
+            if type(result.error).__name__ == "StopTraining":
+                job.describe(goodput_target_steps=step + 1)
+
+    def _time_by_state(self) -> None:
+        if self._step_and_state is not None:
+            (step, state), self._step_and_state = self._step_and_state, None
+            self._timed_step = step
+            leaves = sys.modules["jax"].tree_util.tree_leaves(state)
+            # All of a step's outputs are ready together, and the smallest holds the least memory.
+            arrays = [leaf for leaf in leaves if hasattr(leaf, "block_until_ready")]
+            smallest = min(arrays, key=lambda array: array.size)
+            GoodputRecorder(running_job()).record_step_result(step, smallest)

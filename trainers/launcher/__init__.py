@@ -1,0 +1,6 @@
+"""`goodstream exec`: the trainer's parent, which publishes for it and sees how it ends.
+
+In the launcher's process, `command` starts the trainer and passes on signals, `relay` hears from
+it, and `launch` and `launched_job` decide what is published. In the trainer's process, `hook`
+attaches the adapters, and `link` sends the events.
+"""

@@ -1,0 +1,148 @@
+"""What the launcher makes of what it hears: the job's name, whether to publish, and the outcome.
+
+The job starts with the launcher, but only the trainer can tell its name and this host's rank. So
+the first events are held for a while. A command may run several trainers, or one several times.
+"""
+
+import math
+import signal
+import time
+
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers import lead_host
+from goodstream.trainers.config import GoodputConfig
+from goodstream.trainers.job import LONGEST_HOLD_SECONDS
+from goodstream.trainers.launcher.launched_job import LaunchedJob
+from goodstream.transport.publisher import now_micros
+
+Event = EventBatch.Event
+
+# How long the command has to import a framework, if the job has a name and if it has none.
+_NAMED_HOLD_SECONDS = 5.0
+_UNNAMED_HOLD_SECONDS = 30.0
+# After a trainer has gone without a word, the command has this long to exit and so say why.
+_EXIT_SECONDS = 0.25
+PREEMPTING = (signal.SIGTERM, signal.SIGHUP)
+
+
+class Launch:
+    """Used from one thread.
+
+    Args:
+        config: its `goodput_job_name` beats the trainer's name, and its `run_name` does not.
+        last_resort_name: for a job that nobody names.
+    """
+
+    def __init__(self, config: GoodputConfig, last_resort_name: str, started_micros: int) -> None:
+        self._config, self._started_micros = config, started_micros
+        given_name = config.goodput_job_name or config.run_name
+        self._default_name = given_name or last_resort_name
+        self._began = time.monotonic()
+        self._hold_seconds = _NAMED_HOLD_SECONDS if given_name else _UNNAMED_HOLD_SECONDS
+        self.is_follower = bool(lead_host.framework_rank() or lead_host.launcher_rank())
+        self._was_preempted = False
+        # The job that has the launcher's start, until a trainer claims it.
+        self._unclaimed: LaunchedJob | None = self._start(self._default_name, may_publish=None)
+        self._claimed: dict[str, LaunchedJob] = {}
+        # By job: the connection of the trainer that started it, and when that one vanished.
+        self._trainers: dict[LaunchedJob, object] = {}
+        self._vanished_micros: dict[LaunchedJob, int] = {}
+
+    @property
+    def has_stepped(self) -> bool:
+        return any(job.has_stepped for job in self._claimed.values())
+
+    def hear_wait(self) -> None:
+        self._hold_seconds = LONGEST_HOLD_SECONDS
+        if self._unclaimed:
+            self._unclaimed.prepare_since(self._started_micros)
+
+    def hear_follower(self) -> None:
+        """The first rank may still turn out to be another process of the same command."""
+        self.is_follower = not self._claimed
+
+    def take(self, batch: EventBatch, connection: object) -> None:
+        name = self._config.goodput_job_name or batch.job or self._default_name
+        job = self._claimed.get(name) or self._claimed.setdefault(name, self._claim(name))
+        for event in batch.events:
+            if event.kind == Event.JOB_START:
+                self._end_if_vanished(job)
+                self._trainers[job] = connection
+            job.take(event)
+
+    def disconnected(self, connection: object) -> None:
+        for job, trainer in self._trainers.items():
+            if trainer is connection and job.outcome is None:
+                self._vanished_micros[job] = now_micros()
+
+    def note_preemption(self) -> None:
+        self._was_preempted = True
+        for job in self._jobs():
+            job.note_preemption()
+
+    def tick(self) -> float:
+        """Does what is due. Returns the seconds until the next call is, at most."""
+        for job, micros in list(self._vanished_micros.items()):
+            if now_micros() - micros >= _EXIT_SECONDS * 1e6:
+                self._end_if_vanished(job)
+        hold_left = self._began + self._hold_seconds - time.monotonic()
+        if hold_left <= 0:
+            self._release()
+        waits = [hold_left, _EXIT_SECONDS if self._vanished_micros else math.inf]
+        return min(seconds for seconds in waits if seconds > 0)
+
+    def finish(self, status: int) -> None:
+        """Publishes the end. `status` is the command's, or minus the signal that killed it."""
+        self._release()
+        if self._was_preempted or -status in PREEMPTING:
+            outcome = Event.PREEMPTED
+        else:
+            outcome = Event.FAILED if status else Event.SUCCEEDED
+        newest = next(reversed(self._claimed.values()), None)
+        for job in self._jobs():
+            # A trainer cannot see its exit status. One that succeeded is not preempted later.
+            is_corrected = job is newest and job.outcome == Event.SUCCEEDED
+            is_open = job.outcome in (None, Event.OUTCOME_UNKNOWN)
+            if is_open or (is_corrected and outcome == Event.FAILED):
+                job.end(outcome, self._vanished_micros.get(job) or now_micros())
+            job.publisher.stop(self._config.goodput_flush_timeout_seconds)
+
+    def _jobs(self) -> list[LaunchedJob]:
+        return [*self._claimed.values(), *filter(None, [self._unclaimed])]
+
+    def _start(self, name: str, may_publish: bool | None) -> LaunchedJob:
+        job = LaunchedJob(name, self._config, may_publish)
+        job.start_with_launcher(self._started_micros)
+        return job
+
+    def _release(self) -> None:
+        """No trainer has spoken, so what is known by now decides."""
+        job = self._unclaimed
+        if job is None:
+            return
+        if self.is_follower:
+            job.may_publish, self._unclaimed = False, None
+            job.publisher.stop(0)
+        elif job.may_publish is None:
+            job.may_publish = True
+            job.publisher.hurry()
+
+    def _claim(self, name: str) -> LaunchedJob:
+        """Only the first rank sends events."""
+        job, self._unclaimed, self.is_follower = self._unclaimed, None, False
+        if job is None:
+            return LaunchedJob(name, self._config, may_publish=True)
+        if job.may_publish and job.publisher.job != name:
+            # The name came too late. What was published under the other must not look like a death.
+            job.end(Event.SUCCEEDED, now_micros())
+            job.publisher.stop(self._config.goodput_flush_timeout_seconds)
+            job = self._start(name, may_publish=True)
+        job.publisher.job = name
+        job.prepare_since(self._started_micros)
+        job.may_publish = True
+        return job
+
+    def _end_if_vanished(self, job: LaunchedJob) -> None:
+        """The command lives on without its trainer, as `torchrun` does to restart it."""
+        if micros := self._vanished_micros.pop(job, None):
+            job.end(Event.FAILED, micros)
