@@ -46,6 +46,7 @@ def exec(
     try:
         trainer = Command(command, trainer_environment(config, relay.address))
     except OSError as error:
+        relay.close()
         print(f"goodstream: cannot run {printable(command[0])}: {error.strerror}", file=sys.stderr)
         sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN)
     relay.start(lambda: Launch(config, program_name(command), started_micros))
@@ -65,6 +66,7 @@ def exec(
 
     status = trainer.wait(on_signal)
     relay.stop(finish)
+    relay.close()
     exit_like(status)
 
 

@@ -1,8 +1,11 @@
 import os
 
-# No test may look for Google credentials or a metadata server, or use an accelerator.
+import pytest
+
+# No test may look for credentials, a metadata server or a download, or use an accelerator.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["HF_HUB_OFFLINE"] = "1"
 for name in list(os.environ):
     if name.startswith(("M_", "GITHUB_", "GOODSTREAM_", "SLURM_", "OMPI_")) or name.endswith(
         "_EMULATOR_HOST"
@@ -10,6 +13,11 @@ for name in list(os.environ):
         del os.environ[name]
 # Hundreds of tests start a Python, and each would compile goodstream again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "events.jsonl"
 
 
 def pytest_collection_modifyitems(items):

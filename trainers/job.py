@@ -63,7 +63,8 @@ class Job:
         self._preempted = False
         self._parent_owns_end = False
         self._handled_at_start: BaseException | None = None
-        self._is_lead: bool | None = None
+        self._framework_rank: int | None = None
+        self._has_told_launcher = False
         self._hold_until = math.inf
         self._listeners: list[SignalListener] = []
         self.clock = DeviceClock(self.publisher)
@@ -229,15 +230,16 @@ class Job:
             self._listeners.pop().remove()
 
     def _may_publish(self) -> bool | None:
-        if self._is_lead is None and (rank := lead_host.framework_rank()) is not None:
-            self._is_lead = rank == 0
-            if rank and self._launcher:
-                link.tell(self._launcher, link.FOLLOWER)
-        if self._is_lead is not None:
-            return self._is_lead
-        if lead_host.answer_is_coming() and time.monotonic() < self._hold_until:
-            return None
-        return not lead_host.launcher_rank()
+        if self._framework_rank is None:
+            self._framework_rank = lead_host.framework_rank()
+        rank = self._framework_rank
+        if rank is None:
+            if lead_host.answer_is_coming() and time.monotonic() < self._hold_until:
+                return None
+            rank = lead_host.launcher_rank()
+        if rank and self._launcher and not self._has_told_launcher:
+            self._has_told_launcher = link.tell(self._launcher, link.FOLLOWER)
+        return not rank
 
 
 def _is_failure(error: BaseException | None) -> bool:

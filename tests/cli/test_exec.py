@@ -26,11 +26,6 @@ RECORDING = "import os, signal, sys, time\nfrom goodstream.trainers import *\n"
 PREPARED = ["JOB_START", "TRAINING_PREP_START", "TRAINING_PREP_END"]
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "events.jsonl"
-
-
 def python(script):
     return [sys.executable, "-u", "-c", textwrap.dedent(script)]
 
@@ -299,7 +294,10 @@ def test_jobs_that_one_script_runs_in_turn_keep_their_names(path):
                 recorder.record_step_start_time(0)
     """
     run(*under_exec(path), *recording(script))
-    assert [(j["job"], j["state"]) for j in snapshots(path)] == [("a", "finished"), ("b", "finished")]
+    assert [(j["job"], j["state"]) for j in snapshots(path)] == [
+        ("a", "finished"),
+        ("b", "finished"),
+    ]
 
 
 @pytest.mark.slow
@@ -344,7 +342,9 @@ def test_a_version_without_a_seam_or_with_other_arguments_costs_one_warning_each
         from maxtext.common.metric_logger import MetricLogger
         print([MetricLogger().buffer_and_write_metrics(loss) for loss in range(3)])
     """
-    missing, changed, printed, _ = run(*under_exec(path), *python(script), cwd=tmp_path).splitlines()
+    missing, changed, printed, _ = run(
+        *under_exec(path), *python(script), cwd=tmp_path
+    ).splitlines()
     assert "reset_eval_metrics, so evaluations may go unrecorded" in missing
     assert "failed, and training goes on: TypeError" in changed
     assert printed == "[0, 1, 2]"

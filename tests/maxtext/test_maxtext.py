@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import maxtext
+from support import conversations, maxtext
 from support.launched import (
     COMPILING,
     DATA,
@@ -59,7 +59,9 @@ def assert_true_to_the_logs(path, killed, resumed):
     print(f"steps lost {life['steps_lost']}, by the log {steps_lost}, at {step_seconds} s")
     assert steps_lost > 10
     assert life["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 2))
-    assert life["step_seconds"] == pytest.approx(step_seconds, rel=0.2)
+    # The log's step time includes the waits for data.
+    waits = life["badput_seconds"].get(DATA, 0) / (len(before) + len(after))
+    assert 0.7 * (step_seconds - waits) < life["step_seconds"] < 1.2 * step_seconds
     assert life["badput_seconds"][COMPILING] > 1
     assert life["badput_seconds"][SAVING] > 0
     assert life["badput_seconds"][RESTORING] > 0
@@ -133,6 +135,7 @@ def test_supervised_fine_tuning_is_killed_and_resumed(path):
         path,
         SFT,
         config="post_train/sft.yml",
+        **conversations.settings(path.parent),
         steps=80,
         gradient_accumulation_steps=2,
         per_device_batch_size=8,

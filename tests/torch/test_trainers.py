@@ -19,12 +19,7 @@ both = pytest.mark.parametrize("script", [HUGGING_FACE, LIGHTNING], ids=lambda p
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
-os.environ |= {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "events.jsonl"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ parser.add_argument("--own-job", action="store_true")
 parser.add_argument("--package", default="lightning.pytorch")
 parser.add_argument("--strategy", default="auto")
 options = parser.parse_args()
+os.makedirs(options.folder, exist_ok=True)
 
 
 def say(**fields):

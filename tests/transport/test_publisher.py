@@ -24,11 +24,6 @@ HOUR_SECONDS = 3600
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "events.jsonl"
-
-
-@pytest.fixture
 def topic(monkeypatch):
     with FlakyTopic() as server:
         monkeypatch.setenv("PUBSUB_EMULATOR_HOST", server.host)

@@ -1,17 +1,8 @@
 import json
-import os
 
 import pytest
 
 from support.commands import goodstream
-
-# Tunix imports Hugging Face's libraries.
-os.environ["HF_HUB_OFFLINE"] = "1"
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "events.jsonl"
 
 
 @pytest.fixture

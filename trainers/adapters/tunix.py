@@ -8,7 +8,7 @@ from typing import Any
 from goodstream.trainers.adapters import seams
 from goodstream.trainers.adapters.seams import Watch
 from goodstream.trainers.hooks import BaseTrainingHooks
-from goodstream.trainers.job import running_job
+from goodstream.trainers.job import Job, running_job
 from goodstream.trainers.recorder import GoodputRecorder
 
 
@@ -27,12 +27,31 @@ def attach() -> None:
     seams.watch("maxtext.trainers.post_train.rl.evaluate_rl", "evaluate", _evaluate, "evaluations")
 
 
+class _Hooks(BaseTrainingHooks):
+    """MaxText's preparation ends before Tunix's, which sets up its steps and its loaders."""
+
+    def __init__(self, job: Job, hooks: object) -> None:
+        self._recorder = GoodputRecorder(job)
+        super().__init__(goodput_recorder=self._recorder, hooks=hooks)
+        self._is_preparing = not job.has_stepped
+        if self._is_preparing:
+            self._recorder.record_training_preparation_start_time()
+
+    def on_train_start(self, train_ctx: Any) -> None:
+        if self._is_preparing:
+            self._is_preparing = False
+            self._recorder.record_training_preparation_end_time()
+        super().on_train_start(train_ctx)
+
+
 class _Loop:
     """Each microbatch's loss goes to a throttler. After a step's last one, a save is offered."""
 
     def __init__(self) -> None:
         self._has_device_clock = False
-        self._loss: object = None
+        self._loss: Any = None
+        # The end of the step's newest load that the device had to wait for.
+        self._held_up_micros = 0
 
     def train(self, trainer: Any, *args: Any, **kwargs: Any) -> Watch:
         job = running_job()
@@ -41,14 +60,17 @@ class _Loop:
         # In RL the rollouts between updates are work too, though this trainer is idle then.
         self._has_device_clock = not trainer.is_managed_externally
         if not isinstance(trainer.training_hooks, BaseTrainingHooks):
-            trainer.training_hooks = BaseTrainingHooks(
-                goodput_recorder=GoodputRecorder(job), hooks=trainer.training_hooks
-            )
+            trainer.training_hooks = _Hooks(job, trainer.training_hooks)
         job.describe(goodput_target_steps=trainer.config.max_steps or 0)
         yield
         self._loss = None
 
     def after_dispatch(self, throttler: Any, computation: Any) -> Watch:
+        if job := running_job():
+            if self._loss is not None and not self._loss.is_ready():
+                # The microbatch before has hidden this one's load.
+                job.loaded_micros = self._held_up_micros
+            self._held_up_micros = job.loaded_micros
         self._loss = computation if self._has_device_clock else None
         yield
 

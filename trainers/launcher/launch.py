@@ -122,7 +122,7 @@ class Launch:
             return
         if self.is_follower:
             job.may_publish, self._unclaimed = False, None
-            job.publisher.stop(0)
+            job.publisher.stop(self._config.goodput_flush_timeout_seconds)
         elif job.may_publish is None:
             job.may_publish = True
             job.publisher.hurry()

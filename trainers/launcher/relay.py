@@ -66,6 +66,8 @@ class Relay:
         if self._thread is not None:
             self.call(finish)
             self._thread.join()
+
+    def close(self) -> None:
         self._folder.cleanup()
 
     def _run(self, make_launch: Callable[[], Launch]) -> None:
