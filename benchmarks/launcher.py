@@ -17,20 +17,24 @@ from support.local_mode import up
 
 VENV = Path(".venv-maxtext").absolute()
 PYTHON = VENV / "bin/python"
-TURNS = 80
-TURN_SECONDS = 1.5
+TURNS = 300
+TURN_SECONDS = 0.8
 STEADY_SECONDS = 60
 STARTS = 11
 STEP = "completed step:"
 
 
 def start_delay(launcher, folder, env, targets):
-    """An empty package stands for MaxText, whose own imports vary by several seconds.
+    """A small module stands for MaxText, whose own imports vary by several seconds.
 
-    So all that the adapters import is counted, though MaxText would import some of it anyway.
+    It has the two of them that the adapters need too.
     """
     (folder / "empty").mkdir()
-    (folder / "empty/maxtext.py").write_text("print('imported', flush=True)")
+    (folder / "empty/maxtext.py").write_text(
+        "from pydantic import BaseModel\n"
+        "from google.protobuf import descriptor_pool\n"
+        "print('imported', flush=True)"
+    )
 
     def seconds(*before):
         began = time.monotonic()
@@ -67,6 +71,8 @@ class Trainer:
         os.killpg(self.process.pid, signal.SIGSTOP)
         # The first line ends a step that began in the turn before.
         times = self._step_times()[before + 1 :]
+        if len(times) < 3:
+            return self.step_seconds(2 * turn_seconds)
         return (times[-1] - times[0]) / (len(times) - 1)
 
     def _step_times(self):
