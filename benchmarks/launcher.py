@@ -57,7 +57,7 @@ class Trainer:
         arguments = maxtext.arguments(VENV, folder, steps=100_000)
         command = [*before, PYTHON, *maxtext.PRE_TRAIN, *arguments]
         output = stack.enter_context(self._log.open("w"))
-        self.process = stack.enter_context(started(*command, env=env, stdout=output))
+        self.process = stack.enter_context(started(*command, env=env, seconds=3_600, stdout=output))
         while len(self._step_times()) < 20:
             assert self.process.poll() is None, self._log.read_text()[-5_000:]
             time.sleep(0.5)
@@ -69,6 +69,7 @@ class Trainer:
         os.killpg(self.process.pid, signal.SIGCONT)
         time.sleep(turn_seconds)
         os.killpg(self.process.pid, signal.SIGSTOP)
+        assert self.process.poll() is None, "the job has ended"
         # The first line ends a step that began in the turn before.
         times = self._step_times()[before + 1 :]
         if len(times) < 3:

@@ -18,7 +18,7 @@ def under_exec(destination, *flags):
 
 
 @contextlib.contextmanager
-def started(*command, env=None, **options):
+def started(*command, env=None, seconds=600, **options):
     """In a process group of its own, with both of its outputs in `stdout` unless told otherwise."""
     with subprocess.Popen(
         list(map(str, command)),
@@ -32,7 +32,7 @@ def started(*command, env=None, **options):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-        watchdog = threading.Timer(600, kill_all)
+        watchdog = threading.Timer(seconds, kill_all)
         watchdog.start()
         try:
             yield process
