@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import torch
 
@@ -24,7 +25,7 @@ parser.add_argument("--own-job", action="store_true")
 parser.add_argument("--package", default="lightning.pytorch")
 parser.add_argument("--strategy", default="auto")
 options = parser.parse_args()
-os.makedirs(options.folder, exist_ok=True)
+Path(options.folder).mkdir(exist_ok=True)
 
 
 def say(**fields):
