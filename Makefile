@@ -74,13 +74,13 @@ test-maxtext: $(MAXTEXT)
 	.venv-maxtext/bin/pytest tests/maxtext
 
 # Not locked, since what PyTorch needs depends on the build that pip finds.
-$(TORCH): tests/torch/requirements.txt setup.py $(MARKERS)
+$(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable .
 	touch $@
 
 test-torch: $(TORCH)
-	.venv-torch/bin/pytest tests/torch
+	.venv-torch/bin/pytest tests/pytorch
 
 # One at a time: make bench BENCHMARKS=accounting
 BENCHMARKS ?= accounting recorder launcher gate shards dashboard fleet soak
