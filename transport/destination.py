@@ -75,13 +75,17 @@ def check_writable(address: str) -> None:
     """Of a checked address. Makes a file's folder. A topic is not asked, as it may only be away.
 
     Raises:
-        DestinationError: the file cannot be written.
+        DestinationError: the file cannot be written, or is of another kind.
     """
     if is_file(address):
         path = Path(address).expanduser().absolute()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.open("ab").close()
+            if path.is_file() and path.stat().st_size:
+                with path.open("rb") as file:
+                    if file.read(1) != b"{":
+                        raise DestinationError(f"{path} holds something other than events")
         except OSError as error:
             raise DestinationError(f"cannot write to {path}: {error}") from error
 

@@ -70,6 +70,7 @@ class Publisher:
         self._settings = settings
         self._may_publish = may_publish
         self._warned: set[str] = set()
+        self._announced_micros = 0
         self._parents_destinations: list[object] = []
         self._reset()
 
@@ -166,9 +167,9 @@ class Publisher:
 
     def _announce(self) -> None:
         self._settings_due = time.monotonic() + _SETTINGS_PERIOD_SECONDS
-        self.add_event(
-            Event(kind=Event.SETTINGS, time_micros=now_micros(), settings=self._settings)
-        )
+        # The newest settings win, and the accounting tells times apart by the millisecond.
+        self._announced_micros = micros = max(now_micros(), self._announced_micros + 1_000)
+        self.add_event(Event(kind=Event.SETTINGS, time_micros=micros, settings=self._settings))
 
     def _shed(self) -> None:
         if self._backlog.shed():

@@ -95,6 +95,24 @@ def test_a_bad_setting_stops_it_before_the_trainer_starts(flags, reason, tmp_pat
     assert not (tmp_path / "started").exists()
 
 
+def test_a_file_of_another_kind_is_left_alone(path):
+    path.write_text("print('my script')")
+    assert "something other than events" in run(*under_exec(path), "true", status=2)
+    assert path.read_text() == "print('my script')"
+
+
+def test_the_last_of_several_quick_changes_to_the_settings_wins(path):
+    script = """
+        config = {"run_name": "mine", "goodput_chips": 8}
+        with goodput_job(config) as recorder:
+            for target in range(20, 0, -1):
+                create_goodput_recorder(config | {"goodput_target_steps": target})
+            time.sleep(0.5)
+    """
+    run(*under_exec(path), *recording(script))
+    assert snapshots(path)[0]["settings"]["target_steps"] == 1
+
+
 def test_a_command_that_cannot_be_run_has_the_shells_status_and_no_job(path):
     assert "cannot run no-such-thing" in run(*under_exec(path), "no-such-thing", status=127)
     assert "Permission denied" in run(*under_exec(path), path, status=126)

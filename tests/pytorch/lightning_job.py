@@ -15,6 +15,7 @@ lightning = importlib.import_module(options.package)
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
+        self.lr = 1e-3
         layer = torch.nn.TransformerEncoderLayer(128, 2, 512, batch_first=True)
         self.layers = torch.nn.Sequential(
             torch.nn.Embedding(VOCABULARY, 128),
@@ -30,7 +31,7 @@ class Model(lightning.LightningModule):
         self.log("loss", self.training_step(batch, index), batch_size=8)
 
     def configure_optimizers(self):
-        return torch.optim.AdamW(self.parameters())
+        return torch.optim.AdamW(self.parameters(), self.lr)
 
     def on_train_batch_end(self, outputs, batch, index):
         if index % 2:
@@ -44,6 +45,21 @@ class Model(lightning.LightningModule):
 
     def on_validation_end(self):
         say(eval=time.time() - self.began)
+
+
+class TwoOptimizers(Model):
+    automatic_optimization = False
+
+    def training_step(self, batch, index):
+        loss = super().training_step(batch, index)
+        if self.training:
+            self.manual_backward(loss)
+            for optimizer in self.optimizers():
+                optimizer.step()
+        return loss
+
+    def configure_optimizers(self):
+        return [torch.optim.SGD(layer.parameters()) for layer in self.layers[1:]]
 
 
 def main():
@@ -65,14 +81,18 @@ def main():
         strategy=options.strategy,
         devices=1 if options.strategy == "auto" else 2,
         max_steps=options.steps,
-        accumulate_grad_batches=2,
+        accumulate_grad_batches=1 if options.two_optimizers else 2,
         logger=lightning.loggers.CSVLogger(options.folder, name="tiny"),
         callbacks=callbacks,
     )
     saved = Path(options.folder, "saved.ckpt")
+    model = TwoOptimizers() if options.two_optimizers else Model()
+    if options.tune:
+        data = DataLoader(Text(160), batch_size=4)
+        lightning.tuner.Tuner(trainer).lr_find(model, data, num_training=5, update_attr=False)
     with job:
         trainer.fit(
-            Model(),
+            model,
             DataLoader(Text(160, seconds=0.02), batch_size=4),
             DataLoader(Text(200), batch_size=8),
             ckpt_path=saved if saved.exists() else None,

@@ -117,3 +117,11 @@ def test_lightning_still_ends_gracefully_at_sigterm_and_that_is_no_success(train
 def test_ranks_that_lightning_spawns_are_one_job(train, path):
     train("--strategy=ddp_spawn", "--steps=5")
     assert summary(path) == ("tiny", "finished", 5, 0)
+
+
+@pytest.mark.parametrize("script", [LIGHTNING])
+@pytest.mark.parametrize(("flag", "steps"), [("--tune", 12), ("--two-optimizers", 6)])
+def test_a_search_is_no_attempt_and_a_step_is_all_optimizers_updates(train, path, flag, steps):
+    train(flag, "--steps=12")
+    assert summary(path) == ("tiny", "finished", steps, 0)
+    assert snapshots(path)[0]["settings"]["target_steps"] == steps

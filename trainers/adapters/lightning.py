@@ -48,22 +48,26 @@ class LightningCallback:
 
     @contained
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if stage == "fit":
+        # The Tuner's searches are fits that it ends with an exception.
+        is_search = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
+        if stage == "fit" and not is_search:
             recording.begin(self, self._config, _name(trainer, pl_module))
 
     @contained
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # Asking for the estimate would load data sooner, if that had not happened by now.
         target_steps = trainer.estimated_stepping_batches
+        if trainer.max_steps > 0:
+            target_steps = min(target_steps, trainer.max_steps // _optimizers(trainer))
         recording.of(self).prepared(target_steps, trainer.world_size, trainer.strategy.root_device)
 
     @contained
     def on_train_batch_start(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        recording.of(self).start_step(trainer.global_step)
+        recording.of(self).start_step(_steps_done(trainer))
 
     @contained
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        recording.of(self).note_steps_done(trainer.global_step)
+        recording.of(self).note_steps_done(_steps_done(trainer))
 
     @contained
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
@@ -80,7 +84,7 @@ class LightningCallback:
     @contained
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         if not trainer.should_stop or any(map(_has_converged, trainer.callbacks)):
-            recording.of(self).note_complete(trainer.global_step)
+            recording.of(self).note_complete(_steps_done(trainer))
 
     @contained
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
@@ -124,6 +128,15 @@ def _name(trainer: Any, pl_module: Any) -> str:
         if isinstance(name, str) and name not in ("", _DEFAULT_LOGGER_NAME):
             return name
     return type(pl_module).__name__
+
+
+def _steps_done(trainer: Any) -> int:
+    """`global_step` counts each optimizer's updates, and a GAN has two."""
+    return int(trainer.global_step) // _optimizers(trainer)
+
+
+def _optimizers(trainer: Any) -> int:
+    return max(len(trainer.optimizers), 1)
 
 
 def _has_converged(callback: Any) -> bool:
