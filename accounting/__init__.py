@@ -16,7 +16,8 @@ The chain, with the module that makes each link. `ledger` drives it.
 8. `timeline`: rows are stored, more coarsely as they age.
 9. `lineage`: the attempts say where the life began, and which steps survive.
 10. `tally`: the rows of each window are added up, with step work judged by the lineage.
-11. `figures`, `disruptions` and `snapshot`: tallies become what is published.
+11. `figures`, `disruptions` and `snapshot`: tallies become what is published. `reports` finds why
+    each attempt stopped, and `failures` what each reason cost.
 
 The words, each with one meaning:
 
@@ -25,6 +26,9 @@ fact        An event as a small tuple, timed in milliseconds.
 step entry  The fact that says that a step began.
 attempt     The stretch of a job from one start, rollback or resize to the next.
 disruption  The beginning of any attempt but a life's first, unless it follows a success.
+report      What one process said of why it stopped, or where it hung.
+failure     An attempt's stop or stall, with the reason of the report that explains it.
+setback     The time that a failure cost: from the first work that it lost to the next step.
 pause       The time from a success to the start that resumed it. It is outside elapsed time.
 life        The attempts that together train one model. Figures cover the present life.
 cause       A reason why time was not productive (`protos/causes.py`).

@@ -45,8 +45,11 @@ class ClassifiedAttempt:
         if log.step_times:
             self.sheet.add(self.sheet.free(log.start_ms, self.marks.times[0]), Cause.OTHER)
             self._classify_intervals()
-            self.state = present.after_steps(self._outlook())
+            outlook = self._outlook()
+            self.state = present.after_steps(outlook)
+            attempt.stalled_ms = attempt.stopped_ms + outlook.patience_ms
         else:
+            attempt.stalled_ms = attempt.stopped_ms + PATIENCE_MS
             self.state = present.without_steps()
         if ending.is_restart:
             self.sheet.add([(self.end_ms, ending.time_ms)], categories.PAUSE)

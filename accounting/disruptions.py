@@ -4,11 +4,14 @@ from collections import Counter
 from itertools import accumulate, pairwise
 
 from goodstream.accounting.facts import Event
+from goodstream.accounting.failures import Setback, failure_of
 from goodstream.accounting.lineage import Lineage
+from goodstream.accounting.reports import MAX_EXPLAINED, Reports
 from goodstream.accounting.rows import PER_STEP, SECOND_MS
 from goodstream.accounting.tally import Tally
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import Attempt
+from goodstream.protos.reasons import NOTICES
 from goodstream.protos.snapshot_pb2 import Disruption
 
 MAX_RECORDS = 100
@@ -23,35 +26,53 @@ _KIND_BY_OUTCOME = {
 }
 
 
-def recent_disruptions(
-    lineage: Lineage, life: Tally, settings: EventBatch.JobSettings
-) -> list[Disruption]:
-    attempts = lineage.attempts[-MAX_RECORDS - 1 :]
+def disruptions_of(
+    lineage: Lineage, life: Tally, settings: EventBatch.JobSettings, reports: Reports, now_ms: int
+) -> tuple[list[Disruption], list[Setback]]:
+    """The newest disruptions' records, and the setbacks of all that still have their reason."""
+    attempts = lineage.attempts[-MAX_EXPLAINED:]
     holds_events = settings.heartbeat_micros > _PROMPT_MICROS and not settings.sends_at_once
     steps_lost, ms_lost = _losses(lineage, life.wasted_ms_by_attempt, oldest=attempts[0].number)
-    records = []
+    records, setbacks = [], []
     for stopped, started in pairwise(attempts):
         if not stopped.interrupted:
             continue
         # The next attempt may show that the last step was completed.
         worked_until_ms = stopped.stopped_ms + life.last_step_ms_by_attempt[stopped.number]
         down_ms = min(worked_until_ms, started.start_ms)
+        failure = failure_of(stopped, reports, down_ms)
         record = Disruption(
             at=down_ms / SECOND_MS,
-            kind=_KIND_BY_TRIGGER.get(started.trigger)
-            or _KIND_BY_OUTCOME.get(stopped.outcome)
-            or ("rollback" if started.trigger == Attempt.STEP else "restart"),
+            kind=_kind(stopped, started, failure.reason),
             was_training=stopped.HasField("first_step"),
             steps_lost=steps_lost[stopped.number],
             seconds_lost=ms_lost[stopped.number] / SECOND_MS,
             seconds_down=(started.start_ms - down_ms) / SECOND_MS,
+            reason=failure.reason,
+            evidence=failure.evidence,
+            host=failure.host,
         )
         was_killed = not stopped.ended and started.trigger == Attempt.JOB_START
         record.lost_at_least = holds_events and was_killed and record.was_training
         if started.HasField("first_step"):
             record.seconds_to_first_step = (started.first_step_ms - started.start_ms) / SECOND_MS
+            over_ms = started.first_step_ms
+        else:
+            over_ms = started.stopped_ms if started.ended or started.interrupted else now_ms
         records.append(record)
-    return records
+        if started.trigger != Attempt.SCALE_UP:
+            setbacks.append(Setback(stopped, failure, down_ms - ms_lost[stopped.number], over_ms))
+    return records[-MAX_RECORDS:], setbacks
+
+
+def _kind(stopped: Attempt, started: Attempt, reason: str) -> str:
+    if started.trigger in _KIND_BY_TRIGGER:
+        return _KIND_BY_TRIGGER[started.trigger]
+    if stopped.outcome == Event.PREEMPTED and reason not in NOTICES:
+        # The first rank was told to stop because the job had failed.
+        return "failure"
+    unended = "rollback" if started.trigger == Attempt.STEP else "restart"
+    return _KIND_BY_OUTCOME.get(stopped.outcome, unended)
 
 
 def _losses(

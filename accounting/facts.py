@@ -95,7 +95,7 @@ def outcome_and_target(job_end_value: int) -> tuple[int, int]:
 
 
 def facts_of(event: Event, writer: int) -> list[Fact]:
-    """What a valid event other than SETTINGS says."""
+    """What a valid event other than SETTINGS and FAILURE says."""
     time_ms, kind = to_ms(event.time_micros), kind_of(event.kind)
     value, name = 0, ""
     if kind in ABOUT_STEPS:

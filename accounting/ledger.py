@@ -16,6 +16,7 @@ from goodstream.accounting.migrate import migrate
 from goodstream.accounting.names import start_names_afresh, with_bounded_names
 from goodstream.accounting.open_time import HORIZON_MS, OpenTime, Update
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.reports import Reports, note_heartbeats
 from goodstream.accounting.rows import DAY_MS, SECOND_MS
 from goodstream.accounting.snapshot import build_snapshot
 from goodstream.accounting.states import State
@@ -68,6 +69,12 @@ class Ledger:
                 # It promises heartbeats, so a process killed before its first is missed too.
                 if event.settings.heartbeat_micros:
                     facts.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
+            elif event.kind == Event.FAILURE:
+                state.failures.add(
+                    time_ms=to_ms(event.time_micros),
+                    writer=event.start_id or batch.start_id,
+                    failure=event.failure,
+                )
             else:
                 facts += facts_of(event, event.start_id or batch.start_id)
         self.add_facts(facts)
@@ -102,15 +109,17 @@ class Ledger:
         update = self._open_time.update(self._take_visible_facts(), self._present)
         heard_ms = max(update.newest_fact_ms, state.heartbeat_ms)
         self._active_until_ms = 0
+        horizon_ms = update.newest_fact_ms - HORIZON_MS
+        reports = Reports(state, horizon_ms)
         if not state.attempts:
             return None
         if update.classification.state != State.FINISHED:
             self._active_until_ms = heard_ms + ABANDON_MS
         lineage = Lineage(state.attempts)
         self._store(update, lineage)
-        lineage = self._settle(lineage, update.newest_fact_ms - HORIZON_MS)
+        lineage = self._settle(lineage, horizon_ms)
         snapshot = build_snapshot(
-            state, self._timeline, lineage, update.classification, self._options
+            state, self._timeline, lineage, update.classification, reports, self._options
         )
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
         return snapshot
@@ -165,10 +174,11 @@ class Ledger:
         self._inbox.sort()
         count = bisect_left(self._inbox, (state.as_of_ms + 1,))
         visible, self._inbox = self._inbox[:count], self._inbox[count:]
-        heartbeats = [time_ms for time_ms, kind, _, _, _ in visible if kind == HEARTBEAT]
+        heartbeats = {writer: ms for ms, kind, _, _, writer in visible if kind == HEARTBEAT}
         if not heartbeats:
             return visible
-        state.heartbeat_ms = max(state.heartbeat_ms, heartbeats[-1])
+        state.heartbeat_ms = max(state.heartbeat_ms, *heartbeats.values())
+        note_heartbeats(state, heartbeats)
         return [fact for fact in visible if fact[KIND] != HEARTBEAT]
 
     def _present(self, attempt_start_ms: int, newest_fact_ms: int) -> Ending:

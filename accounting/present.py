@@ -40,6 +40,12 @@ class Outlook:
     gap_ms: int
     may_compile: bool
 
+    @property
+    def patience_ms(self) -> int:
+        """How much free time without a step is no stall."""
+        compiling_ms = PATIENCE_MS if self.may_compile else 0
+        return max(STALL_MS, self.silence_ms, self.due_ms + self.gap_ms, compiling_ms)
+
 
 @dataclass(frozen=True)
 class Present:

@@ -2,8 +2,9 @@
 
 from goodstream.accounting import categories
 from goodstream.accounting.data_warnings import data_warnings
-from goodstream.accounting.disruptions import recent_disruptions
+from goodstream.accounting.disruptions import disruptions_of
 from goodstream.accounting.facts import Event
+from goodstream.accounting.failures import crash_loop, seconds_by_reason, with_present
 from goodstream.accounting.figures import (
     add_slice_efficiency,
     figures_of,
@@ -13,6 +14,7 @@ from goodstream.accounting.figures import (
 from goodstream.accounting.lineage import Lineage
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.pages import Classification
+from goodstream.accounting.reports import Reports
 from goodstream.accounting.rows import HOUR_MS, PER_STEP, SECOND_MS
 from goodstream.accounting.states import State
 from goodstream.accounting.tally import Tally, tally_since
@@ -33,6 +35,7 @@ def build_snapshot(
     timeline: Timeline,
     lineage: Lineage,
     present: Classification,
+    reports: Reports,
     options: AccountOptions,
 ) -> JobSnapshot:
     as_of_ms, settings, life_ms = stored.as_of_ms, stored.settings, lineage.start_ms
@@ -49,9 +52,13 @@ def build_snapshot(
     life = since[life_ms]
     ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, life_ms)
     excluded = {*settings.excluded, *options.excluded}
+    life_end_ms = life_ms + life.wall_ms + life.by_category[categories.PAUSE]
+    records, setbacks = disruptions_of(lineage, life, settings, reports, life_end_ms)
+    setbacks = with_present(setbacks, lineage.attempts[-1], present.state, reports, life_end_ms)
 
     def figures_since(start_ms: int) -> Figures:
         figures = figures_of(since[start_ms], excluded, ideal_ms)
+        figures.failure_seconds.update(seconds_by_reason(setbacks, start_ms))
         if slices_ms is not None and categories.AVAILABLE_SLICES in life.by_category:
             add_slice_efficiency(figures, since[max(start_ms, slices_ms)])
         return figures
@@ -63,11 +70,14 @@ def build_snapshot(
         started_at=life_ms / SECOND_MS,
         cumulative=figures_since(life_ms),
         windows={size: figures_since(start_ms) for size, start_ms in window_starts.items()},
-        recent_disruptions=recent_disruptions(lineage, life, settings),
+        recent_disruptions=records,
+        last_failure=setbacks[-1].failure if setbacks else None,
         warnings=[*data_warnings(stored, lineage, life), *left_out],
         settings=settings,
     )
     snapshot.disruptions = snapshot.cumulative.disruptions
+    if len(loop := crash_loop(setbacks, lineage, present.saved_ms)) > 1:
+        snapshot.crash_loop.failures, snapshot.crash_loop.since = len(loop), loop[0].failure.at
     if newest:
         _add_progress(snapshot, newest, since[recent_ms])
         snapshot.seconds_since_last_step = (as_of_ms - newest.last_step_ms) / SECOND_MS

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from goodstream.protos.formatting import printable
 from goodstream.trainers.config import GoodputConfig, own_variable
 from goodstream.trainers.launcher.command import Command, exit_like
 from goodstream.trainers.launcher.environment import program_name, run_name_in, trainer_environment
-from goodstream.trainers.launcher.launch import PREEMPTING, Launch
+from goodstream.trainers.launcher.launch import Launch
 from goodstream.trainers.launcher.relay import Relay
 from goodstream.transport.destination import DestinationError, check_writable
 from goodstream.transport.publisher import now_micros
@@ -49,11 +50,10 @@ def exec(
         relay.close()
         print(f"goodstream: cannot run {printable(command[0])}: {error.strerror}", file=sys.stderr)
         sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN)
-    relay.start(lambda: Launch(config, program_name(command), started_micros))
+    relay.start(lambda: Launch(config, program_name(command), started_micros, relay.address))
 
     def on_signal(number: int) -> None:
-        if number in PREEMPTING:
-            relay.call(Launch.note_preemption)
+        relay.call(partial(Launch.hear_signal, number=number, time_micros=now_micros()))
 
     def finish(launch: Launch) -> None:
         launch.finish(status)

@@ -19,9 +19,10 @@ class Replay:
     def __init__(self, events: Iterable[JobEvent]) -> None:
         """Takes in what readers give."""
         self._facts: dict[str, list[Fact]] = defaultdict(list)
-        self._settings: dict[str, list[Event]] = defaultdict(list)
+        # Settings and failures, which do not become facts.
+        self._others: dict[str, list[Event]] = defaultdict(list)
         # A checkpoint or a compilation is dated at its start, but logged when it ends.
-        self._last_span_end_ms = 0
+        self._last_logged_ms = 0
         self._add(events)
         # The custom names that a job keeps are then its earliest.
         for facts in self._facts.values():
@@ -35,12 +36,15 @@ class Replay:
                 # `to_ms`, without the call.
                 facts.append(((time_micros + 500) // 1000, _FACT_KINDS[kind], step, "", 0))
             elif event.kind == Event.SETTINGS:
-                self._settings[job].append(event)
+                self._others[job].append(event)
+            elif event.kind == Event.FAILURE:
+                self._others[job].append(event)
+                self._last_logged_ms = max(self._last_logged_ms, to_ms(event.time_micros))
             else:
                 facts += facts_of(event, event.start_id)
                 if micros := event.checkpoint.blocking_micros or event.duration_micros:
                     end_ms = to_ms(event.time_micros + micros)
-                    self._last_span_end_ms = max(self._last_span_end_ms, end_ms)
+                    self._last_logged_ms = max(self._last_logged_ms, end_ms)
 
     @property
     def jobs(self) -> list[str]:
@@ -48,7 +52,7 @@ class Replay:
 
     def last_event_seconds(self) -> float:
         newest_ms = (facts[-1][TIME] for facts in self._facts.values() if facts)
-        return max(self._last_span_end_ms, *newest_ms, 0) / 1000
+        return max(self._last_logged_ms, *newest_ms, 0) / 1000
 
     def ledgers(
         self, as_of: float, options: AccountOptions, override_windows: bool = False
@@ -56,7 +60,7 @@ class Replay:
         """Each job that had begun by then. `override_windows` ignores those that jobs ask for."""
         for job in self.jobs:
             ledger = Ledger(job, options)
-            visible = [e for e in self._settings[job] if e.time_micros <= as_of * 1e6 + 500]
+            visible = [e for e in self._others[job] if e.time_micros <= as_of * 1e6 + 500]
             batch = EventBatch(events=visible)
             if override_windows:
                 for event in batch.events:

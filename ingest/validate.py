@@ -3,6 +3,7 @@
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import check_range
+from goodstream.protos.reasons import Reason
 
 Event = EventBatch.Event
 
@@ -55,6 +56,15 @@ def check_event(event: Event) -> None:
         check_range("the number of available slices", event.slices.available, 0, total)
     elif kind == Event.SETTINGS:
         _check_settings(event.settings)
+    elif kind == Event.FAILURE:
+        _check_failure(event.failure)
+
+
+def _check_failure(failure: EventBatch.Failure) -> None:
+    if failure.reason not in set(Reason):
+        raise ValueError(f"the failure's reason {failure.reason!r:.60} is unknown")
+    check_range("the evidence's length", len(failure.evidence), 0, limits.MAX_EVIDENCE_CHARS)
+    _check_length(failure.host, "the host's name")
 
 
 def _check_settings(settings: EventBatch.JobSettings) -> None:

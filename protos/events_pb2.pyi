@@ -9,7 +9,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class EventBatch(_message.Message):
     __slots__ = ("version", "sent_micros", "published_micros", "job", "events", "ci_shard", "start_id")
     class Event(_message.Message):
-        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id")
+        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id", "failure")
         class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             KIND_UNSPECIFIED: _ClassVar[EventBatch.Event.Kind]
@@ -38,6 +38,7 @@ class EventBatch(_message.Message):
             STEP_DONE: _ClassVar[EventBatch.Event.Kind]
             STEP_DISPATCHED: _ClassVar[EventBatch.Event.Kind]
             COMPILATION: _ClassVar[EventBatch.Event.Kind]
+            FAILURE: _ClassVar[EventBatch.Event.Kind]
         KIND_UNSPECIFIED: EventBatch.Event.Kind
         JOB_START: EventBatch.Event.Kind
         JOB_END: EventBatch.Event.Kind
@@ -64,6 +65,7 @@ class EventBatch(_message.Message):
         STEP_DONE: EventBatch.Event.Kind
         STEP_DISPATCHED: EventBatch.Event.Kind
         COMPILATION: EventBatch.Event.Kind
+        FAILURE: EventBatch.Event.Kind
         class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             OUTCOME_UNKNOWN: _ClassVar[EventBatch.Event.Outcome]
@@ -89,6 +91,7 @@ class EventBatch(_message.Message):
         TARGET_STEPS_FIELD_NUMBER: _ClassVar[int]
         PROCESS_FIELD_NUMBER: _ClassVar[int]
         START_ID_FIELD_NUMBER: _ClassVar[int]
+        FAILURE_FIELD_NUMBER: _ClassVar[int]
         time_micros: int
         kind: EventBatch.Event.Kind
         step: int
@@ -102,7 +105,19 @@ class EventBatch(_message.Message):
         target_steps: int
         process: EventBatch.Process
         start_id: int
-        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ...) -> None: ...
+        failure: EventBatch.Failure
+        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ...) -> None: ...
+    class Failure(_message.Message):
+        __slots__ = ("reason", "evidence", "host", "is_consequence")
+        REASON_FIELD_NUMBER: _ClassVar[int]
+        EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+        HOST_FIELD_NUMBER: _ClassVar[int]
+        IS_CONSEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        reason: str
+        evidence: str
+        host: str
+        is_consequence: bool
+        def __init__(self, reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., is_consequence: bool = ...) -> None: ...
     class Process(_message.Message):
         __slots__ = ("host", "pid", "rank")
         HOST_FIELD_NUMBER: _ClassVar[int]
@@ -133,7 +148,7 @@ class EventBatch(_message.Message):
         total: int
         def __init__(self, active: _Optional[int] = ..., available: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
     class JobSettings(_message.Message):
-        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once")
+        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence")
         class LabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -154,6 +169,7 @@ class EventBatch(_message.Message):
         LABELS_FIELD_NUMBER: _ClassVar[int]
         TARGET_STEPS_FIELD_NUMBER: _ClassVar[int]
         SENDS_AT_ONCE_FIELD_NUMBER: _ClassVar[int]
+        SKIP_EVIDENCE_FIELD_NUMBER: _ClassVar[int]
         skip_monitoring: bool
         skip_windows: bool
         windows_seconds: _containers.RepeatedScalarFieldContainer[int]
@@ -167,7 +183,8 @@ class EventBatch(_message.Message):
         labels: _containers.ScalarMap[str, str]
         target_steps: int
         sends_at_once: bool
-        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ...) -> None: ...
+        skip_evidence: bool
+        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ...) -> None: ...
     class CiShard(_message.Message):
         __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]

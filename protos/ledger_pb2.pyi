@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "settings", "settings_ms", "heartbeat_ms", "custom_names", "function_names", "names_since_ms", "writers", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms")
+    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "settings", "settings_ms", "heartbeat_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms")
     class Writer(_message.Message):
         __slots__ = ("start_id", "started_ms", "description")
         START_ID_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class LedgerState(_message.Message):
     FUNCTION_NAMES_FIELD_NUMBER: _ClassVar[int]
     NAMES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     WRITERS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
     LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
     SHED_EVENTS_FIELD_NUMBER: _ClassVar[int]
     LATE_MS_FIELD_NUMBER: _ClassVar[int]
@@ -50,13 +51,26 @@ class LedgerState(_message.Message):
     function_names: _containers.RepeatedScalarFieldContainer[str]
     names_since_ms: int
     writers: _containers.RepeatedCompositeFieldContainer[LedgerState.Writer]
+    failures: _containers.RepeatedCompositeFieldContainer[FailureReport]
     late_events: int
     shed_events: int
     late_ms: int
     shed_ms: int
     skew_ms: int
     skew_measured_ms: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ...) -> None: ...
+
+class FailureReport(_message.Message):
+    __slots__ = ("time_ms", "writer", "failure", "alive_ms")
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ALIVE_MS_FIELD_NUMBER: _ClassVar[int]
+    time_ms: int
+    writer: int
+    failure: _events_pb2.EventBatch.Failure
+    alive_ms: int
+    def __init__(self, time_ms: _Optional[int] = ..., writer: _Optional[int] = ..., failure: _Optional[_Union[_events_pb2.EventBatch.Failure, _Mapping]] = ..., alive_ms: _Optional[int] = ...) -> None: ...
 
 class Page(_message.Message):
     __slots__ = ("start_ms", "depends_until_ms", "carry", "facts")
@@ -163,7 +177,7 @@ class Carry(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., preempted: bool = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms")
+    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms")
     class Trigger(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         JOB_START: _ClassVar[Attempt.Trigger]
@@ -195,6 +209,7 @@ class Attempt(_message.Message):
     RIVAL_FIELD_NUMBER: _ClassVar[int]
     RENUMBERED_FIELD_NUMBER: _ClassVar[int]
     SLICES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    STALLED_MS_FIELD_NUMBER: _ClassVar[int]
     number: int
     start_ms: int
     trigger: Attempt.Trigger
@@ -214,7 +229,8 @@ class Attempt(_message.Message):
     rival: int
     renumbered: bool
     slices_since_ms: int
-    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ...) -> None: ...
+    stalled_ms: int
+    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ...) -> None: ...
 
 class TimelineState(_message.Message):
     __slots__ = ("recent", "hour_totals", "hour_details", "archive")

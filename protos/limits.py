@@ -6,6 +6,7 @@ EVENTS_VERSION = 1
 MAX_MESSAGE_BYTES = 5_000_000
 # Jobs, flavors, custom events, and the keys and values of labels.
 MAX_NAME_CHARS = 200
+MAX_EVIDENCE_CHARS = 200
 MAX_STEP = 10**12
 MAX_WINDOWS = 16
 MAX_LABELS = 16

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSnapshot(_message.Message):
-    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at")
+    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop")
     class WindowsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,8 @@ class JobSnapshot(_message.Message):
     DEVICE_CLOCK_FIELD_NUMBER: _ClassVar[int]
     STEPS_DONE_FIELD_NUMBER: _ClassVar[int]
     ESTIMATED_FINISH_AT_FIELD_NUMBER: _ClassVar[int]
+    LAST_FAILURE_FIELD_NUMBER: _ClassVar[int]
+    CRASH_LOOP_FIELD_NUMBER: _ClassVar[int]
     version: int
     job: str
     as_of: float
@@ -55,10 +57,32 @@ class JobSnapshot(_message.Message):
     device_clock: bool
     steps_done: int
     estimated_finish_at: float
-    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ...) -> None: ...
+    last_failure: Failure
+    crash_loop: CrashLoop
+    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("at", "reason", "evidence", "host")
+    AT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    at: float
+    reason: str
+    evidence: str
+    host: str
+    def __init__(self, at: _Optional[float] = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
+
+class CrashLoop(_message.Message):
+    __slots__ = ("failures", "since")
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    failures: int
+    since: float
+    def __init__(self, failures: _Optional[int] = ..., since: _Optional[float] = ...) -> None: ...
 
 class Figures(_message.Message):
-    __slots__ = ("elapsed_seconds", "productive_seconds", "goodput_percent", "badput_seconds", "custom_badput_seconds", "data_loading_async_seconds", "excluded_seconds", "disruptions", "steps_completed", "steps_lost", "checkpoint_saves", "step_seconds", "step_time_deviation_seconds", "stepping_slice_efficiency", "available_slice_efficiency", "paused_seconds", "recompilations")
+    __slots__ = ("elapsed_seconds", "productive_seconds", "goodput_percent", "badput_seconds", "custom_badput_seconds", "data_loading_async_seconds", "excluded_seconds", "disruptions", "steps_completed", "steps_lost", "checkpoint_saves", "step_seconds", "step_time_deviation_seconds", "stepping_slice_efficiency", "available_slice_efficiency", "paused_seconds", "recompilations", "failure_seconds")
     class BadputSecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +91,13 @@ class Figures(_message.Message):
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     class CustomBadputSecondsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class FailureSecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +121,7 @@ class Figures(_message.Message):
     AVAILABLE_SLICE_EFFICIENCY_FIELD_NUMBER: _ClassVar[int]
     PAUSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RECOMPILATIONS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     elapsed_seconds: float
     productive_seconds: float
     goodput_percent: float
@@ -107,7 +139,8 @@ class Figures(_message.Message):
     available_slice_efficiency: float
     paused_seconds: float
     recompilations: _containers.RepeatedCompositeFieldContainer[Recompilation]
-    def __init__(self, elapsed_seconds: _Optional[float] = ..., productive_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., badput_seconds: _Optional[_Mapping[str, float]] = ..., custom_badput_seconds: _Optional[_Mapping[str, float]] = ..., data_loading_async_seconds: _Optional[float] = ..., excluded_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., steps_completed: _Optional[int] = ..., steps_lost: _Optional[int] = ..., checkpoint_saves: _Optional[int] = ..., step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., stepping_slice_efficiency: _Optional[float] = ..., available_slice_efficiency: _Optional[float] = ..., paused_seconds: _Optional[float] = ..., recompilations: _Optional[_Iterable[_Union[Recompilation, _Mapping]]] = ...) -> None: ...
+    failure_seconds: _containers.ScalarMap[str, float]
+    def __init__(self, elapsed_seconds: _Optional[float] = ..., productive_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., badput_seconds: _Optional[_Mapping[str, float]] = ..., custom_badput_seconds: _Optional[_Mapping[str, float]] = ..., data_loading_async_seconds: _Optional[float] = ..., excluded_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., steps_completed: _Optional[int] = ..., steps_lost: _Optional[int] = ..., checkpoint_saves: _Optional[int] = ..., step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., stepping_slice_efficiency: _Optional[float] = ..., available_slice_efficiency: _Optional[float] = ..., paused_seconds: _Optional[float] = ..., recompilations: _Optional[_Iterable[_Union[Recompilation, _Mapping]]] = ..., failure_seconds: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Recompilation(_message.Message):
     __slots__ = ("function", "count", "seconds")
@@ -120,7 +153,7 @@ class Recompilation(_message.Message):
     def __init__(self, function: _Optional[str] = ..., count: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Disruption(_message.Message):
-    __slots__ = ("at", "kind", "steps_lost", "seconds_lost", "seconds_down", "seconds_to_first_step", "was_training", "lost_at_least")
+    __slots__ = ("at", "kind", "steps_lost", "seconds_lost", "seconds_down", "seconds_to_first_step", "was_training", "lost_at_least", "reason", "evidence", "host")
     AT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STEPS_LOST_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +162,9 @@ class Disruption(_message.Message):
     SECONDS_TO_FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     WAS_TRAINING_FIELD_NUMBER: _ClassVar[int]
     LOST_AT_LEAST_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
     at: float
     kind: str
     steps_lost: int
@@ -137,7 +173,10 @@ class Disruption(_message.Message):
     seconds_to_first_step: float
     was_training: bool
     lost_at_least: bool
-    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., steps_lost: _Optional[int] = ..., seconds_lost: _Optional[float] = ..., seconds_down: _Optional[float] = ..., seconds_to_first_step: _Optional[float] = ..., was_training: bool = ..., lost_at_least: bool = ...) -> None: ...
+    reason: str
+    evidence: str
+    host: str
+    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., steps_lost: _Optional[int] = ..., seconds_lost: _Optional[float] = ..., seconds_down: _Optional[float] = ..., seconds_to_first_step: _Optional[float] = ..., was_training: bool = ..., lost_at_least: bool = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
 
 class DataWarning(_message.Message):
     __slots__ = ("kind", "message")

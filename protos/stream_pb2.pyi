@@ -72,14 +72,16 @@ class MonitoringMemory(_message.Message):
         value: MonitoringMemory.Written
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[MonitoringMemory.Written, _Mapping]] = ...) -> None: ...
     class Written(_message.Message):
-        __slots__ = ("point_micros", "causes", "custom_events")
+        __slots__ = ("point_micros", "causes", "custom_events", "reasons")
         POINT_MICROS_FIELD_NUMBER: _ClassVar[int]
         CAUSES_FIELD_NUMBER: _ClassVar[int]
         CUSTOM_EVENTS_FIELD_NUMBER: _ClassVar[int]
+        REASONS_FIELD_NUMBER: _ClassVar[int]
         point_micros: int
         causes: _containers.RepeatedScalarFieldContainer[str]
         custom_events: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, point_micros: _Optional[int] = ..., causes: _Optional[_Iterable[str]] = ..., custom_events: _Optional[_Iterable[str]] = ...) -> None: ...
+        reasons: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, point_micros: _Optional[int] = ..., causes: _Optional[_Iterable[str]] = ..., custom_events: _Optional[_Iterable[str]] = ..., reasons: _Optional[_Iterable[str]] = ...) -> None: ...
     WRITTEN_FIELD_NUMBER: _ClassVar[int]
     written: _containers.MessageMap[str, MonitoringMemory.Written]
     def __init__(self, written: _Optional[_Mapping[str, MonitoringMemory.Written]] = ...) -> None: ...

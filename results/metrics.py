@@ -45,6 +45,7 @@ METRICS = {metric.name: metric for metric in (
     Metric("job/productive_seconds", float, "s", _WINDOW, "Time in steps that were kept."),
     Metric("job/badput_seconds", float, "s", ("window", "cause"), "Time lost, by cause."),
     Metric("job/custom_badput_seconds", float, "s", ("window", "event"), "Time by custom event."),
+    Metric("job/failure_seconds", float, "s", ("window", "reason"), "Time lost to failures."),
     Metric("job/data_loading_async_seconds", float, "s", _WINDOW, "Loading that overlapped steps."),
     Metric("job/excluded_seconds", float, "s", _WINDOW, "Time left out of elapsed time."),
     Metric("job/disruptions", int, "1", _WINDOW, "Restarts, rollbacks and elastic events."),
@@ -82,15 +83,18 @@ class Value(NamedTuple):
 
 
 def job_values(
-    snapshot: JobSnapshot, causes: Collection[str], custom_events: Collection[str]
+    snapshot: JobSnapshot,
+    causes: Collection[str],
+    custom_events: Collection[str],
+    reasons: Collection[str],
 ) -> Iterator[Value]:
-    """Each given cause and event has a value in each window, so none keeps a stale last point."""
+    """Each given cause, event and reason has a value in each window, so none keeps a stale one."""
     windows = {format_window(seconds): figures for seconds, figures in snapshot.windows.items()}
     for window, figures in {WHOLE_LIFE: snapshot.cumulative, **windows}.items():
         for value in _fields(figures, _JOB_WINDOW_METRICS, (window,)):
             if not (snapshot.settings.skip_step_time_deviation and value.metric is _DEVIATION):
                 yield value
-        yield from _badput(figures, window, causes, custom_events)
+        yield from _losses(figures, window, causes, custom_events, reasons)
     yield from _fields(snapshot, _JOB_METRICS, ())
     for state in map(str, State):
         yield Value(METRICS["job/state"], (state,), state == snapshot.state)
@@ -110,12 +114,17 @@ def health_values(health: Health) -> Iterator[Value]:
         yield Value(METRICS["pipeline/seconds_since_last_reject"], (), seconds)
 
 
-def _badput(
-    figures: Figures, window: str, causes: Collection[str], custom_events: Collection[str]
+def _losses(
+    figures: Figures,
+    window: str,
+    causes: Collection[str],
+    custom_events: Collection[str],
+    reasons: Collection[str],
 ) -> Iterator[Value]:
     for name, keys, seconds in (
         ("job/badput_seconds", causes, figures.badput_seconds),
         ("job/custom_badput_seconds", custom_events, figures.custom_badput_seconds),
+        ("job/failure_seconds", reasons, figures.failure_seconds),
     ):
         for key in keys:
             yield Value(METRICS[name], (window, key), seconds.get(key, 0.0))

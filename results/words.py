@@ -1,8 +1,10 @@
 """Figures as tables and pages show them."""
 
+from goodstream.accounting.states import HALTED
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time
-from goodstream.protos.snapshot_pb2 import Disruption, Figures, JobSnapshot
+from goodstream.protos.reasons import Reason
+from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
 
 _CAUSES = {cause.value: cause for cause in Cause}
 
@@ -40,6 +42,33 @@ def progress_in_words(snapshot: JobSnapshot) -> str:
             f"at {format_time(snapshot.estimated_finish_at)} UTC"
         )
     return f"{words}."
+
+
+def reason_in_words(reason: str) -> str:
+    """A snapshot of the first release has none."""
+    return (reason or Reason.UNKNOWN).replace("_", " ")
+
+
+def failure_in_words(failure: Failure | Disruption) -> str:
+    """As in "out of memory on host-3: MemoryError". It holds users' text."""
+    where = f" on {failure.host}" if failure.host else ""
+    if failure.reason == Reason.HANG:
+        return f"stalled in {failure.evidence}{where}" if failure.evidence else "stalled"
+    reason = (
+        "unknown reason" if failure.reason == Reason.UNKNOWN else reason_in_words(failure.reason)
+    )
+    return reason + where + (f": {failure.evidence}" if failure.evidence else "")
+
+
+def present_failure(snapshot: JobSnapshot) -> Failure | None:
+    """Why the job is stalled, down or failed, if it is."""
+    is_known = snapshot.state in HALTED and snapshot.HasField("last_failure")
+    return snapshot.last_failure if is_known else None
+
+
+def costliest_reasons(figures: Figures) -> list[str]:
+    seconds = figures.failure_seconds
+    return sorted(seconds, key=lambda reason: (-seconds[reason], reason))
 
 
 def at_least(disruption: Disruption, amount: str) -> str:

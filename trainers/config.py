@@ -100,6 +100,7 @@ class GoodputConfig(BaseModel):
         int, Field(ge=0, le=limits.MAX_STEP), BeforeValidator(_not_bool)
     ] = 0
     goodput_flush_timeout_seconds: Annotated[_Seconds, Field(gt=0)] = 10
+    goodput_send_evidence: bool = True
 
     monitor_goodput: bool = False
     monitor_step_time_deviation: bool = True
@@ -202,6 +203,7 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
         labels=config.goodput_labels,
         target_steps=config.goodput_target_steps,
         sends_at_once=is_file(config.goodput_destination),
+        skip_evidence=not config.goodput_send_evidence,
     )
 
 

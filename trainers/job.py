@@ -4,15 +4,13 @@ import atexit
 import math
 import os
 import signal
-import socket
 import sys
 import threading
 import time
 from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.limits import MAX_NAME_CHARS
-from goodstream.trainers import lead_host
+from goodstream.trainers import failures, lead_host
 from goodstream.trainers.compilations import listen_for_compilations
 from goodstream.trainers.config import (
     GoodputConfig,
@@ -21,7 +19,8 @@ from goodstream.trainers.config import (
     job_settings,
 )
 from goodstream.trainers.device_clock import DeviceClock
-from goodstream.trainers.launcher import link
+from goodstream.trainers.hangs import HangWatch
+from goodstream.trainers.launcher import frames, link
 from goodstream.trainers.signals import SignalListener, call_after_fork, is_fatal, on_main_thread
 from goodstream.transport.destination import open_destination
 from goodstream.transport.publisher import Publisher, now_micros
@@ -57,6 +56,7 @@ class Job:
             self._settings(),
             self._may_publish,
             link.ToLauncher if self._launcher else open_destination,
+            self._look_around,
         )
         self.running = False
         self.has_stepped = False
@@ -72,6 +72,10 @@ class Job:
         self.training_thread = 0
         self.loaded_micros = 0
         self._started_pid = 0
+        # Rises with each step and each phase.
+        self.signs_of_life = 0
+        self._hang_watch = HangWatch()
+        self._has_reported_error = False
 
     @property
     def flush_timeout_seconds(self) -> float:
@@ -88,6 +92,7 @@ class Job:
 
     def record(self, event: Event) -> None:
         """Publishes a valid event, and does whatever else its kind calls for."""
+        self.signs_of_life += 1
         if event.kind == Event.JOB_START:
             self.start(event.time_micros)
         elif event.kind == Event.JOB_END:
@@ -105,6 +110,7 @@ class Job:
     def start(self, time_micros: int) -> None:
         self.running = True
         self.has_stepped = self._preempted = self._parent_owns_end = False
+        self._has_reported_error, self.training_thread = False, threading.get_ident()
         # A retry may run inside the `except` block of the failure before it.
         self._handled_at_start = sys.exception()
         self._hold_until = time.monotonic() + LONGEST_HOLD_SECONDS
@@ -134,6 +140,8 @@ class Job:
         """Records the end and flushes. An exception that is being handled means failure."""
         error = sys.exception()
         failed = _is_failure(error) and error is not self._handled_at_start
+        if error is not None and failed:
+            self.report_error(error)
         if self.running and not (failed or self._preempted):
             # The job is not over until the device is.
             self.clock.stop(self.flush_timeout_seconds)
@@ -146,11 +154,23 @@ class Job:
         self.publisher.stop(self.flush_timeout_seconds)
         self._stop_listening()
 
-    def note_preemption(self) -> None:
+    def note_preemption(self, number: signal.Signals | None = None) -> None:
+        """`number` is the signal, if one brought the news."""
         if self.running and not self._preempted:
             self._preempted = True
             self.publisher.add(Event.PREEMPTION, now_micros())
-            self.publisher.hurry()
+            notice = failures.from_signal(number) if number else failures.from_notice()
+            self.publisher.add_failure(notice)
+
+    def report_error(self, error: BaseException) -> None:
+        """Says why the job stops. Only an attempt's first error counts."""
+        if self._has_reported_error or self._parent_owns_end:
+            return
+        self._has_reported_error, self._hold_until = True, 0
+        try:
+            self.publisher.add_failure(failures.from_exception(error))
+        except Exception as fault:  # An exception's `__str__` is the trainer's code.
+            self.publisher.warn_once("reason", f"cannot say why the job stopped: {fault!r}")
 
     def note_compilation(self, event: Event) -> None:
         """Once steps are being taken, what another thread compiles does not hold them up."""
@@ -162,8 +182,11 @@ class Job:
     def at_exit(self) -> None:
         # MaxText records no end after an exception. The interpreter keeps the one that ended it,
         # and `multiprocessing` is still handling it.
-        crashed = hasattr(sys, "last_value") or _is_failure(sys.exception())
+        error = getattr(sys, "last_value", None) or sys.exception()
+        crashed = _is_failure(error)
         if self.running and (self._preempted or crashed):
+            if error is not None and crashed:
+                self.report_error(error)
             self._end(Event.FAILED)
         else:
             self.clock.stop(self.flush_timeout_seconds)
@@ -203,10 +226,23 @@ class Job:
             )
         self.stop()
 
-    def _on_signal(self, fatal: bool) -> None:
+    def _look_around(self) -> None:
+        """On the publisher's thread."""
+        # A crashed process may wait long at its exit, for its threads or for the other ranks.
+        crash = getattr(sys, "last_value", None)
+        if crash is not None and not threading.main_thread().is_alive():
+            self.report_error(crash)
+        elif self._may_publish():
+            if self._launcher:
+                thread = threading.get_native_id()
+                frames.offer(self._launcher, os.getpid(), thread, self.training_thread)
+            if hang := self._hang_watch.look(self.signs_of_life, self.training_thread):
+                self.publisher.add_failure(hang)
+
+    def _on_signal(self, fatal: bool, number: signal.Signals = signal.SIGTERM) -> None:
         is_news = self.running and not self._preempted
         self._hold_until = 0
-        self.note_preemption()
+        self.note_preemption(number)
         if fatal and self.running:
             self._end(Event.PREEMPTED)
         elif fatal or is_news:
@@ -214,7 +250,7 @@ class Job:
 
     def _on_hang_up(self, fatal: bool) -> None:
         if fatal:
-            self._on_signal(fatal)
+            self._on_signal(fatal, signal.SIGHUP)
 
     def _listen_for_signals(self) -> None:
         if not on_main_thread():
@@ -238,7 +274,7 @@ class Job:
                 return None
             rank = lead_host.launcher_rank()
         if rank and self._launcher and not self._has_told_launcher:
-            self._has_told_launcher = link.tell(self._launcher, link.FOLLOWER)
+            self._has_told_launcher = link.tell_follower(self._launcher, self.publisher.job)
         return not rank
 
 
@@ -256,7 +292,7 @@ def new_start_id() -> int:
 def this_process() -> EventBatch.Process:
     rank = lead_host.framework_rank()
     return EventBatch.Process(
-        host=socket.gethostname()[:MAX_NAME_CHARS].encode(errors="replace").decode(),
+        host=failures.this_host(),
         pid=os.getpid(),
         rank=lead_host.launcher_rank() if rank is None else rank,
     )

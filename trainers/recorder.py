@@ -58,6 +58,7 @@ class GoodputRecorder:
         number = step if type(step) is int and 0 <= step <= MAX_STEP else _step_number(job, step)
         if number is not None:
             job.loaded_micros = 0
+            job.signs_of_life += 1
             job.publisher.add(_STEP_START, _micros(job, start_time), number)
             if not job.has_stepped:
                 job.first_step()

@@ -20,7 +20,7 @@ def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def is_fatal(number: signal.Signals) -> bool:
+def is_fatal(number: int) -> bool:
     """Whether the signal has its default action, which is a null address."""
     return _getsig(number) is None
 

@@ -48,8 +48,10 @@ class Publisher:
 
     Args:
         settings: also sets how often batches are sent, by `heartbeat_micros`.
-        may_publish: asked before sending. False discards the events, and None holds them.
+        may_publish: asked before sending. None holds the events. False discards all but failures,
+            which any rank may report.
         connect: makes the destination from the address.
+        look_around: called on the thread several times a second, while there are heartbeats.
 
     Attributes:
         job: may be changed while events are held.
@@ -62,13 +64,14 @@ class Publisher:
         settings: EventBatch.JobSettings,
         may_publish: Callable[[], bool | None] = lambda: True,
         connect: Callable[[str], Destination] = open_destination,
+        look_around: Callable[[], None] = lambda: None,
     ) -> None:
         self.job = job
         # Set by whoever records the job's start.
         self.start_id = 0
         self._address, self._connect = address, connect
         self._settings = settings
-        self._may_publish = may_publish
+        self._may_publish, self._look_around = may_publish, look_around
         self._warned: set[str] = set()
         self._announced_micros = 0
         self._parents_destinations: list[object] = []
@@ -104,6 +107,13 @@ class Publisher:
 
     def add_event(self, event: Event) -> None:
         self.add(event.kind, event.time_micros, event)
+
+    def add_failure(self, event: Event) -> None:
+        """Sends it soon, with no more than the settings allow."""
+        if self._settings.skip_evidence:
+            event.failure.evidence = event.failure.host = ""
+        self.add_event(event)
+        self.hurry()
 
     def hurry(self) -> None:
         """Sends what is queued without waiting for the interval, or for the result."""
@@ -210,6 +220,8 @@ class Publisher:
             at_once = self._settings.sends_at_once
             poll_seconds = _AT_ONCE_SECONDS if at_once else _POLL_SECONDS
             flushes += self._wait(min(beat_at + interval_seconds - time.monotonic(), poll_seconds))
+            if self._beating:
+                self._look_around()
             if time.monotonic() >= beat_at + interval_seconds:
                 beat_at = time.monotonic()
                 self._beat()
@@ -260,15 +272,14 @@ class Publisher:
             allowed = self._may_publish()
             if allowed is None:
                 return None
-            if not allowed:
-                self._unconfirmed = None
-                self._backlog.take(len(self._backlog.entries))
-                return True
             if self._unconfirmed is not None:
                 self._send(self._unconfirmed, deadline)
             # Counted first, so that a busy trainer cannot keep a flush waiting.
             for _ in range(math.ceil(len(self._backlog.entries) / _BATCH_EVENTS)):
-                if entries := self._backlog.take(_BATCH_EVENTS):
+                entries = self._backlog.take(_BATCH_EVENTS)
+                if not allowed:
+                    entries = [entry for entry in entries if entry[0] == Event.FAILURE]
+                if entries:
                     self._send(self._pack(entries), deadline)
         except Exception as error:  # Whatever it is, the thread must live to try again.
             self.warn_once("send", f"{error}. Training goes on, and events are kept and retried")

@@ -126,7 +126,9 @@ class MonitoringSink:
 
     def _samples(self, result: TickResult, written: MonitoringMemory.Written) -> Iterator[Gauge]:
         if result.HasField("job"):
-            values = metrics.job_values(result.job, [*written.causes], [*written.custom_events])
+            values = metrics.job_values(
+                result.job, [*written.causes], [*written.custom_events], [*written.reasons]
+            )
         elif result.HasField("suite"):
             values = metrics.suite_values(result.suite)
         else:
@@ -161,6 +163,9 @@ def _note_causes(result: TickResult, written: MonitoringMemory.Written) -> None:
     written.causes[:] = sorted(set(written.causes).union(*(each.badput_seconds for each in every)))
     written.custom_events[:] = sorted(
         set(written.custom_events).union(*(each.custom_badput_seconds for each in every))
+    )
+    written.reasons[:] = sorted(
+        set(written.reasons).union(*(each.failure_seconds for each in every))
     )
 
 

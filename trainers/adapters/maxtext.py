@@ -41,6 +41,9 @@ def attach() -> None:
     watch_logger("MetricLogger.reset_eval_metrics", loop.before_evaluation, "evaluations")
     watch_logger("MetricLogger.buffer_and_write_metrics", loop.write_metrics, "the device's clock")
 
+    loader = "maxtext.common.data_loader"
+    seams.watch(loader, "DataLoader.load_next_batch_pre_sharding", _load, "data errors")
+
     tunix.attach()
 
 
@@ -78,6 +81,13 @@ def _settings(config: Any) -> GoodputConfig:
 def _checkpoint_logger(config: Any) -> CheckpointLogger | None:
     job = running_job()
     return None if job is None else CheckpointLogger(job)
+
+
+def _load(*args: Any, **kwargs: Any) -> Watch:
+    """MaxText turns an error of the data into `StopTraining`, and exits as if all were well."""
+    result = yield
+    if result.error and type(result.error).__name__ == "StopTraining" and (job := running_job()):
+        job.report_error(result.error)
 
 
 def _restore(*args: Any, **kwargs: Any) -> Watch:

@@ -23,6 +23,7 @@ _NOT_FOR_MAXTEXT = (
     "goodput_excluded_causes",
     "goodput_flush_timeout_seconds",
     "goodput_labels",
+    "goodput_send_evidence",
     "goodput_target_steps",
     "goodput_upload_interval_seconds",
     "rolling_windows_seconds",

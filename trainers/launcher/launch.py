@@ -9,10 +9,13 @@ import signal
 import time
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers import lead_host
+from goodstream.protos.reasons import Reason
+from goodstream.trainers import failures, hangs, lead_host
 from goodstream.trainers.config import GoodputConfig
 from goodstream.trainers.job import LONGEST_HOLD_SECONDS
+from goodstream.trainers.launcher import frames
 from goodstream.trainers.launcher.launched_job import LaunchedJob
+from goodstream.trainers.launcher.post_mortem import PostMortem
 from goodstream.transport.publisher import now_micros
 
 Event = EventBatch.Event
@@ -22,7 +25,10 @@ _NAMED_HOLD_SECONDS = 5.0
 _UNNAMED_HOLD_SECONDS = 30.0
 # After a trainer has gone without a word, the command has this long to exit and so say why.
 _EXIT_SECONDS = 0.25
-PREEMPTING = (signal.SIGTERM, signal.SIGHUP)
+_PREEMPTING = (signal.SIGTERM, signal.SIGHUP)
+_STOPPING = (*_PREEMPTING, signal.SIGINT, signal.SIGXCPU)
+# A trainer that can run Python has said by then where it is.
+_FROZEN_SECONDS = hangs.SILENCE_SECONDS + 4
 
 
 class Launch:
@@ -31,10 +37,13 @@ class Launch:
     Args:
         config: its `goodput_job_name` beats the trainer's name, and its `run_name` does not.
         last_resort_name: for a job that nobody names.
+        address: that of the socket to which the trainers send.
     """
 
-    def __init__(self, config: GoodputConfig, last_resort_name: str, started_micros: int) -> None:
-        self._config, self._started_micros = config, started_micros
+    def __init__(
+        self, config: GoodputConfig, last_resort_name: str, started_micros: int, address: str
+    ) -> None:
+        self._config, self._started_micros, self._address = config, started_micros, address
         given_name = config.goodput_job_name or config.run_name
         self._default_name = given_name or last_resort_name
         self._began = time.monotonic()
@@ -47,6 +56,9 @@ class Launch:
         # By job: the connection of the trainer that started it, and when that one vanished.
         self._trainers: dict[LaunchedJob, object] = {}
         self._vanished_micros: dict[LaunchedJob, int] = {}
+        # The jobs of other ranks than the first, which publish failures and nothing else.
+        self._followed: dict[str, LaunchedJob] = {}
+        self._post_mortem = PostMortem()
 
     @property
     def has_stepped(self) -> bool:
@@ -57,14 +69,22 @@ class Launch:
         if self._unclaimed:
             self._unclaimed.prepare_since(self._started_micros)
 
-    def hear_follower(self) -> None:
+    def hear_follower(self, name: str) -> None:
         """The first rank may still turn out to be another process of the same command."""
         self.is_follower = not self._claimed
+        self._follow(self._config.goodput_job_name or name)
 
     def take(self, batch: EventBatch, connection: object) -> None:
-        name = self._config.goodput_job_name or batch.job or self._default_name
-        job = self._claimed.get(name) or self._claimed.setdefault(name, self._claim(name))
+        if not batch.job:
+            self._post_mortem.hear_crash(batch.events[0])
+            return
+        name = self._config.goodput_job_name or batch.job
+        if name not in self._claimed and any(each.kind != Event.FAILURE for each in batch.events):
+            self._claimed[name] = self._claim(name)
+        job = self._claimed.get(name) or self._follow(name)
         for event in batch.events:
+            if event.kind == Event.FAILURE:
+                self._post_mortem.correct(event, self._was_preempted)
             if event.kind == Event.JOB_START:
                 self._end_if_vanished(job)
                 self._trainers[job] = connection
@@ -75,30 +95,47 @@ class Launch:
             if trainer is connection and job.outcome is None:
                 self._vanished_micros[job] = now_micros()
 
-    def note_preemption(self) -> None:
-        self._was_preempted = True
-        for job in self._jobs():
-            job.note_preemption()
+    def hear_signal(self, number: int, time_micros: int) -> None:
+        if number in _PREEMPTING:
+            self._was_preempted = True
+            for job in self._jobs():
+                job.note_preemption()
+        if number in _STOPPING:
+            self._report(self._newest(), failures.from_signal(signal.Signals(number)), time_micros)
 
     def tick(self) -> float:
         """Does what is due. Returns the seconds until the next call is, at most."""
         for job, micros in list(self._vanished_micros.items()):
             if now_micros() - micros >= _EXIT_SECONDS * 1e6:
                 self._end_if_vanished(job)
+        self._post_mortem.oom_kills.sample()
+        job = self._newest()
+        if time.monotonic() >= job.silent_since + _FROZEN_SECONDS:
+            job.silent_since = math.inf
+            if found := frames.ask(self._address):
+                job.publisher.add_failure(hangs.hang_in(found))
+        frozen_in = job.silent_since + _FROZEN_SECONDS - time.monotonic()
         hold_left = self._began + self._hold_seconds - time.monotonic()
         if hold_left <= 0:
             self._release()
-        waits = [hold_left, _EXIT_SECONDS if self._vanished_micros else math.inf]
+        waits = [
+            hold_left,
+            max(frozen_in, 0.01),
+            _EXIT_SECONDS if self._vanished_micros else math.inf,
+        ]
         return min(seconds for seconds in waits if seconds > 0)
 
     def finish(self, status: int) -> None:
         """Publishes the end. `status` is the command's, or minus the signal that killed it."""
         self._release()
-        if self._was_preempted or -status in PREEMPTING:
+        if self._was_preempted or -status in _PREEMPTING:
             outcome = Event.PREEMPTED
         else:
             outcome = Event.FAILED if status else Event.SUCCEEDED
-        newest = next(reversed(self._claimed.values()), None)
+        newest = self._newest()
+        if status:
+            told = self._post_mortem.of_exit(status)
+            self._report(newest, told, self._vanished_micros.get(newest) or told.time_micros)
         for job in self._jobs():
             # A trainer cannot see its exit status. One that succeeded is not preempted later.
             is_corrected = job is newest and job.outcome == Event.SUCCEEDED
@@ -108,7 +145,26 @@ class Launch:
             job.publisher.stop(self._config.goodput_flush_timeout_seconds)
 
     def _jobs(self) -> list[LaunchedJob]:
-        return [*self._claimed.values(), *filter(None, [self._unclaimed])]
+        unclaimed = filter(None, [self._unclaimed])
+        return [*self._claimed.values(), *unclaimed, *self._followed.values()]
+
+    def _newest(self) -> LaunchedJob:
+        """The one that the command's own fate tells of."""
+        if self._claimed:
+            return next(reversed(self._claimed.values()))
+        if self._unclaimed and not self.is_follower:
+            return self._unclaimed
+        return self._follow(next(reversed(self._followed), self._default_name))
+
+    def _follow(self, name: str) -> LaunchedJob:
+        if name not in self._followed:
+            self._followed[name] = LaunchedJob(name, self._config, may_publish=False)
+        return self._followed[name]
+
+    def _report(self, job: LaunchedJob, failure: Event, time_micros: int) -> None:
+        failure.time_micros = time_micros
+        self._post_mortem.correct(failure, self._was_preempted)
+        job.publisher.add_failure(failure)
 
     def _start(self, name: str, may_publish: bool | None) -> LaunchedJob:
         job = LaunchedJob(name, self._config, may_publish)
@@ -128,7 +184,7 @@ class Launch:
             job.publisher.hurry()
 
     def _claim(self, name: str) -> LaunchedJob:
-        """Only the first rank sends events."""
+        """Only the first rank sends other events than failures."""
         job, self._unclaimed, self.is_follower = self._unclaimed, None, False
         if job is None:
             return LaunchedJob(name, self._config, may_publish=True)
@@ -145,4 +201,6 @@ class Launch:
     def _end_if_vanished(self, job: LaunchedJob) -> None:
         """The command lives on without its trainer, as `torchrun` does to restart it."""
         if micros := self._vanished_micros.pop(job, None):
+            gone = failures.failure(Reason.UNKNOWN, "the trainer's process ended without a word")
+            self._report(job, gone, micros)
             job.end(Event.FAILED, micros)

@@ -1,5 +1,8 @@
 """One job as the launcher publishes it: the trainer's events between its own start and end."""
 
+import math
+import time
+
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.config import GoodputConfig, job_settings
 from goodstream.trainers.job import new_start_id, this_process
@@ -18,20 +21,24 @@ _PLAIN = {
     Event.DATA_LOADING_END,
 }
 _URGENT = {Event.JOB_START, Event.JOB_END, Event.PREEMPTION}
+_LAST_WORDS = {Event.FAILURE, Event.JOB_END}
 
 
 class LaunchedJob:
     """Used from one thread.
 
     Attributes:
-        may_publish: None holds the events, and False discards them.
+        may_publish: None holds the events, and False discards all but failures.
         outcome: that of the newest attempt, or None while it runs.
+        silent_since: when the trainer last did anything, by the monotonic clock. Infinite once
+            it is known where it has been since.
     """
 
     def __init__(self, name: str, config: GoodputConfig, may_publish: bool | None) -> None:
         self.may_publish = may_publish
         self.outcome: Event.Outcome | None = None
         self.has_stepped = False
+        self.silent_since = math.inf
         self._own_settings = self._settings = job_settings(config)
         self.publisher = Publisher(
             name, config.goodput_destination, self._settings, lambda: self.may_publish
@@ -56,6 +63,10 @@ class LaunchedJob:
             return
         if event.kind == Event.SETTINGS:
             self._adopt(event.settings)
+            return
+        self.silent_since = math.inf if event.kind in _LAST_WORDS else time.monotonic()
+        if event.kind == Event.FAILURE:
+            self.publisher.add_failure(event)
         elif event.kind == Event.JOB_START and self._stands_for_trainer:
             self._stands_for_trainer = False
         elif event.kind == Event.TRAINING_PREP_START and self._is_preparing:
@@ -85,6 +96,7 @@ class LaunchedJob:
     def _adopt(self, settings: EventBatch.JobSettings) -> None:
         settings.skip_monitoring = self._own_settings.skip_monitoring
         settings.sends_at_once = self._own_settings.sends_at_once
+        settings.skip_evidence |= self._own_settings.skip_evidence
         self._settings = settings
         self.publisher.change_settings(settings)
 
@@ -93,6 +105,7 @@ class LaunchedJob:
         if kind == Event.JOB_END:
             self.outcome = event.outcome
             self._is_preparing = self._stands_for_trainer = False
+            self.silent_since = math.inf
             self.publisher.stop_heartbeat()
         self.publisher.add(kind, event.time_micros, event.step if kind in _PLAIN else event)
         if kind == Event.JOB_START:

@@ -10,6 +10,7 @@ import socket
 from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers import failures
 from goodstream.transport import event_file
 from goodstream.transport.destination import DestinationError
 
@@ -18,8 +19,8 @@ _log = logging.getLogger("goodstream")
 ADDRESS_VARIABLE = "GOODSTREAM_LAUNCHER"
 # The job's name and this host's rank may be known soon.
 WAIT = b"wait"
-# This process is a rank other than the first.
-FOLLOWER = b"follower"
+# This process is a rank other than the first. The job's name follows.
+FOLLOWER = b"follower "
 # A script may have given SIGPIPE its default action, which would kill it.
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
@@ -41,6 +42,17 @@ def tell(address: str, word: bytes) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return True
+
+
+def tell_follower(address: str, job: str) -> bool:
+    return tell(address, FOLLOWER + job.encode())
+
+
+def tell_crash(error: BaseException) -> None:
+    """The hook calls this in any Python that an exception ends. Such a batch names no job."""
+    batch = EventBatch(events=[failures.from_exception(error)])
+    line = event_file.format_line("", batch.SerializeToString())
+    tell(os.environ.get(ADDRESS_VARIABLE, ""), line.rstrip())
 
 
 class ToLauncher:

@@ -114,7 +114,7 @@ class Relay:
         for line in lines:
             if line == link.WAIT:
                 launch.hear_wait()
-            elif line == link.FOLLOWER:
-                launch.hear_follower()
+            elif line.startswith(link.FOLLOWER):
+                launch.hear_follower(line.removeprefix(link.FOLLOWER).decode())
             elif line.startswith(b"{") and (batch := event_file.parse_line(orjson.loads(line))):
                 launch.take(batch, connection)

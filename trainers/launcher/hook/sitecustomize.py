@@ -1,9 +1,11 @@
 """Python runs this at start-up, in every Python process under `goodstream exec`.
 
 That may be any version in any environment, so this uses the standard library alone. It imports
-the environment's own goodstream only when a known framework is about to be imported.
+the environment's own goodstream only when a known framework is about to be imported, or after a
+crash.
 """
 
+import atexit
 import contextlib
 import importlib.util
 import os
@@ -44,6 +46,15 @@ def _attach(framework: ModuleType) -> None:
         attach(framework.__name__)
 
 
+def _report_crash() -> None:
+    """A script with no job, or one that failed in its imports, has nothing else to say why."""
+    if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+        with contextlib.suppress(Exception):
+            from goodstream.trainers.launcher.link import tell_crash
+
+            tell_crash(sys.last_value)  # type: ignore[arg-type]
+
+
 def _run(spec: "ModuleSpec | None") -> None:
     if spec is not None and spec.loader is not None:
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
@@ -55,6 +66,7 @@ if sys.version_info >= _LEAST_PYTHON:
     # By its path, since its package would bring in protobuf before the trainer has set that up.
     _source = _FOLDER.parents[1] / "imports.py"
     _run(importlib.util.spec_from_file_location("_goodstream_imports", _source))
+    atexit.register(_report_crash)
     for _name in _TELLING:
         sys.modules["_goodstream_imports"].before_import(_name, _ask_the_launcher_to_wait)
     for _name in _FRAMEWORKS:

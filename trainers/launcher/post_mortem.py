@@ -1,0 +1,48 @@
+"""What only the launcher can add to why a trainer stopped."""
+
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.reasons import Reason
+from goodstream.trainers import failures
+from goodstream.trainers.launcher.oom import OomKills
+from goodstream.transport.publisher import now_micros
+
+Event = EventBatch.Event
+
+# `torchrun` gives its other ranks half a minute to end.
+_CRASH_TO_EXIT_MICROS = 60_000_000
+
+
+class PostMortem:
+    """Used from one thread."""
+
+    def __init__(self) -> None:
+        self.oom_kills = OomKills()
+        self._crash: Event | None = None
+
+    def hear_crash(self, crash: Event) -> None:
+        """Of any Python under the command. Its failure may be nothing to the command."""
+        if self._crash is None or not crash.failure.is_consequence or _is_old(self._crash):
+            self._crash = crash
+
+    def of_exit(self, status: int) -> Event:
+        """`status` is the command's, and not zero."""
+        seen = failures.from_status(status)
+        crash = self._crash
+        if seen.failure.reason == Reason.UNKNOWN and crash is not None and not _is_old(crash):
+            return crash
+        return seen
+
+    def correct(self, event: Event, was_signalled: bool) -> None:
+        """Any failure on this host. `was_signalled` is whether the launcher was told to stop."""
+        told = event.failure
+        may_be_the_kernels = told.reason == Reason.UNKNOWN or "Killed" in told.evidence
+        if may_be_the_kernels and self.oom_kills.have_risen():
+            told.reason, told.is_consequence = Reason.OUT_OF_MEMORY.value, False
+            told.evidence = "the kernel killed a process for want of memory (oom_kill)"
+        is_from_torchrun = told.reason == Reason.PREEMPTED and told.is_consequence
+        if is_from_torchrun and not (was_signalled or failures.is_under_torchrun()):
+            told.reason, told.evidence = Reason.UNKNOWN.value, "torchrun stopped its ranks"
+
+
+def _is_old(crash: Event) -> bool:
+    return now_micros() - crash.time_micros > _CRASH_TO_EXIT_MICROS
