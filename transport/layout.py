@@ -9,6 +9,7 @@ LEDGERS = "ledgers/"
 SUITES = "suites/"
 BASELINES = "baselines/"
 REJECTS = "rejects/"
+WATCHERS = "watchers/"
 HEALTH = "health.json"
 
 # File systems allow 255 bytes a name, and 200 escaped characters can take 2,400.
@@ -30,6 +31,10 @@ def suite_snapshot(flavor: str) -> str:
 
 def baseline(flavor: str) -> str:
     return f"{BASELINES}{_escape(flavor)}.json"
+
+
+def watcher(webhook_fingerprint: str) -> str:
+    return f"{WATCHERS}{webhook_fingerprint}.json"
 
 
 def reject(payload: bytes, published_seconds: float) -> str:
