@@ -18,6 +18,7 @@ COMMANDS = (
     "run",
     "status",
     "check",
+    "watch",
     "replay",
     "report",
     "dashboard",
@@ -29,6 +30,8 @@ _PASS_THROUGH = {
     "run": {"allow_extra_args": True, "ignore_unknown_options": True},
     # Flags after the command's first word are the command's.
     "exec": {"allow_interspersed_args": False},
+    # The usual error would quote a stray argument, which may be the secret URL.
+    "watch": {"allow_extra_args": True},
 }
 
 

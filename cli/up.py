@@ -2,7 +2,9 @@
 
 import shlex
 import sys
-from functools import partial
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,9 @@ from goodstream.cli import streaming
 from goodstream.cli.arguments import DEFAULT_WINDOWS
 from goodstream.cli.dashboard import DashboardPort
 from goodstream.cli.errors import UsageError, require_extra
+from goodstream.cli.watch import MinGoodput, WebhookOption, checked_watcher
 from goodstream.results.bucket import Results
+from goodstream.results.watcher import Watcher
 
 _Port = Annotated[int, typer.Option(min=0, max=65_535, help="On loopback. 0 is any free port.")]
 
@@ -27,6 +31,8 @@ def up(
     pubsub_port: _Port = 8085,
     monitoring_port: _Port = 8086,
     dashboard_port: DashboardPort = None,
+    webhook: WebhookOption = None,
+    min_goodput: MinGoodput = 0,
 ) -> None:
     """Run the local services, pipeline and dashboard until Ctrl-C, and print what to export."""
     require_extra("pipeline")
@@ -34,6 +40,9 @@ def up(
     settings = streaming.checked_settings(
         str(folder / "bucket"), windows, tick_seconds, grace_seconds
     )
+    watcher = None
+    if webhook is not None or min_goodput:
+        watcher = checked_watcher(settings.bucket, webhook, min_goodput, with_pipeline=True)
     stop = streaming.stop_on_signals()
     streaming.log_to_stderr()
 
@@ -43,13 +52,33 @@ def up(
     from goodstream.pipeline.local.system import run_local
 
     try:
-        with serve_dashboard(Results(settings.bucket), "127.0.0.1", dashboard_port) as address:
-            announce = partial(_announce, address)
-            run_local(folder, settings, pubsub_port, monitoring_port, stop, announce)
+        with (
+            serve_dashboard(Results(settings.bucket), "127.0.0.1", dashboard_port) as address,
+            ExitStack() as running,
+        ):
+
+            def on_ready(environment: dict[str, str]) -> None:
+                # No sooner, since another `up` may turn out to hold the folder.
+                if watcher:
+                    running.enter_context(_watching(watcher, stop))
+                _announce(address, environment)
+
+            run_local(folder, settings, pubsub_port, monitoring_port, stop, on_ready)
     except (ListenError, ServiceError) as error:
         raise UsageError(str(error)) from error
     except PipelineError as error:
         raise UsageError(f"the pipeline stopped: {error}") from error
+
+
+@contextmanager
+def _watching(watcher: Watcher, stop: threading.Event) -> Iterator[None]:
+    thread = threading.Thread(target=watcher.run, args=(stop,), name="goodstream-watch")
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def _announce(dashboard: str, environment: dict[str, str]) -> None:

@@ -1,0 +1,55 @@
+"""`goodstream watch`"""
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from goodstream.cli import streaming
+from goodstream.cli.arguments import BucketOption
+from goodstream.cli.errors import UsageError, warn
+from goodstream.results.watcher import Watcher
+from goodstream.transport.webhook import Webhook
+
+WebhookOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        envvar="GOODSTREAM_WEBHOOK",
+        help="Post incidents to this incoming webhook of Slack, Google Chat or Mattermost.",
+    ),
+]
+MinGoodput = Annotated[
+    float,
+    typer.Option(metavar="PERCENT", help="Also post when a job's hourly goodput is under this."),
+]
+
+
+def watch(
+    context: typer.Context,
+    bucket: BucketOption,
+    webhook: WebhookOption = None,
+    min_goodput: MinGoodput = 0,
+) -> None:
+    """Tell a chat when a job stops or trains again, or the pipeline goes silent, until Ctrl-C."""
+    if context.args:
+        raise UsageError("watch takes only options: give the URL as --webhook URL")
+    stop = streaming.stop_on_signals()
+    watcher = checked_watcher(bucket, webhook, min_goodput)
+    print(f"Watching {bucket} until Ctrl-C.", file=sys.stderr)
+    watcher.run(stop)
+
+
+def checked_watcher(
+    bucket: str, url: str | None, min_goodput: float, with_pipeline: bool = False
+) -> Watcher:
+    if url is None:
+        raise UsageError("give --webhook URL, or set GOODSTREAM_WEBHOOK")
+    if not 0 <= min_goodput <= 100:
+        raise UsageError(f"--min-goodput: {min_goodput:g} is not a percentage from 0 to 100")
+    try:
+        webhook = Webhook(url)
+    except ValueError as error:
+        raise UsageError(f"--webhook: {error}") from None
+    return Watcher(bucket, webhook, min_goodput, warn, time.time(), with_pipeline)
