@@ -54,6 +54,7 @@ setup(
         "jinja2>=3.1",
         "leather>=0.4,<0.5",
         "orjson>=3.9",
+        "prometheus-client>=0.20",
         "protobuf>=4.25",
         "pydantic>=2.7",
         "rich>=13",

@@ -1,13 +1,21 @@
-"""The fleet page with 500 jobs in a folder, each with its full hundred disruption records."""
+"""The fleet page and a scrape, for 500 jobs in a folder.
 
+Each job has its full hundred disruption records, and nearly every cause of badput.
+"""
+
+import gzip
 import json
 import tempfile
 import time
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
-from measure import Targets
+from measure import Targets, cpu_seconds
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
+from goodstream.dashboard.prometheus import scrape
+from goodstream.results.bucket import Results
 from support.bucket import dashboard, store_job
 from support.simulator import eventful_job
 
@@ -20,6 +28,10 @@ def seconds(function):
     return time.perf_counter() - started
 
 
+def slowest_of_five(request):
+    return max(seconds(lambda: urlopen(request).read()) for _ in range(5))
+
+
 if __name__ == "__main__":
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
@@ -29,7 +41,27 @@ if __name__ == "__main__":
             path.write_text(json.dumps(snapshot | {"job": path.stem}))
         parsing = seconds(lambda: [json.loads(path.read_bytes()) for path in paths])
         with dashboard(folder) as address:
-            slowest = max(seconds(lambda: urlopen(address).read()) for _ in range(5))
-    print(f"{slowest / parsing:.1f}x the time that json takes to parse the snapshots")
-    targets.at_most("the slowest of five fleet pages, the first included", slowest, 1, " s")
+            page = slowest_of_five(address)
+        with dashboard(folder) as address:
+            request = Request(address + "metrics", headers={"Accept-Encoding": "gzip"})
+            scraping = slowest_of_five(request)
+            sent = urlopen(request).read()
+        scrape_cpu = cpu_seconds(lambda: scrape(Results(folder), time.time()), repeats=5)
+
+    print(f"the page: {page / parsing:.1f}x the time that json takes to parse the snapshots")
+    targets.at_most("the slowest of five fleet pages, the first included", page, 1, " s")
+
+    text = gzip.decompress(sent).decode()
+    families = list(text_string_to_metric_families(text))
+    registry = CollectorRegistry()
+    registry.collect = lambda: families
+    encoding_cpu = cpu_seconds(lambda: generate_latest(registry), repeats=5)
+    series = sum(len(family.samples) for family in families)
+    print(f"a scrape: {series} series, {len(text) / 1e6:.1f} MB, {len(sent) / 1e6:.1f} MB gzipped")
+    print(f"a scrape: {scraping / parsing:.1f}x the time that json takes to parse the snapshots")
+    print(
+        f"a scrape: {scrape_cpu:.2f} s of CPU, {scrape_cpu / encoding_cpu:.2f}x"
+        " what prometheus_client takes just to write its samples one by one"
+    )
+    targets.at_most("the slowest of five scrapes, the first included", scraping, 1, " s")
     targets.exit()

@@ -1,5 +1,6 @@
-"""Serves the views live from a bucket."""
+"""Serves the views and the metrics live from a bucket."""
 
+import gzip
 import ipaddress
 import threading
 import time
@@ -10,6 +11,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlencode, urlsplit
 
+from prometheus_client.exposition import gzip_accepted
+
+from goodstream.dashboard import exposition, prometheus
 from goodstream.dashboard.job import job_view
 from goodstream.dashboard.render import render
 from goodstream.dashboard.suites import suite_view
@@ -19,6 +23,7 @@ from goodstream.results.health import freshness, is_stale
 from goodstream.transport.bucket import BucketError
 
 _USUAL_PORT = 8087
+_HTML = "text/html; charset=utf-8"
 
 
 class ListenError(Exception):
@@ -58,33 +63,41 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
         try:
-            status, page = self._answer()
+            # Otherwise any web site could read the pages, by pointing its own name at loopback.
+            if self.server.is_private and not _is_loopback(self.headers.get("Host", "localhost")):
+                page = render(live=False, messages=["Open this page as localhost."])
+                self._send(HTTPStatus.FORBIDDEN, page)
+            elif path == "/metrics":
+                text = prometheus.scrape(self.server.results, time.time())
+                self._send(HTTPStatus.OK, text, exposition.CONTENT_TYPE)
+            else:
+                self._send(*self._page(path, query))
         except BucketError as error:
-            status, page = HTTPStatus.BAD_GATEWAY, render(live=True, messages=[str(error)])
-        with suppress(ConnectionError):
-            self.send_response(status)
-            self.send_header("Content-Type", "text/html; charset=utf-8")
-            self.send_header("Content-Length", str(len(page)))
-            self.send_header("Cache-Control", "no-store")
-            self.end_headers()
-            self.wfile.write(page)
+            self._send(HTTPStatus.BAD_GATEWAY, render(live=True, messages=[str(error)]))
 
     def log_message(self, *_: object) -> None:
         """A page that reloads itself would fill the terminal."""
 
-    def _answer(self) -> tuple[HTTPStatus, bytes]:
-        # Otherwise any web site could read the pages, by pointing a name of its own at loopback.
-        if self.server.is_private and not _is_loopback(self.headers.get("Host", "localhost")):
-            return HTTPStatus.FORBIDDEN, render(
-                live=False, messages=["Open this page as localhost."]
-            )
+    def _send(self, status: HTTPStatus, body: bytes, content_type: str = _HTML) -> None:
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            if gzip_accepted(self.headers.get("Accept-Encoding", "")):
+                body = gzip.compress(body, compresslevel=1)
+                self.send_header("Content-Encoding", "gzip")
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            self.wfile.write(body)
+
+    def _page(self, path: str, query: str) -> tuple[HTTPStatus, bytes]:
         problems: list[str] = []
         results = self.server.results.tolerant(problems.append)
         if (health := results.health()) and is_stale(health, time.time()):
             problems.append(freshness(health, time.time()))
         page = partial(render, live=True, messages=problems)
-        path, _, query = self.path.partition("?")
         if path == "/":
             return HTTPStatus.OK, page(job_link=_job_link, fleet=fleet_of(results.jobs()))
         if path == "/ci":

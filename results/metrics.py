@@ -18,6 +18,8 @@ SUITE_NAMESPACE = "ci"
 PIPELINE_NAMESPACE = "pipeline"
 # The `window` label of a figure for a job's whole life.
 WHOLE_LIFE = "life"
+# By group, the label that names the subject in Prometheus, which keeps `job` for itself.
+SUBJECT_LABELS = {"job": "job_name", "suite": "flavor", "pipeline": "subscription"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Metric:
     @property
     def type(self) -> str:
         return PREFIX + self.name
+
+    @property
+    def prometheus_name(self) -> str:
+        return "goodstream_" + self.name.replace("/", "_")
+
+    @property
+    def group(self) -> str:
+        return self.name.partition("/")[0]
 
 
 _WINDOW = ("window",)
@@ -72,6 +82,14 @@ METRICS = {metric.name: metric for metric in (
     Metric("pipeline/rejects", int, "1", (), "Rejects so far."),
     Metric("pipeline/seconds_since_last_reject", float, "s", (), "Time since that count rose."),
 )}
+# Only for Prometheus. A scrape repeats what the bucket holds, however old, so it must say how old.
+AGES = {metric.group: metric for metric in (
+    Metric("job/snapshot_age_seconds", float, "s", (), "How old the job's figures are."),
+    Metric("suite/snapshot_age_seconds", float, "s", (), "How old the flavor's figures are."),
+    Metric("pipeline/heartbeat_age_seconds", float, "s", (), "How old the heartbeat is."),
+)}
+STALE = Metric("pipeline/stale", int, "1", (), "1 if the pipeline is stopped, silent or behind.")
+DAMAGED = Metric("bucket/damaged_objects", int, "1", (), "Objects that the scrape could not use.")
 # fmt: on
 
 

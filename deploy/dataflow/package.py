@@ -19,6 +19,7 @@ _ONLY_FOR_THE_TERMINAL = (
     "google-cloud-monitoring-dashboards",
     "jinja2",
     "leather",
+    "prometheus-client",
     "rich",
     "typer",
 )

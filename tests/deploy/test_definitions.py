@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-import time
 from collections import defaultdict
 
 import promql_parser
@@ -18,14 +17,14 @@ from goodstream.deploy.provision.steps import as_dict
 from goodstream.deploy.resources import Target, metric_descriptors
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.tick_result import TickResult
-from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_LAG_SECONDS
+from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.suite_pb2 import SuiteFigures
+from support.alert_story import START, SUBSCRIPTION, story
 from support.recorded_points import every_figure, recorded_series
 
-TARGET = Target("my-proj", "events", "my-bucket", "us-central1", 80, 31)
+TARGET = Target("my-proj", SUBSCRIPTION, "my-bucket", "us-central1", 80, 31)
 SINK = MonitoringSink(TARGET.project)
-START = int(time.time()) - 6 * 3_600
 
 
 def as_prometheus(series):
@@ -103,41 +102,8 @@ def test_the_descriptors_declare_just_what_the_sink_writes(written):
     }
 
 
-def job(name, *phases, hourly=True):
-    """A tick a minute. A phase is its minutes, its state and its productive share."""
-    shares = []
-    for minutes, state, share in phases:
-        for _ in range(minutes):
-            shares.append(share)
-            life = {"elapsed_seconds": 60 * len(shares), "productive_seconds": 60 * sum(shares)}
-            hour = {3_600: {"goodput_percent": 100 * sum(shares[-60:]) / len(shares[-60:])}}
-            fields = {"state": state, "cumulative": life, "windows": hour if hourly else {}}
-            yield TickResult(job={"job": name, "as_of": START + 60 * len(shares), **fields})
-
-
-def heartbeats(minutes, **fields):
-    return [
-        TickResult(health={"subscription": TARGET.name, "as_of": START + 60 * minute, **fields})
-        for minute in minutes
-    ]
-
-
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
 def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path):
-    good, bad = ("training", 1), ("training", 0.5)
-    ticks = [
-        *job("healthy", (200, *good)),
-        *job("slow-start", (10, "starting", 0), (190, *good)),
-        *job("blip", (70, *good), (3, "down", 0), (127, *good)),
-        *job("poor", (100, *bad), (1, "finished", 0)),
-        *job("poor-no-windows", (100, *bad), (1, "finished", 0), hourly=False),
-        *job("abandoned", (70, *good), (4, "stalled", 0), (46, "down", 0)),
-        *job("vanished", (100, *good)),
-        *heartbeats(range(1, 100)),
-        *heartbeats(range(100, 201), last_reject_at=START + 6_000),
-        *heartbeats(range(230, 260), lag_seconds=MAX_LAG_SECONDS + 1),
-        *heartbeats(range(260, 280), lag_seconds=MAX_LAG_SECONDS),
-    ]
     poor = ["poor", "poor-no-windows"]
     firing = {
         30: {},
@@ -150,7 +116,7 @@ def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path):
     }
 
     values = defaultdict(lambda: ["_"] * 280)
-    for series in recorded_series(SINK, *ticks):
+    for series in recorded_series(SINK, *story()):
         (point,), (name, labels) = series.points, as_prometheus(series)
         selector = ",".join(f'{key}="{text}"' for key, text in sorted(labels.items()))
         minute = (point.interval.end_time.seconds - START) // 60

@@ -1,0 +1,123 @@
+"""What `/metrics` says. tests/deploy/test_prometheus.py has a real Prometheus read it."""
+
+import gzip
+import time
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from goodstream.dashboard.server import serve_dashboard
+from goodstream.protos.health_pb2 import Health
+from goodstream.results.bucket import Results
+from goodstream.results.metrics import AGES, DAMAGED, METRICS, STALE
+from support.bucket import store_job
+from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
+from support.simulator import SimulatedJob
+
+
+@pytest.fixture
+def get(tmp_path):
+    with serve_dashboard(Results(str(tmp_path)), "127.0.0.1", 0) as address:
+        yield lambda headers={}: urlopen(Request(address + "metrics", headers=headers), timeout=60)
+
+
+@pytest.fixture
+def read(get):
+    """A metric's values, by one of its labels."""
+
+    def read(name, by, **labels):
+        return {
+            sample.labels[by]: sample.value
+            for sample in samples(get().read())
+            if sample.name == f"goodstream_{name}" and labels.items() <= sample.labels.items()
+        }
+
+    return read
+
+
+def test_a_jobs_figures_even_if_it_skips_cloud_monitoring(tmp_path, read):
+    job = SimulatedJob("run", start=time.time() - 36_100, step_seconds=36, jitter=0)
+    job.log(job_start_time=job.now)
+    store_job(tmp_path, job.train(600).crash(4 * 3_600), skip_monitoring=True)
+    percent = read("job_goodput_percent", "window", job_name="run")
+    assert percent == pytest.approx({"life": 60, "1h": 0, "1d": 60, "3d": 60, "5d": 60})
+    lost = read("job_badput_seconds", "cause", window="1h")
+    assert lost == {"INFRASTRUCTURE_RECOVERY_FROM_DISRUPTION": 3_600}
+    assert read("job_failure_seconds", "reason", window="life") == {"unknown": 4 * 3_600}
+    assert [state for state, value in read("job_state", "state").items() if value] == ["down"]
+    assert 99 < read("job_snapshot_age_seconds", "job_name")["run"] < 400
+
+
+def test_it_has_the_whole_catalogue_and_leaves_prometheus_its_labels(tmp_path, get):
+    store_every_figure(tmp_path, "a", time.time())
+    found = samples(get().read())
+    wanted = [*METRICS.values(), *AGES.values(), STALE, DAMAGED]
+    assert {sample.name for sample in found} == {metric.prometheus_name for metric in wanted}
+    assert not any({"job", "instance"} & set(sample.labels) for sample in found)
+
+
+def test_names_stay_text_and_the_bytes_are_the_librarys(tmp_path, get, read):
+    for name in AWKWARD_NAMES:
+        store_every_figure(tmp_path, name, time.time())
+    job = SimulatedJob("events").start().train(5)
+    for name in AWKWARD_NAMES:
+        job.evaluate(7, name).train(5)
+    store_job(tmp_path, job)
+    assert set(read("job_state", "job_name")) == {*AWKWARD_NAMES, "events"}
+    assert set(read("suite_runs", "flavor")) == set(AWKWARD_NAMES)
+    events = read("job_custom_badput_seconds", "event", job_name="events", window="life")
+    assert events == dict.fromkeys(AWKWARD_NAMES, 7)
+    text, registry = get().read(), CollectorRegistry()
+    registry.collect = lambda: text_string_to_metric_families(text.decode())
+    assert generate_latest(registry) == text
+
+
+@pytest.mark.parametrize(
+    ("age", "fields", "stale"),
+    [(10, {}, 0), (900, {}, 1), (900, {"lag_seconds": 900}, 1), (10, {"stopped": True}, 1)],
+    ids=["timely", "silent", "behind", "stopped"],
+)
+def test_the_pipelines_health(tmp_path, read, age, fields, stale):
+    assert read("pipeline_stale", "subscription") == {}
+    store(tmp_path, Health(subscription="events", as_of=time.time() - age, **fields))
+    assert read("pipeline_stale", "subscription") == {"events": stale}
+    assert age <= read("pipeline_heartbeat_age_seconds", "subscription")["events"] < age + 200
+
+
+def test_a_job_that_stopped_ticking_over_a_day_ago_keeps_only_its_life(tmp_path, read):
+    for name, hours in (("old", 25), ("recent", 23), ("running", 0)):
+        store_every_figure(tmp_path, name, time.time() - hours * 3_600)
+    assert set(read("job_goodput_percent", "job_name", window="1h")) == {"recent", "running"}
+    assert read("job_goodput_percent", "window", job_name="old") == {"life": 1}
+
+
+def test_damaged_objects_are_counted_and_hide_no_other(tmp_path, read):
+    store_every_figure(tmp_path, "whole", time.time())
+    assert read("bucket_damaged_objects", "kind") == {"job": 0, "suite": 0, "pipeline": 0}
+    (tmp_path / "jobs/torn.json").write_text("{")
+    (tmp_path / "jobs/newer.json").write_text('{"version": 99}')
+    (tmp_path / "health.json").write_text("[]")
+    assert read("bucket_damaged_objects", "kind") == {"job": 2, "suite": 0, "pipeline": 1}
+    assert set(read("job_state", "job_name")) == {"whole"}
+
+
+def test_a_bucket_that_cannot_be_read_fails_the_scrape(tmp_path, get):
+    assert get().status == 200
+    tmp_path.rmdir()
+    with pytest.raises(HTTPError, match="502"):
+        get()
+
+
+def test_it_answers_only_to_loopback_names(get):
+    with pytest.raises(HTTPError, match="403"):
+        get({"Host": "example.test"})
+
+
+def test_it_is_compressed_only_on_request(get):
+    plain, packed = get(), get({"Accept-Encoding": "gzip"})
+    assert plain.headers["Content-Type"] == "text/plain; version=0.0.4; charset=utf-8"
+    assert [each.headers["Content-Encoding"] for each in (plain, packed)] == [None, "gzip"]
+    assert gzip.decompress(packed.read()) == plain.read()
