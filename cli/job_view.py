@@ -15,10 +15,16 @@ from goodstream.results.advice import advise
 from goodstream.results.fleet import fleet_of
 from goodstream.results.words import (
     at_least,
+    costliest_reasons,
+    failure_in_words,
     format_goodput,
     in_words,
+    is_explained,
     largest_first,
+    present_failure,
+    present_reason,
     progress_in_words,
+    reason_in_words,
 )
 
 _STATE_STYLES: dict[str, str] = {
@@ -39,6 +45,12 @@ def print_jobs(snapshots: Sequence[JobSnapshot]) -> None:
 
 def job_details(snapshot: JobSnapshot) -> RenderableType:
     parts: list[RenderableType] = [_headline(snapshot)]
+    if failure := present_failure(snapshot):
+        parts.append(Text.assemble(("Why: ", "red"), literal(failure_in_words(failure))))
+    elif snapshot.HasField("last_failure"):
+        failure = snapshot.last_failure
+        lead = f"Last failure, at {format_time(failure.at)} UTC: "
+        parts.append(literal(lead + failure_in_words(failure)))
     if progress := progress_in_words(snapshot):
         parts.append(Text(f"Progress: {progress}"))
     parts.append(_breakdown(snapshot))
@@ -67,7 +79,7 @@ def jobs_table(snapshots: Sequence[JobSnapshot]) -> RenderableType:
         snapshot = row.snapshot
         table.add_row(
             literal(snapshot.job + (" (!)" if snapshot.warnings else "")),
-            _state(snapshot),
+            _state_and_reason(snapshot),
             *(format_goodput(snapshot.windows.get(size)) for size in fleet.windows),
             format_goodput(snapshot.cumulative),
             literal(in_words(row.largest_cause or "")),
@@ -111,6 +123,8 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
         add_times("Excluded", lambda figures: figures.excluded_seconds)
     if snapshot.cumulative.paused_seconds:
         add_times("Paused", lambda figures: figures.paused_seconds)
+    for reason in costliest_reasons(snapshot.cumulative):
+        add_entry(literal(f"Lost to: {reason_in_words(reason)}"), "failure_seconds", reason)
     add_times("Step time", lambda figures: figures.step_seconds)
     table.add_row("Steps kept", *(f"{figures.steps_completed:,}" for figures in columns))
     table.add_row("Disruptions", *(f"{figures.disruptions:,}" for figures in columns))
@@ -118,12 +132,12 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
 
 
 def _disruptions(snapshot: JobSnapshot) -> Table:
-    table = table_of("Disrupted (UTC)", "Kind", "Steps lost", "Work lost", "Down", "To first step")
+    table = table_of("Disrupted (UTC)", "Why", "Steps lost", "Work lost", "Down", "To first step")
     for record in snapshot.recent_disruptions[-_DISRUPTIONS_SHOWN:]:
         has_stepped = record.HasField("seconds_to_first_step")
         table.add_row(
             format_time(record.at),
-            literal(record.kind),
+            literal(reason_in_words(record.reason if is_explained(record) else record.kind)),
             at_least(record, f"{record.steps_lost:,}"),
             format_duration(record.seconds_lost),
             format_duration(record.seconds_down),
@@ -132,6 +146,12 @@ def _disruptions(snapshot: JobSnapshot) -> Table:
     if snapshot.disruptions > table.row_count:
         table.caption = f"The newest {table.row_count} of {snapshot.disruptions:,}."
     return table
+
+
+def _state_and_reason(snapshot: JobSnapshot) -> Text:
+    if reason := present_reason(snapshot):
+        return Text.assemble(_state(snapshot), "\n", literal(reason))
+    return _state(snapshot)
 
 
 def _state(snapshot: JobSnapshot) -> Text:

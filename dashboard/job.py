@@ -13,7 +13,13 @@ from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
 from goodstream.protos.formatting import format_duration, format_time, format_window
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import Advice, advise
-from goodstream.results.words import in_words, known_cause, largest_first
+from goodstream.results.words import (
+    in_words,
+    is_explained,
+    known_cause,
+    largest_first,
+    reason_in_words,
+)
 
 _SAMPLES = 300
 _NOTES = 5
@@ -99,5 +105,6 @@ def _notes(snapshot: JobSnapshot, span: tuple[float, float]) -> list[tuple[float
             notes.append((snapshot.as_of - idle, f"no step since, for {format_duration(idle)}"))
     for record in sorted(shown, key=lambda each: -each.seconds_lost - each.seconds_down)[:_NOTES]:
         lost = f"{format_duration(record.seconds_lost)} lost, " if record.seconds_lost else ""
-        notes.append((record.at, f"{lost}{format_duration(record.seconds_down)} down"))
+        why = f"{reason_in_words(record.reason)}: " if is_explained(record) else ""
+        notes.append((record.at, f"{why}{lost}{format_duration(record.seconds_down)} down"))
     return notes

@@ -13,11 +13,16 @@ from goodstream.protos.formatting import format_duration, format_time, format_wi
 from goodstream.results.fleet import Fleet
 from goodstream.results.words import (
     at_least,
+    costliest_reasons,
+    failure_in_words,
     format_goodput,
     in_words,
     known_cause,
     largest_first,
+    present_failure,
+    present_reason,
     progress_in_words,
+    reason_in_words,
 )
 
 
@@ -50,6 +55,11 @@ def _environment() -> jinja2.Environment:
         at_least=at_least,
         progress=progress_in_words,
         colour=known_cause,
+        costliest_reasons=costliest_reasons,
+        failure=failure_in_words,
+        present_failure=present_failure,
+        present_reason=present_reason,
+        reason=reason_in_words,
         duration=format_duration,
         goodput=format_goodput,
         largest_first=largest_first,

@@ -1,6 +1,7 @@
 """What to change about a job, from its snapshot alone. docs/dashboard.md gives the reasoning."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
@@ -10,7 +11,9 @@ from goodstream.accounting.states import HALTED, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration as duration
 from goodstream.protos.formatting import format_window
-from goodstream.protos.snapshot_pb2 import Disruption, Figures, JobSnapshot
+from goodstream.protos.reasons import NOTICES, Reason
+from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
+from goodstream.results.words import failure_in_words, present_failure, reason_in_words
 
 # Advice that would recover less than this share of the time, or this long, is not given.
 _MIN_SHARE = 0.01
@@ -23,6 +26,9 @@ _MIN_UNSAVED_SECONDS = 1_800
 _STARVED_SHARE = 0.1
 _MIN_STEPS = 10
 _FUNCTIONS_NAMED = 3
+# All ranks meet these, so the host that reported one is not to blame.
+_JOB_WIDE = {*NOTICES, Reason.HANG, Reason.COLLECTIVE_TIMEOUT, Reason.UNKNOWN}
+_MOST_CHIPS_A_HOST = 8
 
 
 @dataclass(frozen=True)
@@ -81,10 +87,15 @@ def advise(snapshot: JobSnapshot) -> list[Advice]:
     if size and since > snapshot.started_at and snapshot.state != State.FINISHED:
         records = [each for each in life.disruptions if each.at + each.seconds_down > since]
         recent = _Period(f"the last {format_window(size)}", snapshot.windows[size], records, False)
+    not_resuming = [*_not_resuming(recent)]
+    # Failures of which nothing is known are alike only in that no restart resumes.
+    is_explained = not_resuming and snapshot.last_failure.reason == Reason.UNKNOWN
+    crash_loop = [] if is_explained else [*_crash_loop(snapshot, life)]
     found = [
-        *_not_running(snapshot, life),
+        *(crash_loop or _not_running(snapshot, life)),
+        *_faulty_host(snapshot, recent),
         *(
-            [*_not_resuming(recent)]
+            not_resuming
             or _checkpoint_interval(recent if recent.failures >= _MIN_FAILURES else life)
         ),
         *_repeated_compilation(recent),
@@ -94,6 +105,50 @@ def advise(snapshot: JobSnapshot) -> list[Advice]:
         *_unsaved_work(snapshot, life),
     ]
     return sorted(found, key=lambda advice: -advice.seconds)
+
+
+def _crash_loop(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
+    """Given however short the loop has been: it will go on."""
+    loop, failure = snapshot.crash_loop, snapshot.last_failure
+    if loop.failures >= _MIN_FAILURES:
+        seconds = min(snapshot.as_of - loop.since, life.figures.elapsed_seconds)
+        yield Advice(
+            "Save a checkpoint sooner after each start, or give the job longer."
+            if failure.reason in NOTICES
+            else "Mend this failure before the next restart.",
+            f"It has come {loop.failures:,} times in {duration(seconds)}, with no progress in "
+            f"between: {failure_in_words(failure)}",
+            seconds,
+            100 * seconds / (life.figures.elapsed_seconds or math.inf),
+        )
+
+
+def _faulty_host(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
+    costs: list[tuple[Disruption | Failure, float]] = [
+        (each, each.seconds_lost + each.seconds_down + each.seconds_to_first_step)
+        for each in period.disruptions
+    ]
+    if present := present_failure(snapshot):
+        costs.append((present, snapshot.as_of - present.at))
+    local = [each for each, _ in costs if each.host and each.reason not in _JOB_WIDE]
+    if not local:
+        return
+    host, count = Counter(each.host for each in local).most_common(1)[0]
+    own = [(each, cost) for each, cost in costs if each.host == host and each in local]
+    reasons = Counter(each.reason for each, _ in own)
+    # A job on one host has all of its failures there.
+    has_others = snapshot.settings.chips > _MOST_CHIPS_A_HOST or any(
+        each.host not in ("", host) for each, _ in costs
+    )
+    stands_out = has_others and count >= _MIN_FAILURES and 2 * count > len(local)
+    if stands_out or reasons[Reason.HARDWARE] > 1:
+        named = ", ".join(reason_in_words(reason) for reason, _ in reasons.most_common())
+        yield from period.advice(
+            min(sum(cost for _, cost in own), period.figures.elapsed_seconds),
+            f"Take the host {host} out of the job, and have it checked.",
+            f"Over {period.name}, {count:,} of {len(costs):,} failures began there ({named}).",
+            least_seconds=0,
+        )
 
 
 def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:

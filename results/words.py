@@ -45,8 +45,7 @@ def progress_in_words(snapshot: JobSnapshot) -> str:
 
 
 def reason_in_words(reason: str) -> str:
-    """A snapshot of the first release has none."""
-    return (reason or Reason.UNKNOWN).replace("_", " ")
+    return reason.replace("_", " ")
 
 
 def failure_in_words(failure: Failure | Disruption) -> str:
@@ -64,6 +63,19 @@ def present_failure(snapshot: JobSnapshot) -> Failure | None:
     """Why the job is stalled, down or failed, if it is."""
     is_known = snapshot.state in HALTED and snapshot.HasField("last_failure")
     return snapshot.last_failure if is_known else None
+
+
+def present_reason(snapshot: JobSnapshot) -> str:
+    """To go beside the state. Empty if it would add nothing."""
+    failure = present_failure(snapshot)
+    if failure is None or failure.reason in (Reason.UNKNOWN, Reason.HANG):
+        return ""
+    return reason_in_words(failure.reason)
+
+
+def is_explained(disruption: Disruption) -> bool:
+    """A snapshot of the first release has no reasons."""
+    return disruption.reason not in ("", Reason.UNKNOWN)
 
 
 def costliest_reasons(figures: Figures) -> list[str]:

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need Google Cloud, or run until they are stopped. Other tests cover them.
-NOT_LOCAL = re.compile(r"gs://|projects/|gcloud|goodstream (up|demo|dashboard)|^make ")
+NOT_LOCAL = re.compile(r"gs://|projects/|gcloud|goodstream (up|demo|dashboard)|^make |^export ")
 
 
 def blocks(page, *languages):
@@ -68,7 +69,8 @@ def test_links_flags_and_code(page):
         # `run` hands the flags that it does not know to Beam.
         if program == "goodstream" and name != "run":
             assert name in COMMANDS
-            assert all(word in help_of(name) for word in words if word.startswith("--"))
+            own = takewhile(lambda word: word != "--", words)
+            assert all(word in help_of(name) for word in own if word.startswith("--"))
 
 
 def test_the_readme_lists_every_page():

@@ -8,9 +8,10 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from goodstream.protos.events_pb2 import EventBatch
 from support.bucket import dashboard, store_job, store_runs
 from support.commands import goodstream
-from support.ledgers import write_log
+from support.ledgers import event, write_log
 from support.simulator import EPOCH, SimulatedJob, eventful_job
 
 
@@ -135,3 +136,22 @@ def test_progress_and_a_lower_bound_show_in_the_terminal_and_on_the_page(tmp_pat
     for shown in terminal, (tmp_path / "report.html").read_text():
         assert "2,099 of 3,899 steps (53%). At its recent goodput it will finish in 1h," in shown
         assert "at least 100" in shown
+
+
+def test_reasons_show_with_their_cost_and_evidence_stays_text(tmp_path):
+    evidence = "<script>alert(1)</script> [red]full[/red]"
+    told = EventBatch.Failure(reason="disk_full", evidence=evidence, host="<i>h1")
+    job, reports = SimulatedJob(jitter=0).start().train(300, 200, 0.001), []
+    reports.append(event(job.now, "FAILURE", failure=told))
+    job.crash(900).start(200).train(300)
+    reports.append(event(job.now, "FAILURE", failure=told))
+    store_job(tmp_path, job.crash(900), *reports)
+    goodstream("report", "--bucket", tmp_path, "--out", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    terminal = " ".join(goodstream("status", "job", "--bucket", tmp_path).stdout.split())
+    assert ("<script" in page, "<i>h1" in page) == (False, False)
+    for shown in terminal, words(page):
+        assert f"Why: disk full on <i>h1: {evidence}" in shown
+    assert "Lost to: disk full" in terminal
+    assert "Time lost to failures" in page
+    assert "disk full" in goodstream("status", "--bucket", tmp_path).stdout

@@ -114,6 +114,7 @@ def test_slow_data_is_a_wait_and_a_data_error_is_no_success(path):
     assert "Training stopped" in log
     (job,) = snapshots(path)
     assert (job["state"], job["steps_done"], job["settings"]["target_steps"]) == ("down", 50, 1_000)
+    assert job["last_failure"]["reason"] == "data"
 
     seconds = maxtext.step_seconds(log)
     usual = statistics.median(seconds[step] for step in range(5, 30))

@@ -74,15 +74,26 @@ def test_a_job_is_killed_and_resumed(train, path):
     assert share_of_other(job) < 0.05
 
 
-@pytest.mark.parametrize(
-    ("script", "launcher_is_outside"), [(HUGGING_FACE, True), (LIGHTNING, False)]
-)
-def test_two_ranks_under_torchrun_are_one_job(train, path, launcher_is_outside):
+@pytest.fixture
+def two_ranks(script, path):
+    """With the launcher outside `torchrun` for one script, and inside for the other."""
     torchrun = [*TORCHRUN, *ON_LOOPBACK, "--no-python"]
-    before = [*under_exec(path), *torchrun] if launcher_is_outside else torchrun + under_exec(path)
-    train("--steps=12", "--strategy=ddp", before=before)
+    return [*under_exec(path), *torchrun] if script == HUGGING_FACE else torchrun + under_exec(path)
+
+
+@both
+def test_two_ranks_under_torchrun_are_one_job(train, path, two_ranks):
+    train("--steps=12", "--strategy=ddp", before=two_ranks)
     assert summary(path) == ("tiny", "finished", 12, 0)
     assert snapshots(path)[0]["settings"]["chips"] == 2
+
+
+@both
+def test_rank_ones_failure_is_the_jobs_and_not_what_follows_from_it(train, path, two_ranks):
+    train("--rank-one-fills-the-disk-at=5", "--strategy=ddp", before=two_ranks, status=1)
+    (job,) = snapshots(path)
+    assert (job["job"], job["last_failure"]["reason"]) == ("tiny", "disk_full")
+    assert job["state"] in ("failed", "down")
 
 
 @both
@@ -90,6 +101,7 @@ def test_by_hand_the_callback_needs_no_launcher_and_sees_a_failure(train, path):
     train("--by-hand", "--fail-at=25", "--package=pytorch_lightning", status=1, before=[])
     (job,) = snapshots(path)
     assert (job["job"], job["state"], job["highest_surviving_step"]) == ("tiny", "failed", 24)
+    assert job["last_failure"]["reason"] == "numerics"
     assert {DATA, SAVING, "CUSTOM_BADPUT_EVENTS"} <= job["cumulative"]["badput_seconds"].keys()
 
 

@@ -71,7 +71,7 @@ def of_kind(events, kind):
 
 
 def story(events):
-    """The kinds in order, with steps and outcomes, less what the publisher adds by the clock."""
+    """The kinds in order, with steps and outcomes, less heartbeats, settings and reasons."""
     told = []
     for event in events:
         name = Event.Kind.Name(event.kind)
@@ -79,7 +79,7 @@ def story(events):
             told.append(event.step)
         elif event.kind == Event.JOB_END:
             told.append(Event.Outcome.Name(event.outcome))
-        elif name not in ("HEARTBEAT", "SETTINGS"):
+        elif name not in ("HEARTBEAT", "SETTINGS", "FAILURE"):
             told.append(name)
     return told
 
