@@ -77,6 +77,8 @@ class _Handler(BaseHTTPRequestHandler):
         except BucketError as error:
             self._send(HTTPStatus.BAD_GATEWAY, render(live=True, messages=[str(error)]))
 
+    do_HEAD = do_GET
+
     def log_message(self, *_: object) -> None:
         """A page that reloads itself would fill the terminal."""
 
@@ -90,7 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Cache-Control", "no-store")
             self.end_headers()
-            self.wfile.write(body)
+            if self.command != "HEAD":
+                self.wfile.write(body)
 
     def _page(self, path: str, query: str) -> tuple[HTTPStatus, bytes]:
         problems: list[str] = []

@@ -10,7 +10,11 @@ _BLANK = "[hidden]"
 # Enough that a secret which begins in what is kept is seen whole.
 _READ_CHARS = 10 * MAX_EVIDENCE_CHARS
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_SECRET_WORD = r"token|secret|passw(?:or)?d|passphrase|pwd|credentials?|signature|[a-z][-_]?key"
+_SECRET_WORD = (
+    # Not a tokenizer's special tokens, or a parser's.
+    r"(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!mask_)(?<!expected )token"
+    r"|secret|passw(?:or)?d|passphrase|pwd|_pass|_auth|credentials?|signature|[a-z][-_]?key"
+)
 # A name that ends so, as `max_tokens` and `tokenizer` do not.
 _SECRET_NAME = rf"(?:{_SECRET_WORD}|\bauth|authorization|cookie)"
 _SECRET_VARIABLE = re.compile(
@@ -23,7 +27,7 @@ _VALUE = r"""(?:b?"[^"]*"?|b?'[^']*'?|(?:(?:Bearer|Basic|Token) )?[^\s'"]+)"""
 _SECRETS = (
     re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----).*"),
     # A URL's user and password, its query, and the path of a webhook.
-    re.compile(r"(://)[^\s/]*(?::\S*)?(?=@)"),
+    re.compile(r"(://)(?:[^\s/:]*:\S*|[^\s/]*)(?=@)"),
     re.compile(r"""(/[^\s?'"/]*\?)[^\s'"]+"""),
     re.compile(r"""(/(?:services|hooks|webhooks)/)(?=[\w/-]{20})[^\s'"]+"""),
     re.compile(rf"""({_SECRET_NAME}['"]?\s*[=:]\s*){_VALUE}""", re.IGNORECASE),
@@ -36,6 +40,8 @@ _SECRETS = (
         r"()\b(?:hf_[A-Za-z0-9]{16}|gh[pousr]_\w{16}|github_pat_|glpat-|sk-[\w-]{16}|xox[a-z]-"
         r"|A[KS]IA[A-Z0-9]{12}|AIza|ya29\.|eyJ[\w-]{8})[\w./+=-]*"
     ),
+    # The shape of an AWS secret key: 40 characters of base64, with more capitals than a path has.
+    re.compile(r"()(?<![\w/.+-])(?=(?:[a-z0-9/+]*[A-Z]){10})[A-Za-z0-9/+]{40}(?![\w/.+-])"),
     # Any other long run of letters and digits.
     re.compile(r"()\b(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{32,}"),
 )

@@ -49,7 +49,7 @@ def message_of(news: Sequence[News]) -> str:
     lines = []
     if len(news) > 1:
         fallen = sum(each.fell_at is not None for each in news)
-        stopped = f", {fallen} of them about a job that stopped" if fallen else ""
+        stopped = f", and {fallen} {'job' if fallen == 1 else 'jobs'} stopped" if fallen else ""
         lines.append(f"goodstream has {len(news)} updates{stopped}:")
     for index, each in enumerate(news):
         used = sum(len(line) + 1 for line in lines)

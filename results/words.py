@@ -1,6 +1,6 @@
 """Figures as tables and pages show them."""
 
-from goodstream.accounting.states import HALTED
+from goodstream.accounting.states import HALTED, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time
 from goodstream.protos.reasons import Reason
@@ -68,7 +68,7 @@ def present_failure(snapshot: JobSnapshot) -> Failure | None:
 def present_reason(snapshot: JobSnapshot) -> str:
     """To go beside the state. Empty if it would add nothing."""
     failure = present_failure(snapshot)
-    if failure is None or failure.reason in (Reason.UNKNOWN, Reason.HANG):
+    if failure is None or failure.reason == Reason.UNKNOWN or snapshot.state == State.STALLED:
         return ""
     return reason_in_words(failure.reason)
 

@@ -7,6 +7,7 @@ import sysconfig
 import time
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from goodstream.protos.events_pb2 import EventBatch
@@ -140,7 +141,10 @@ def _with_causes(error: BaseException) -> list[BaseException]:
 
 def _message_lines(error: BaseException) -> list[str]:
     """The first has the type. Lines of code that a nested traceback quotes are left out."""
-    lines = [line for line in str(error).split("\n", _MAX_LINES)[:_MAX_LINES] if line.strip()]
+    message = ""
+    with suppress(Exception):
+        message = str(error)
+    lines = [line for line in message.split("\n", _MAX_LINES)[:_MAX_LINES] if line.strip()]
     first = ": ".join([type(error).__name__, *lines[:1]])
     others = [line for line in lines[1:] if not line.startswith("  ")]
     return [line[:_MAX_LINE_CHARS] for line in (first, *others)]

@@ -97,6 +97,13 @@ def test_a_script_without_a_job_has_its_last_exception_named(path):
     assert_named(failure(path), "exception", "ModuleNotFoundError: No module named 'no_such")
 
 
+def test_an_earlier_process_is_not_blamed_for_a_later_death(path):
+    script = '"$1" -c "raise MemoryError"; "$@"'
+    wrapper = ["sh", "-c", script, "sh", *trainer(path.parent, "os._exit(7)")]
+    run(*under_exec(path), *wrapper, status=7)
+    assert_named(failure(path), "unknown", "exit status 7")
+
+
 def test_a_signal_is_seen_through_a_shell(path):
     wrapper = ["sh", "-c", '"$@"; exit $?', "sh", *trainer(path.parent, "ctypes.string_at(0)")]
     run(*under_exec(path), *wrapper, status=128 + signal.SIGSEGV, cwd=path.parent)

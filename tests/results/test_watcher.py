@@ -212,7 +212,7 @@ def test_jobs_that_fall_together_make_one_digest(scene, says_why):
         scene.jobs[f"job-{n}"] = attempt(0, end) + (failure(end) if says_why else [])
     scene.jobs["healthy"] = attempt(0, 500)
     (text,) = scene.until(450)
-    assert text.startswith("goodstream has 12 updates, 12 of them about a job that stopped:\n")
+    assert text.startswith("goodstream has 12 updates, and 12 jobs stopped:\n")
     assert all(f"`job-{n}`" in text for n in range(12))
 
 

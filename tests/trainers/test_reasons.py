@@ -81,6 +81,14 @@ def test_the_evidence_is_the_telling_line_or_else_the_error_and_its_place(told):
     assert len(told(ValueError("word " * 1_000_000)).evidence) == 200
 
 
+def test_an_error_that_cannot_be_printed_keeps_its_type(told):
+    class Odd(Exception):
+        def __str__(self):
+            raise TypeError
+
+    assert told(Odd()).evidence.startswith("Odd")
+
+
 def test_a_peers_departure_is_a_consequence(told):
     assert told(RuntimeError("[gloo/tcp/pair.cc:553] Connection closed by peer")).is_consequence
     assert not told(ConnectionResetError("Connection reset by peer")).is_consequence
@@ -93,6 +101,9 @@ def test_a_peers_departure_is_a_consequence(told):
         ("Max retries exceeded with url: /b/o?sv=2020&sig=S3CR3T (Caused by", "Caused by"),
         ("cannot reach postgres://ann:S3CR3T@db:5432/runs", "@db:5432/runs"),
         ("cannot reach redis://:a/b@S3CR3T@db", "@db"),
+        ("cannot reach redis://:p@ss/S3CR3T@db", "@db"),
+        ("set DB_PASS=S3CR3T HF_AUTH=S3CR3T again", "again"),
+        ("bad aKqlrXUtnFEMI/S3CR3TG/bPxRfiCYQWMZPLEKAB given", "given"),
         ("404 from https://chat.io/services/T0000000/B0000000/S3CR3T", "chat.io"),
         ("login failed: password=S3CR3T user=ann", "user=ann"),
         ("bad password 'a S3CR3T' for ann", "for ann"),
@@ -118,6 +129,8 @@ def test_a_secret_is_blanked(told, message, kept):
     "message",
     [
         "max_tokens=4096 exceeds the tokenizer: 2048",
+        "pad_token: None is invalid, set eos_token=</s>",
+        "Unexpected token: foo",
         "no gs://bucket/runs/llama3-70b/checkpoints/12000/items/manifest.ocdbt",
         "is it installed? See https://docs.io/page for more",
     ],

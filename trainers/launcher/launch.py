@@ -83,6 +83,7 @@ class Launch:
             self._claimed[name] = self._claim(name)
         job = self._claimed.get(name) or self._follow(name)
         for event in batch.events:
+            self._post_mortem.hear(event)
             if event.kind == Event.FAILURE:
                 self._post_mortem.correct(event, self._was_preempted)
             if event.kind == Event.JOB_START:

@@ -1,5 +1,7 @@
 """What only the launcher can add to why a trainer stopped."""
 
+import math
+
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.reasons import Reason
 from goodstream.trainers import failures
@@ -10,6 +12,8 @@ Event = EventBatch.Event
 
 # `torchrun` gives its other ranks half a minute to end.
 _CRASH_TO_EXIT_MICROS = 60_000_000
+# An event of this kind, so long after a crash, shows that the command has outlived it.
+_OUTLIVED_MICROS = {Event.JOB_START: 0, Event.STEP_START: 5_000_000}
 
 
 class PostMortem:
@@ -23,6 +27,12 @@ class PostMortem:
         """Of any Python under the command. Its failure may be nothing to the command."""
         if self._crash is None or not crash.failure.is_consequence or _is_old(self._crash):
             self._crash = crash
+
+    def hear(self, event: Event) -> None:
+        """Of any trainer under the command."""
+        outlived_micros = _OUTLIVED_MICROS.get(event.kind, math.inf)
+        if self._crash and event.time_micros - self._crash.time_micros > outlived_micros:
+            self._crash = None
 
     def of_exit(self, status: int) -> Event:
         """`status` is the command's, and not zero."""
