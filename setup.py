@@ -51,6 +51,7 @@ setup(
     install_requires=[
         "google-cloud-pubsub>=2.21",
         "google-cloud-storage>=2.18",
+        "google-crc32c>=1.5",
         "jinja2>=3.1",
         "leather>=0.4,<0.5",
         "orjson>=3.9",

@@ -6,7 +6,8 @@ from goodstream.accounting import categories
 from goodstream.accounting.lineage import Lineage
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
 from goodstream.accounting.tally import Tally
-from goodstream.protos.causes import Cause
+from goodstream.protos.causes import EVAL, Cause
+from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.ledger_pb2 import Attempt, LedgerState
 from goodstream.protos.snapshot_pb2 import DataWarning
@@ -15,8 +16,6 @@ from goodstream.protos.snapshot_pb2 import DataWarning
 _MAX_SKEW_MS = MINUTE_MS
 # Loads that overlap more than this share of the steps' time may be setting their pace.
 INPUT_BOUND_SHARE = 0.5
-# The name that evaluations have. A job may leave them out long before its first.
-_EVAL = "eval"
 
 
 def data_warnings(state: LedgerState, lineage: Lineage, life: Tally) -> Iterator[DataWarning]:
@@ -105,10 +104,31 @@ def _blind_spots(state: LedgerState, lineage: Lineage, life: Tally) -> Iterator[
             "If the device waited for it, goodput is lower than shown: "
             "call record_step_result to measure that.",
         )
-    known = {*Cause, *state.custom_names, _EVAL}
+    if state.settings.log_format:
+        yield "log_format", _about_the_log(state.settings, life)
+    # A job may leave evaluations out long before its first.
+    known = {*Cause, *state.custom_names, EVAL}
     if unknown := [name for name in state.settings.excluded if name not in known]:
         yield (
             "unknown_exclusion",
             f"goodput_excluded_causes has {', '.join(map(repr, unknown))}, but that is no cause, "
             f"nor a custom event that this job has logged. The causes are {', '.join(Cause)}.",
         )
+
+
+def _about_the_log(settings: EventBatch.JobSettings, life: Tally) -> str:
+    words = {cause.value: cause.words.lower() for cause in Cause} | {EVAL: "evaluations"}
+    unseen = [
+        words[name]
+        for name in settings.unseen
+        if name in words
+        and not life.by_category.get(name)
+        and not life.by_category.get(categories.CUSTOM_PREFIX + name)
+    ]
+    message = f"These figures were read from {settings.log_format}."
+    if unseen:
+        message += (
+            f" Not shown there, and so not measured: {', '.join(unseen)}. "
+            "Any such time is counted as something else, most often as productive."
+        )
+    return message

@@ -9,7 +9,7 @@ from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.ledger_pb2 import Attempt, Carry
 
 # The library's ends have no outcome. A job that starts again this soon after one had failed.
-_RETRY_MS = HOUR_MS
+RETRY_MS = HOUR_MS
 _NO_SUCCESS = (Event.FAILED, Event.PREEMPTED, Event.STOPPED_SHORT)
 
 
@@ -35,7 +35,7 @@ def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) ->
         return log.end_ms
     if ending.is_restart:
         has_no_outcome = attempt.ended and outcome == Event.OUTCOME_UNKNOWN
-        longest_gap_ms = _RETRY_MS if has_no_outcome else ABANDON_MS
+        longest_gap_ms = RETRY_MS if has_no_outcome else ABANDON_MS
         attempt.interrupted = True
         attempt.may_end_life = ending.time_ms - log.heard_ms > longest_gap_ms
         return ending.time_ms

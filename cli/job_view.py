@@ -56,6 +56,8 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
     parts.append(_breakdown(snapshot))
     if snapshot.recent_disruptions:
         parts.append(_disruptions(snapshot))
+    if snapshot.earlier_runs:
+        parts.append(_earlier_runs(snapshot))
     for each in advise(snapshot):
         lead = f"Advice ({format_duration(each.seconds)}): "
         parts.append(
@@ -145,6 +147,20 @@ def _disruptions(snapshot: JobSnapshot) -> Table:
         )
     if snapshot.disruptions > table.row_count:
         table.caption = f"The newest {table.row_count} of {snapshot.disruptions:,}."
+    return table
+
+
+def _earlier_runs(snapshot: JobSnapshot) -> Table:
+    table = table_of("Earlier run (UTC)", "Until", "State", "Steps", "Goodput")
+    for run in snapshot.earlier_runs:
+        table.add_row(
+            format_time(run.started_at),
+            format_time(run.ended_at),
+            literal(run.state),
+            f"{run.steps_done:,}",
+            format_goodput(run.cumulative),
+        )
+    table.caption = "For a run's breakdown, give its end as --as-of."
     return table
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from goodstream.cli.errors import BAD_INPUT, UsageError
+from goodstream.ingest.reader import LogError
 from goodstream.transport.bucket import BucketError
 
 # Command `a-b` is the function `a_b` of module `a_b`. In the order that --help lists them.
@@ -21,6 +22,7 @@ COMMANDS = (
     "watch",
     "replay",
     "report",
+    "publish",
     "dashboard",
     "publish-tests",
     "gate",
@@ -64,6 +66,6 @@ def main() -> None:
         app.command(name, context_settings=_PASS_THROUGH.get(name))(command)
     try:
         app(prog_name="goodstream")
-    except (UsageError, BucketError) as error:
+    except (UsageError, BucketError, LogError) as error:
         print(f"goodstream: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

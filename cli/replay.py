@@ -10,12 +10,24 @@ from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_windows
 from goodstream.cli.errors import require_extra
 from goodstream.cli.json_lines import print_json_lines
-from goodstream.cli.logs import CURVE_HISTORY_SECONDS, LOGS_HELP, AsOf, replay_logs
+from goodstream.cli.logs import (
+    CURVE_HISTORY_SECONDS,
+    LOGS_HELP,
+    AsOf,
+    JobName,
+    Pattern,
+    Timezone,
+    open_logs,
+    replay_logs,
+)
 
 
 def replay(
-    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help=LOGS_HELP)],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help=LOGS_HELP)],
     as_of: AsOf = None,
+    job: JobName = None,
+    timezone: Timezone = None,
+    pattern: Pattern = None,
     windows: Annotated[
         str | None,
         typer.Option(metavar="LIST", show_default=f"the job's own, else {DEFAULT_WINDOWS}"),
@@ -37,6 +49,7 @@ def replay(
     if tensorboard_dir:
         require_extra("tensorboard")
         options = replace(options, min_history_seconds=CURVE_HISTORY_SECONDS)
+    logs = open_logs(paths, job, timezone, pattern)
     results = replay_logs(logs, as_of, options, override_windows=windows is not None)
     if tensorboard_dir:
         from goodstream.cli.tensorboard import export_curves

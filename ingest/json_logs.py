@@ -1,12 +1,14 @@
 """The reader of JSON logs: our event files, recorder entries and Cloud Logging exports."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from goodstream.ingest.json_values import read_values
+from goodstream.ingest.json_values import JsonValues, Values
 from goodstream.ingest.log_entries import read_log_entry
-from goodstream.ingest.reader import BareEvent, JobEvent, LogError, Notes
+from goodstream.ingest.reader import JobEvent, LogError, Notes, Series
 from goodstream.ingest.validate import check_event, check_job_name, check_version
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS
@@ -15,52 +17,102 @@ from goodstream.transport.entries import KIND_BY_TIME_KEY, STEP_KEY
 
 Event = EventBatch.Event
 
-_STEP_START = Event.STEP_START
-# Comparing two floats is quicker than comparing a float with an int.
-_MAX_SECONDS = float(MAX_TIME_SECONDS)
-_FREQUENT_KINDS = [
-    (key, kind)
-    for key, kind in KIND_BY_TIME_KEY.items()
-    if kind in (Event.STEP_START, Event.DATA_LOADING_START, Event.DATA_LOADING_END)
-]
+_JSON_START = re.compile(r"""\s*(?:\{\s*["}]|\[\s*[{\]]|\d+\s*\n\s*\{)""")
+_OUR_KEYS = re.compile(r'"(?:event_batch|(?:job|step|data_loading)_(?:start|end)_time)"\s*:')
+_KEY_BY_KIND = {kind: key for key, kind in KIND_BY_TIME_KEY.items()}
+_STEP_TIME = _KEY_BY_KIND[Event.STEP_START]
+_LOAD_START_TIME = _KEY_BY_KIND[Event.DATA_LOADING_START]
+_LOAD_END_TIME = _KEY_BY_KIND[Event.DATA_LOADING_END]
 
 
-def read_json_log(path: Path, notes: Notes) -> Iterator[JobEvent]:
+def is_json(head: str) -> bool:
+    return _JSON_START.match(head) is not None
+
+
+def has_our_entries(head: str) -> bool:
+    return _OUR_KEYS.search(head) is not None
+
+
+class JsonLog:
     """Raises LogError at the first line that is broken."""
-    checked_jobs: set[str] = set()
-    for line, value in read_values(path, notes.warn):
-        if found := _frequent_event(value, checked_jobs):
-            yield found
-            continue
+
+    def __init__(self, path: Path, notes: Notes) -> None:
+        self._path, self._notes = path, notes
+        self._values = JsonValues(path, notes.warn)
+
+    def feed(self, text: str) -> Iterator[JobEvent]:
+        for values in self._values.feed(text):
+            yield from self._events(values)
+
+    def finish(self) -> Iterator[JobEvent]:
+        for values in self._values.finish():
+            yield from self._events(values)
+
+    def _events(self, parsed: Values) -> Iterator[JobEvent]:
+        rest: Iterable[int]
         try:
-            events = _events_in(value)
-        except ValueError as error:
-            raise LogError(f"{path}:{line}: {error}") from None
-        if events is None:
-            notes.skipped += 1
-        else:
-            checked_jobs.update(job for job, _ in events[:1])
-            yield from events
+            series, rest = _steps_and_loads(parsed.values)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            # Taken one by one, the entry that is wrong can be named.
+            series, rest = [], range(len(parsed.values))
+        yield from series
+        for index in rest:
+            try:
+                events = _events_in(parsed.values[index])
+            except ValueError as error:
+                raise LogError(f"{self._path}:{parsed.lines[index]}: {error}") from None
+            if events is None:
+                self._notes.skipped += 1
+            else:
+                yield from events
 
 
-def _frequent_event(value: Any, checked_jobs: set[str]) -> tuple[str, BareEvent] | None:
-    """A short cut, several times faster, for a well-formed step or load of a known job."""
-    try:
+def _steps_and_loads(values: list[Any]) -> tuple[list[JobEvent], list[int]]:
+    """A short cut, several times faster, for most entries. Also gives the indices of the others."""
+    steps: dict[object, list[Any]] = defaultdict(list)
+    load_starts: dict[object, list[Any]] = defaultdict(list)
+    load_ends: dict[object, list[Any]] = defaultdict(list)
+    rest = []
+    for index, value in enumerate(values):
         entry = value.get("jsonPayload", value)
-        job = entry["job_name"]
-        if job not in checked_jobs:
-            return None
-        for key, kind in _FREQUENT_KINDS:
-            if key in entry:
-                seconds, step = entry[key], entry[STEP_KEY] if kind == _STEP_START else 0
-                if type(seconds) is not float or not 0.0 <= seconds <= _MAX_SECONDS:
-                    return None
-                if type(step) is not int or not 0 <= step <= MAX_STEP:
-                    return None
-                return job, (kind, round(seconds * 1e6), step)
-    except (AttributeError, KeyError, TypeError):
-        pass
-    return None
+        if _STEP_TIME in entry:
+            steps[entry["job_name"]].append(entry)
+        elif _LOAD_START_TIME in entry:
+            load_starts[entry["job_name"]].append(entry)
+        elif _LOAD_END_TIME in entry:
+            load_ends[entry["job_name"]].append(entry)
+        else:
+            rest.append(index)
+    series: list[JobEvent] = [
+        (check_job_name(job), _series(key, entries))
+        for key, by_job in (
+            (_STEP_TIME, steps),
+            (_LOAD_START_TIME, load_starts),
+            (_LOAD_END_TIME, load_ends),
+        )
+        for job, entries in by_job.items()
+    ]
+    return series, rest
+
+
+def _series(time_key: str, entries: list[Any]) -> Series:
+    seconds = _numbers([entry[time_key] for entry in entries], MAX_TIME_SECONDS)
+    # As `to_ms` would round their microseconds.
+    times_ms = [int(each * 1000.0 + 0.5005) for each in seconds]
+    if time_key != _STEP_TIME:
+        return Series(KIND_BY_TIME_KEY[time_key], times_ms, [0] * len(entries))
+    logged = _numbers([entry[STEP_KEY] for entry in entries], MAX_STEP)
+    # Cloud Logging turns 5 into 5.0.
+    steps = list(map(int, logged))
+    if steps != logged:
+        raise ValueError("a step is not a whole number")
+    return Series(Event.STEP_START, times_ms, steps)
+
+
+def _numbers(values: list[Any], most: int) -> list[float]:
+    if not set(map(type, values)) <= {int, float} or min(values) < 0 or max(values) > most:
+        raise ValueError("a value is out of range")
+    return values
 
 
 def _events_in(value: object) -> list[tuple[str, Event]] | None:

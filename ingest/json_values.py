@@ -1,91 +1,98 @@
 """The JSON values in a log file: one a line, or in arrays as `gcloud logging read` prints them."""
 
-import gzip
-import io
 import json
 import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, NamedTuple
 
 import orjson
 
+from goodstream.ingest.lines import MAX_LINE_CHARS
 from goodstream.ingest.reader import LogError
 from goodstream.transport import event_file
 
-MAX_LINE_CHARS = 2**26
 # A file that is not one value a line is read whole.
 MAX_DOCUMENT_CHARS = 2**30
 
-_GZIP_MAGIC = b"\x1f\x8b"
+_DOCUMENT_START = re.compile(r"\s*(?:\[|\{\s*\n)")
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
+_VALUES_AT_ONCE = 2_000
 
 
-def read_values(path: Path, warn: Callable[[str], None]) -> Iterator[tuple[int, object]]:
-    """Each value with the number of the line on which it starts."""
-    try:
-        with path.open("rb") as file:
-            raw = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
-            encoding = json.detect_encoding(raw.peek(4)[:4])
-            # Bytes that are not text then fail in the JSON parser, which knows their line.
-            text = io.TextIOWrapper(raw, encoding, errors="surrogateescape")
-            yield from _read_lines(text, path, warn)
-    except EOFError:
-        warn(f"{path}: the compressed file is cut off; using what comes before")
-    except (OSError, UnicodeError, zlib.error) as error:
-        raise LogError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+class Values(NamedTuple):
+    values: list[Any]
+    # The number of the line on which each starts.
+    lines: Sequence[int]
 
 
-def _read_lines(
-    text: TextIO, path: Path, warn: Callable[[str], None]
-) -> Iterator[tuple[int, object]]:
-    number = 0
-    is_first = True
-    while line := text.readline(MAX_LINE_CHARS):
-        number += 1
-        if is_first and line.strip():
-            is_first = False
-            if line.lstrip().startswith("[") or line.strip() == "{":
-                yield from _read_document(line + text.read(MAX_DOCUMENT_CHARS), path, number)
-                return
-        # Joined files may each bring a byte order mark.
-        if line[0] == "\ufeff":
-            line = line.lstrip("\ufeff")
-        try:
-            yield number, orjson.loads(line)
-        except orjson.JSONDecodeError as error:
-            if len(line) == MAX_LINE_CHARS:
+class JsonValues:
+    """Raises LogError at the first line that is broken."""
+
+    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
+        self._path, self._warn = path, warn
+        self._next_line = 1
+        self._has_begun = False
+        self._document: list[str] = []
+
+    def feed(self, text: str) -> Iterator[Values]:
+        if self._document or (not self._has_begun and _DOCUMENT_START.match(text)):
+            self._document.append(text)
+            if sum(map(len, self._document)) > MAX_DOCUMENT_CHARS:
                 raise LogError(
-                    f"{path}:{number}: longer than {MAX_LINE_CHARS} characters"
-                ) from None
-            if _is_cut_off(line):
-                warn(f"{path}:{number}: skipped a line that was cut off")
-            elif line.strip():
-                raise LogError(f"{path}:{number}: not valid JSON: {error.msg}") from None
-
-
-def _is_cut_off(line: str) -> bool:
-    """A kill cuts the last line. A restarted trainer then carries on in our own event files."""
-    content = line.strip()
-    if not line.endswith("\n"):
-        return content.startswith("{")
-    return event_file.is_cut_off(content)
-
-
-def _read_document(document: str, path: Path, number: int) -> Iterator[tuple[int, object]]:
-    if len(document) > MAX_DOCUMENT_CHARS:
-        raise LogError(f"{path}: over {MAX_DOCUMENT_CHARS} characters; export one entry a line")
-    first_number, decoder = number, json.JSONDecoder()
-    start = end = 0
-    while (gap := _BETWEEN_VALUES.match(document, end)) and gap.end() < len(document):
-        number += document.count("\n", start, gap.end())
-        start = gap.end()
+                    f"{self._path}: over {MAX_DOCUMENT_CHARS} characters; export one entry a line"
+                )
+            return
+        self._has_begun = self._has_begun or bool(text.strip())
+        *lines, unended = text.split("\n")
+        numbers = range(self._next_line, self._next_line + len(lines))
+        self._next_line = numbers.stop
         try:
-            value, end = decoder.raw_decode(document, start)
-        except json.JSONDecodeError as error:
-            line = first_number + error.lineno - 1
-            raise LogError(f"{path}:{line}: not valid JSON: {error.msg}") from None
-        except (ValueError, RecursionError) as error:
-            raise LogError(f"{path}:{number}: not a log entry: {error}") from None
-        yield number, value
+            yield Values(list(map(orjson.loads, lines)), numbers)
+        except orjson.JSONDecodeError:
+            yield self._one_by_one(lines, numbers, event_file.is_cut_off)
+        if len(unended) >= MAX_LINE_CHARS:
+            raise LogError(f"{self._path}:{numbers.stop}: longer than {MAX_LINE_CHARS} characters")
+        if unended:
+            yield self._one_by_one([unended], [numbers.stop], lambda line: line.startswith("{"))
+
+    def finish(self) -> Iterator[Values]:
+        document, self._document = "".join(self._document), []
+        number, decoder = self._next_line, json.JSONDecoder()
+        values: list[Any] = []
+        numbers: list[int] = []
+        start = end = 0
+        while (gap := _BETWEEN_VALUES.match(document, end)) and gap.end() < len(document):
+            number += document.count("\n", start, gap.end())
+            start = gap.end()
+            try:
+                value, end = decoder.raw_decode(document, start)
+            except json.JSONDecodeError as error:
+                line = self._next_line + error.lineno - 1
+                raise LogError(f"{self._path}:{line}: not valid JSON: {error.msg}") from None
+            except (ValueError, RecursionError) as error:
+                raise LogError(f"{self._path}:{number}: not a log entry: {error}") from None
+            values.append(value)
+            numbers.append(number)
+            if len(values) == _VALUES_AT_ONCE:
+                yield Values(values, numbers)
+                values, numbers = [], []
+        yield Values(values, numbers)
+
+    def _one_by_one(
+        self, lines: list[str], numbers: Sequence[int], is_cut_off: Callable[[str], bool]
+    ) -> Values:
+        """A kill cuts the last line. A restarted trainer then carries on in our own event files."""
+        values, kept = [], []
+        for line, number in zip(lines, numbers, strict=True):
+            # Joined files may each bring a byte order mark.
+            if not (content := line.lstrip("\ufeff").strip()):
+                continue
+            try:
+                values.append(orjson.loads(content))
+                kept.append(number)
+            except orjson.JSONDecodeError as error:
+                if not is_cut_off(content):
+                    raise LogError(f"{self._path}:{number}: not valid JSON: {error.msg}") from None
+                self._warn(f"{self._path}:{number}: skipped a line that was cut off")
+        return Values(values, kept)

@@ -1,18 +1,29 @@
-"""The seam for log formats. A reader is a function from a path to `(job, event)` pairs.
+"""The seam for log formats. A reader takes a file piece by piece, and gives `(job, event)` pairs.
 
-It checks each event with `validate`, and has no accounting rules of its own.
+It gives only events that `validate` would pass, and has no accounting rules of its own.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from goodstream.protos.events_pb2 import EventBatch
 
-# Steps and loads are nearly all of a log, and building a message for each would double the time
-# that reading takes. So an event with no other field may be given as `(kind, time_micros, step)`.
-BareEvent = tuple[EventBatch.Event.Kind, int, int]
-JobEvent = tuple[str, EventBatch.Event | BareEvent]
+
+class Series(NamedTuple):
+    """Events of one kind that have only a time and a step number, which is zero for a load.
+
+    They are nearly all of a log, and a message for each would double the time that reading takes.
+    """
+
+    kind: EventBatch.Event.Kind
+    times_ms: Sequence[int]
+    steps: Sequence[int]
+    writer: int = 0
+
+
+Item = EventBatch.Event | Series
+JobEvent = tuple[str, Item]
 
 
 class LogError(Exception):
@@ -21,11 +32,14 @@ class LogError(Exception):
 
 @dataclass
 class Notes:
-    """Where a reader says what it passed over."""
+    """Where readers say what they passed over or assumed."""
 
     warn: Callable[[str], None]
     # Entries that are no goodput events.
     skipped: int = 0
+    _said: set[str] = field(default_factory=set)
 
-
-Reader = Callable[[Path, Notes], Iterator[JobEvent]]
+    def warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.warn(message)

@@ -76,8 +76,9 @@ def _check_settings(settings: EventBatch.JobSettings) -> None:
     for name in ("ideal_step_micros", "heartbeat_micros", "chips"):
         check_range(name, getattr(settings, name), 0, limits.MAX_TIME_SECONDS * _MICROS)
     check_range("target_steps", settings.target_steps, 0, limits.MAX_STEP)
-    labels = settings.labels
-    for text in (settings.accelerator_type, *settings.excluded, *labels, *labels.values()):
+    check_range("the number of unseen causes", len(settings.unseen), 0, limits.MAX_EXCLUDED)
+    names = (settings.accelerator_type, settings.log_format, *settings.excluded, *settings.unseen)
+    for text in (*names, *settings.labels, *settings.labels.values()):
         _check_length(text, "a setting")
 
 

@@ -10,6 +10,9 @@ from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event
 
+# The custom event that an evaluation is, whichever adapter or reader saw it.
+EVAL = "eval"
+
 
 class Cause(StrEnum):
     """Where two causes overlap, the earlier row wins.

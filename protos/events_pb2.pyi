@@ -148,7 +148,7 @@ class EventBatch(_message.Message):
         total: int
         def __init__(self, active: _Optional[int] = ..., available: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
     class JobSettings(_message.Message):
-        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence")
+        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen")
         class LabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -170,6 +170,8 @@ class EventBatch(_message.Message):
         TARGET_STEPS_FIELD_NUMBER: _ClassVar[int]
         SENDS_AT_ONCE_FIELD_NUMBER: _ClassVar[int]
         SKIP_EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+        LOG_FORMAT_FIELD_NUMBER: _ClassVar[int]
+        UNSEEN_FIELD_NUMBER: _ClassVar[int]
         skip_monitoring: bool
         skip_windows: bool
         windows_seconds: _containers.RepeatedScalarFieldContainer[int]
@@ -184,7 +186,9 @@ class EventBatch(_message.Message):
         target_steps: int
         sends_at_once: bool
         skip_evidence: bool
-        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ...) -> None: ...
+        log_format: str
+        unseen: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ...) -> None: ...
     class CiShard(_message.Message):
         __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]

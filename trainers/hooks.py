@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from goodstream.protos.causes import EVAL
 from goodstream.trainers.config import read_setting
 from goodstream.trainers.goodput import record_goodput
-from goodstream.trainers.recorder import EVAL_EVENT
 
 _log = logging.getLogger("goodstream")
 
@@ -109,7 +109,7 @@ class BaseTrainingHooks:
             self._record_evaluation("record_custom_badput_event_end_time")
 
     def _record_evaluation(self, method: str) -> None:
-        record_goodput(self.goodput_recorder, method, custom_badput_event_type=EVAL_EVENT)
+        record_goodput(self.goodput_recorder, method, custom_badput_event_type=EVAL)
 
     def _log_saves(self, train_ctx: Any) -> None:
         """Tunix builds Orbax's manager itself and takes no logger, so there is no public way."""

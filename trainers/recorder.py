@@ -12,7 +12,6 @@ from goodstream.transport.backlog import Event, Kind
 from goodstream.transport.entries import KIND_BY_TIME_KEY, event_from_entry
 
 # The custom event that an evaluation is.
-EVAL_EVENT = "eval"
 
 # Looking these up on the message class takes longer than the rest of recording a step.
 _STEP_START = Event.STEP_START

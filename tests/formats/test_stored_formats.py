@@ -17,9 +17,10 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.ci.baseline import load_baseline
-from goodstream.ingest.json_logs import read_json_log
+from goodstream.ingest.logs import Logs
 from goodstream.ingest.reader import LogError, Notes
 from goodstream.ingest.replay import Replay
+from goodstream.ingest.sources import TextOptions
 from goodstream.pipeline import graph, health, windows
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
@@ -87,8 +88,12 @@ def state(kind):
     return message
 
 
+def read(path):
+    return Logs([path], None, TextOptions(), Notes(pytest.fail)).read()
+
+
 def test_the_event_file():
-    replay = Replay(read_json_log(V1 / "events.jsonl", Notes(pytest.fail)))
+    replay = Replay(read(V1 / "events.jsonl"))
     ((_, snapshot),) = replay.ledgers(END, OPTIONS)
     assert_the_job(snapshot)
 
@@ -155,7 +160,7 @@ def test_a_newer_event_file_ledger_or_baseline_is_named_as_such(tmp_path):
     encoded = base64.b64encode(batch.SerializeToString()).decode()
     (tmp_path / "log").write_text(json.dumps({"job": "job", "event_batch": encoded}))
     with pytest.raises(LogError, match="version 99"):
-        list(read_json_log(tmp_path / "log", Notes(pytest.fail)))
+        list(read(tmp_path / "log"))
     with pytest.raises(ValueError, match="version 99"):
         Ledger("job", OPTIONS, LedgerState(version=99).SerializeToString())
     with pytest.raises(ValueError, match="version 99"):

@@ -7,9 +7,9 @@ import sys
 from functools import partial
 from typing import Any, Self
 
+from goodstream.protos.causes import EVAL
 from goodstream.trainers.adapters import recording, seams
 from goodstream.trainers.adapters.seams import Watch, contained
-from goodstream.trainers.recorder import EVAL_EVENT
 
 # The module that has the Trainer, by the package that is imported.
 PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
@@ -73,13 +73,13 @@ class LightningCallback:
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         current = recording.of(self)
         current.is_evaluating = True
-        current.recorder.record_custom_badput_event_start_time(None, EVAL_EVENT)
+        current.recorder.record_custom_badput_event_start_time(None, EVAL)
 
     @contained
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         current = recording.of(self)
         current.is_evaluating = False
-        current.recorder.record_custom_badput_event_end_time(None, EVAL_EVENT)
+        current.recorder.record_custom_badput_event_end_time(None, EVAL)
 
     @contained
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:

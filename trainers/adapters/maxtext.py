@@ -9,12 +9,13 @@ import sys
 from functools import partial
 from typing import Any
 
+from goodstream.protos.causes import EVAL
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.trainers.adapters import seams, tunix
 from goodstream.trainers.adapters.seams import Watch
 from goodstream.trainers.config import GoodputConfig, as_name, read_setting, with_defaults
 from goodstream.trainers.job import recording_job, running_job
-from goodstream.trainers.recorder import EVAL_EVENT, CheckpointLogger, GoodputRecorder
+from goodstream.trainers.recorder import CheckpointLogger, GoodputRecorder
 
 # The settings that are taken from MaxText's config as they are.
 _SHARED_SETTINGS = (
@@ -125,7 +126,7 @@ class _Loop:
     def before_evaluation(self, *args: Any, **kwargs: Any) -> Watch:
         self._time_by_state()
         self._is_evaluating = True
-        GoodputRecorder(running_job()).record_custom_badput_event_start_time(None, EVAL_EVENT)
+        GoodputRecorder(running_job()).record_custom_badput_event_start_time(None, EVAL)
         yield
 
     def write_metrics(
@@ -146,7 +147,7 @@ class _Loop:
         result = yield
         if self._is_evaluating:
             self._is_evaluating = False
-            recorder.record_custom_badput_event_end_time(None, EVAL_EVENT)
+            recorder.record_custom_badput_event_end_time(None, EVAL)
             # Only reaching `target_eval_loss` raises that from here.
             if type(result.error).__name__ == "StopTraining":
                 job.describe(goodput_target_steps=step + 1)

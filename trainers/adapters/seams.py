@@ -11,8 +11,9 @@ from collections.abc import Callable, Generator
 from functools import cache, reduce, wraps
 from typing import Any, NamedTuple, ParamSpec
 
+from goodstream.protos.causes import EVAL
 from goodstream.trainers.imports import when_imported
-from goodstream.trainers.recorder import EVAL_EVENT, GoodputRecorder
+from goodstream.trainers.recorder import GoodputRecorder
 
 _log = logging.getLogger("goodstream")
 _warned: set[str] = set()
@@ -75,9 +76,9 @@ def faults_of(function: Callable[..., object]) -> Generator[None, None, None]:
 
 
 def evaluating(recorder: GoodputRecorder) -> Watch:
-    recorder.record_custom_badput_event_start_time(None, EVAL_EVENT)
+    recorder.record_custom_badput_event_start_time(None, EVAL)
     yield
-    recorder.record_custom_badput_event_end_time(None, EVAL_EVENT)
+    recorder.record_custom_badput_event_end_time(None, EVAL)
 
 
 def loading(recorder: GoodputRecorder) -> Watch:

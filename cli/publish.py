@@ -1,0 +1,155 @@
+"""`goodstream publish`"""
+
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from stat import S_ISREG
+from threading import Event
+from typing import Annotated
+
+import typer
+
+from goodstream.cli import streaming
+from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.logs import LOGS_HELP, JobName, Pattern, Timezone, all_events, open_logs
+from goodstream.cli.progress import progress_bar
+from goodstream.ingest.batches import batches_of
+from goodstream.ingest.decode import MAX_AGE_SECONDS, MAX_AHEAD_SECONDS
+from goodstream.ingest.gathered import JobEvents, gather
+from goodstream.ingest.logs import Logs
+from goodstream.protos.formatting import format_duration, format_time, printable
+from goodstream.transport import destination as destinations
+from goodstream.transport.destination import Destination, DestinationError
+
+_POLL_SECONDS = 2
+_SEND_SECONDS = 30
+# So that an event which is in time when it is checked still is when it arrives.
+_MAX_AGE_SECONDS = MAX_AGE_SECONDS - 3_600
+
+
+def publish(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help=LOGS_HELP)],
+    destination: Annotated[
+        str,
+        typer.Option(
+            metavar="D",
+            envvar=["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"],
+            help="projects/P/topics/T, or a file.",
+        ),
+    ],
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep reading growing and new files, until Ctrl-C.")
+    ] = False,
+    job: JobName = None,
+    timezone: Timezone = None,
+    pattern: Pattern = None,
+) -> None:
+    """Send the events of logs to the pipeline's topic, or to a file. It is safe to repeat."""
+    logs = open_logs(paths, job, timezone, pattern)
+    address = _checked_address(destination, logs)
+    is_topic = not destinations.is_file(address)
+    with closing(destinations.open_destination(address)) as opened:
+        try:
+            if follow:
+                _follow(logs, opened, is_topic)
+            else:
+                _publish_once(logs, opened, is_topic)
+        except DestinationError as error:
+            raise UsageError(
+                f"{error}. Some events may have arrived; it is safe to repeat"
+            ) from None
+
+
+def _checked_address(destination: str, logs: Logs) -> str:
+    try:
+        address = destinations.check_address(destination)
+        file = Path(address).expanduser()
+        if destinations.is_file(address) and file.resolve() in map(Path.resolve, logs.paths):
+            raise ValueError(f"{address} is one of the logs")
+        destinations.check_writable(address)
+    except (ValueError, DestinationError) as error:
+        raise UsageError(f"--destination: {error}") from None
+    if destinations.is_file(address):
+        logs.leave_out(file)
+    return address
+
+
+def _publish_once(logs: Logs, destination: Destination, is_topic: bool) -> None:
+    jobs = gather(all_events(logs))
+    for job, events in jobs.items():
+        if is_topic and (problem := _untimely(job, events)):
+            raise UsageError(f"{problem}. Nothing was sent")
+    with progress_bar("Sending", sum(events.size for events in jobs.values())) as advance:
+        for job, events in jobs.items():
+            for batch in batches_of(job, events):
+                destination.send(batch, _SEND_SECONDS)
+                advance(len(batch.events))
+    for job, events in jobs.items():
+        print(f"{printable(job)}: published {events.size:,} events")
+
+
+def _follow(logs: Logs, destination: Destination, is_topic: bool) -> None:
+    for file in logs.files.values():
+        if not S_ISREG(file.status.st_mode):
+            raise UsageError(f"--follow: {file.path} is not a regular file")
+    stop = streaming.stop_on_signals()
+    print("Following the logs until Ctrl-C.", file=sys.stderr)
+    seen: set[str] = set()
+    while True:
+        is_last = stop.is_set()
+        for job, events in gather(logs.follow(time.time())).items():
+            if job not in seen:
+                seen.add(job)
+                print(f"{printable(job)}: publishing", flush=True)
+            _send_patiently(job, events, destination, is_topic, stop)
+        for file, problem in logs.without_steps():
+            if problem or file.is_named:
+                logs.notes.warn_once(f"{file.path}: {problem or 'no steps of a known format yet'}")
+        if is_last:
+            break
+        stop.wait(_POLL_SECONDS)
+    for job, events in gather(logs.read()).items():
+        _send_patiently(job, events, destination, is_topic, stop)
+
+
+def _send_patiently(
+    job: str, events: JobEvents, destination: Destination, is_topic: bool, stop: Event
+) -> None:
+    """Tries until it is told to stop. Meanwhile the files keep what is written."""
+    since_ms, until_ms = 0, events.newest_ms
+    if is_topic and (problem := _untimely(job, events)):
+        warn(f"{problem}. Those events are left out")
+        since_ms, until_ms = _timely_ms()
+    for batch in batches_of(job, events, since_ms, until_ms):
+        while True:
+            try:
+                destination.send(batch, _SEND_SECONDS)
+                break
+            except DestinationError as error:
+                if stop.is_set():
+                    raise
+                warn(f"{error}; trying again")
+                stop.wait(_SEND_SECONDS)
+
+
+def _timely_ms() -> tuple[int, int]:
+    """The oldest and the newest time that the pipeline takes now."""
+    now = time.time()
+    return round((now - _MAX_AGE_SECONDS) * 1000), round((now + MAX_AHEAD_SECONDS) * 1000)
+
+
+def _untimely(job: str, events: JobEvents) -> str | None:
+    oldest_ms, newest_ms = _timely_ms()
+    if events.oldest_ms < oldest_ms:
+        return (
+            f"{job!r} has events from {format_time(events.oldest_ms / 1000)} UTC, and the pipeline "
+            f"takes none older than {format_duration(MAX_AGE_SECONDS)}; "
+            "`goodstream replay` and `goodstream report` read logs of any age"
+        )
+    if events.newest_ms > newest_ms:
+        return (
+            f"{job!r} has events from {format_time(events.newest_ms / 1000)} UTC, which is in the "
+            "future; if the log has local times, give --timezone"
+        )
+    return None

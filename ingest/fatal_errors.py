@@ -1,0 +1,190 @@
+"""Finds the errors in a trainer's output that may have ended it, and picks the one that did."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from goodstream.ingest.times import STAMP, Stamp
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.evidence import as_evidence
+from goodstream.protos.limits import MAX_NAME_CHARS
+from goodstream.protos.reasons import NOTICES, Reason, reason_in_traceback, signature_in
+
+_SLURM_NOTICE = "CANCELLED AT "
+
+_MAX_ERRORS = 2_000
+_MAX_FRAMES = 200
+_MAX_TRACEBACKS = 10_000
+_MAX_LINE_CHARS = 2_000
+_STAMP_WITHIN_CHARS = 70
+
+# What `srun`, `torchrun`, PyTorch, `pdsh` and Ray put before a line. They nest.
+_PREFIX = re.compile(
+    r"(?: *\d+: ?|\[[a-z]+\d+\]: ?|[a-z][\w.-]*\d: |[\d.]+: |\([^()]*pid=[^()]*\) )*"
+)
+_COLLECTOR_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) (?:std\w+ [FP] )?")
+_TRACEBACK = "Traceback (most recent call last):"
+# What Python prints before a traceback that does not end the process.
+_SURVIVED = re.compile(r"Exception ignored|--- Logging error|Error processing line|[Ww]arn|WARN")
+_WARNING = re.compile(r"Warning\b|\bWARN|\bINFO\b|\b[IW]\d{3,4} \d\d:")
+_RAISED = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*(?:$|:)|\w+\.[a-z]+: )")
+_ERROR = re.compile(r"(?:\w+\.)*[A-Z]\w+(?:Error|Exception): ")
+
+# Lines outside tracebacks. The reason holds unless a signature says more.
+_LINES = (
+    (Reason.PREEMPTED, re.compile(
+        r"Received (?:15|Signals.SIGTERM) death signal|got signal: 15\b|SIGTERM caught"
+        r"|[Rr]eceived SIGTERM|\breached_preemption(?:$|[=:] ?True)")),
+    (Reason.KILLED, re.compile(
+        r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: (?:Killed|Segmentation|Aborted|Bus)"
+        r"|failed \(exitcode: -(?!15\b)\d|Fatal Python error|\d+ (?:Killed|Segmentation fault)\b")),
+    (Reason.OUT_OF_MEMORY, re.compile(
+        r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Out Of Memory|\boom[-_]kill event")),
+    (Reason.UNKNOWN, re.compile(
+        r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Exited|CANCELLED AT \d"
+        r"|Training stopped: |Aborting training|^ *what\(\): |Check failed: ")),
+)  # fmt: skip
+# Outside a traceback, only these signatures are trusted. Words such as NaN are in ordinary lines.
+_TELLING = re.compile(
+    r"Watchdog caught|uncorrectable |\bXid\b|fallen off the bus|No space left on device"
+    r"|RESOURCE_EXHAUSTED|found NaN in"
+)
+# Text without any of these has none of the lines above, and is passed over at once.
+_KEYS = (
+    *("Traceback (most", "Error: ", "Exception: ", "signal", "SIGTERM", "reached_preemption"),
+    *("srun: error", "(exitcode", "Fatal Python", " Killed", " Segmentation", "kill event"),
+    *(_SLURM_NOTICE, "Training stopped", "Aborting training", "what():", "Check failed"),
+    *("Watchdog caught", "uncorrectable", "Xid", "fallen off", "No space left"),
+    *("RESOURCE_EXHAUSTED", "found NaN"),
+)
+# A signal says what happened, and a later line may say why.
+_EXPLAINED_BY = {
+    Reason.KILLED: {Reason.OUT_OF_MEMORY},
+    Reason.PREEMPTED: {Reason.TIME_LIMIT, Reason.CANCELLED},
+}
+
+
+@dataclass
+class FatalError:
+    reason: Reason
+    line: str
+    # It says only that something went wrong, perhaps in another process.
+    is_vague: bool
+    host: str = ""
+    # The line's own time, or else the next that the file has, which it cannot be later than.
+    stamp: Stamp | None = None
+    is_own_stamp: bool = False
+    precedes_progress: bool = False
+
+    @property
+    def is_slurms(self) -> bool:
+        """Then it is certain that the attempt is over."""
+        return _SLURM_NOTICE in self.line or "srun: error" in self.line
+
+    def as_failure(self) -> EventBatch.Failure:
+        return EventBatch.Failure(
+            reason=self.reason.value, evidence=as_evidence(self.line), host=self.host
+        )
+
+
+class FatalErrors:
+    """Those in the text that it was shown."""
+
+    def __init__(self, keeps_newest: bool = False) -> None:
+        """Of very many it keeps the first, unless the text goes on through several attempts."""
+        self.found: deque[FatalError] = deque(maxlen=_MAX_ERRORS if keeps_newest else None)
+        self._keeps_newest = keeps_newest
+        self._unstamped: dict[str, FatalError] = {}
+        # By prefix, the frames of tracebacks that have begun. None for one that is harmless.
+        self._frames: dict[str, list[str] | None] = {}
+        self._previous = ""
+
+    def forget(self) -> None:
+        """There was progress, so they were harmless. But steps may go on after a notice."""
+        if self.found or self._frames:
+            self.found = deque(e for e in self.found if e.reason in NOTICES and e.is_own_stamp)
+            for notice in self.found:
+                notice.precedes_progress = True
+            self._unstamped.clear()
+            self._frames.clear()
+
+    def scan(self, text: str) -> None:
+        if self._frames or any(key in text for key in _KEYS):
+            for line in text.split("\n"):
+                self._take(line[:_MAX_LINE_CHARS])
+        else:
+            self._stamp_earlier(text)
+            self._previous = text[text.rfind("\n", 0, -1) + 1 :][:_MAX_LINE_CHARS]
+
+    def _take(self, line: str) -> None:
+        self._stamp_earlier(line)
+        collected = _COLLECTOR_STAMP.match(line)
+        prefix = _PREFIX.match(line, collected.end() if collected else 0)
+        assert prefix
+        writer, body = prefix[0].strip(), line[prefix.end() :].rstrip()
+        if not body:
+            return
+        if body.endswith(_TRACEBACK):
+            if len(self._frames) < _MAX_TRACEBACKS:
+                is_harmless = _SURVIVED.search(body) or _SURVIVED.match(self._previous)
+                self._frames[writer] = None if is_harmless else []
+        elif writer in self._frames and body.startswith(" "):
+            frames = self._frames[writer]
+            if frames is not None and len(frames) < _MAX_FRAMES and 'File "' in body:
+                frames.append(body)
+        elif writer in self._frames and _RAISED.match(body):
+            if (frames := self._frames.pop(writer)) is not None:
+                self._add(_judge(body, reason_in_traceback(frames)), line)
+        elif any(key in body for key in _KEYS):
+            self._add(_judge(body, Reason.EXCEPTION if _ERROR.match(body) else None), line)
+        self._previous = body
+
+    def _add(self, error: FatalError | None, line: str) -> None:
+        if error is None or error.line in self._unstamped:
+            return
+        if len(self.found) >= _MAX_ERRORS and not self._keeps_newest:
+            return
+        self.found.append(error)
+        # A time in an exception's message is not when it was raised.
+        error.stamp = STAMP.search(line, 0, len(line) if error.is_slurms else _STAMP_WITHIN_CHARS)
+        error.is_own_stamp = error.stamp is not None
+        if error.stamp is None and len(self._unstamped) < _MAX_ERRORS:
+            self._unstamped[error.line] = error
+
+    def _stamp_earlier(self, text: str) -> None:
+        if self._unstamped and (found := STAMP.search(text)):
+            # A match of its own, since one holds on to the whole of its text.
+            stamp = STAMP.match(found[0])
+            for error in self._unstamped.values():
+                error.stamp = stamp
+            self._unstamped.clear()
+
+
+def the_cause(errors: Sequence[FatalError]) -> FatalError | None:
+    """The first, unless it says little and a later one says more."""
+    if not errors:
+        return None
+    first = errors[0]
+    if first.is_vague:
+        # A rank's death makes the others time out, and Slurm then stops them all.
+        effects = {Reason.COLLECTIVE_TIMEOUT, *NOTICES}
+        first = next((e for e in errors if not (e.is_vague or e.reason in effects)), first)
+    better = _EXPLAINED_BY.get(first.reason, set())
+    return next((each for each in errors if each.reason in better), first)
+
+
+def _judge(body: str, raised: Reason | None) -> FatalError | None:
+    """`raised` is the reason of an exception whose message says nothing."""
+    row = next(((reason, m) for reason, pattern in _LINES if (m := pattern.search(body))), None)
+    if not (raised or row or (_TELLING.search(body) and not _WARNING.search(body))):
+        return None
+    host = row[1].groupdict().get("host") if row else None
+    if fit := signature_in([body]):
+        reason, is_vague = fit[0].reason, fit[0].is_consequence
+    elif row or raised:
+        reason = row[0] if row else raised or Reason.UNKNOWN
+        is_vague = reason == Reason.UNKNOWN
+    else:
+        return None
+    return FatalError(reason, body, is_vague, (host or "")[:MAX_NAME_CHARS])

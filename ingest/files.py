@@ -1,0 +1,135 @@
+"""Finds log files, and reads each in blocks from where it left off."""
+
+import gzip
+import os
+import stat
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+
+from goodstream.ingest.reader import LogError
+
+_BLOCK_BYTES = 2**18
+_GZIP_MAGIC = b"\x1f\x8b"
+# So many of the last bytes read show whether a file is still the one that was being read.
+_TAIL_BYTES = 64
+
+# A file's device and inode, which stay the same when it is renamed.
+Identity = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    status: os.stat_result
+    # It was asked for by name, and did not just lie in a folder.
+    is_named: bool
+
+    @property
+    def identity(self) -> Identity:
+        return self.status.st_dev, self.status.st_ino
+
+
+def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity, Found]:
+    """The named files, and all but hidden ones in the named folders."""
+    found: dict[Identity, Found] = {}
+    for path in paths:
+        try:
+            file = Found(path, path.stat(), is_named=True)
+        except OSError as error:
+            if must_exist:
+                raise LogError(f"{path}: {error.strerror}") from None
+            continue
+        if stat.S_ISDIR(file.status.st_mode):
+            for each in _files_under(path):
+                found.setdefault(each.identity, each)
+        else:
+            found[file.identity] = file
+    return found
+
+
+def find_renamed(file: Found) -> Found | None:
+    """A rotated log stays in its folder, and may have grown just before."""
+    beside = _regular_files(file.path.parent, [path.name for path in file.path.parent.glob("*")])
+    return next((each for each in beside if each.identity == file.identity), None)
+
+
+def _files_under(top: Path) -> Iterator[Found]:
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from _regular_files(Path(folder), names)
+
+
+def _regular_files(folder: Path, names: list[str]) -> Iterator[Found]:
+    for name in sorted(names):
+        try:
+            status = (folder / name).stat()
+        except OSError:
+            # A link to nothing, or a file that has just been deleted.
+            continue
+        if stat.S_ISREG(status.st_mode) and not name.startswith("."):
+            yield Found(folder / name, status, is_named=False)
+
+
+class Replaced(Exception):
+    """The file no longer holds what was read from it, so it must be read from its start."""
+
+
+class Position:
+    """How far one file has been read. It is not kept open, as there may be thousands."""
+
+    def __init__(self) -> None:
+        self._offset = 0
+        self._tail = b""
+
+    def new_blocks(self, path: Path, on_read: Callable[[int], None]) -> Iterator[bytes]:
+        """What the file has gained, decompressed. `on_read` gets each block's size on disk.
+
+        Raises:
+            EOFError: a compressed file is cut off.
+        """
+        try:
+            with path.open("rb", buffering=_BLOCK_BYTES) as file:
+                assert isinstance(file, BufferedReader)
+                if file.peek(2)[:2] == _GZIP_MAGIC:
+                    yield from self._decompressed(file, on_read)
+                else:
+                    yield from self._plain(file, on_read)
+        except (OSError, zlib.error) as error:
+            raise LogError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+    def _plain(self, file: BufferedReader, on_read: Callable[[int], None]) -> Iterator[bytes]:
+        if self._offset:
+            file.seek(self._offset - len(self._tail))
+            if file.read(len(self._tail)) != self._tail:
+                raise Replaced
+        while block := file.read(_BLOCK_BYTES):
+            self._offset += len(block)
+            self._tail = (self._tail + block[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+            on_read(len(block))
+            yield block
+
+    def _decompressed(
+        self, file: BufferedReader, on_read: Callable[[int], None]
+    ) -> Iterator[bytes]:
+        if self._offset:
+            raise Replaced
+        self._offset = 1
+        unzipped = gzip.GzipFile(fileobj=file)
+        # Unlike `read`, this loses nothing of a file that is cut off.
+        block = b""
+        try:
+            while piece := unzipped.read1(_BLOCK_BYTES):
+                block += piece
+                if len(block) >= _BLOCK_BYTES:
+                    if file.seekable():
+                        on_read(file.tell() - self._offset)
+                        self._offset = file.tell()
+                    yield block
+                    block = b""
+        except EOFError:
+            yield block
+            raise
+        yield block

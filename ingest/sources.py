@@ -1,0 +1,116 @@
+"""One file, and the reader that its content calls for."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import tzinfo
+
+from goodstream.ingest.files import Found, Position
+from goodstream.ingest.json_logs import JsonLog, has_our_entries, is_json
+from goodstream.ingest.lines import Lines
+from goodstream.ingest.reader import JobEvent, LogError, Notes
+from goodstream.ingest.tensorboard import TensorBoardLog, is_event_file
+from goodstream.ingest.text_formats import TextFormat
+from goodstream.ingest.text_logs import TextLog
+from goodstream.ingest.text_search import format_of
+from goodstream.ingest.times import Calendar
+
+# Enough to tell an encoding or an event file. A file is not judged by less while it may grow.
+_LEAST_BYTES = 12
+_HEAD_CHARS = 4_096
+_NOT_TEXT = re.compile("[\0-\x06\udc80-\udcff]")
+# More of those than this, and a file in a folder is taken for a checkpoint or the like.
+_MAX_NOT_TEXT = _HEAD_CHARS // 10
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """For logs that do not say it themselves."""
+
+    zone: tzinfo | None = None
+    format: TextFormat | None = None
+
+
+class Source:
+    """Attributes:
+
+    reader: None until the content shows which, and for good if the file is no log.
+    """
+
+    def __init__(self, file: Found, options: TextOptions, notes: Notes) -> None:
+        self.file, self._options, self._notes = file, options, notes
+        self.reader: JsonLog | TextLog | TensorBoardLog | None = None
+        self.is_no_log = False
+        self._position = Position()
+        self._head = b""
+        self._lines: Lines | None = None
+
+    def read(self, on_read: Callable[[int], None]) -> Iterator[list[JobEvent]]:
+        """Feeds what is new to the reader. After each block it gives the events that name a job."""
+        try:
+            for block in self._position.new_blocks(self.file.path, on_read):
+                yield list(self._feed(block))
+                if self.is_no_log:
+                    return
+        except EOFError:
+            path = self.file.path
+            self._notes.warn_once(
+                f"{path}: the compressed file is cut off; using what comes before"
+            )
+        except UnicodeError as error:
+            raise LogError(f"{self.file.path}: {error}") from None
+
+    def finish(self) -> Iterator[JobEvent]:
+        """Nothing more will come."""
+        if self._head:
+            yield from self._feed(b"", is_last=True)
+        if self._lines and not self.is_no_log and (rest := self._lines.rest()):
+            yield from self._feed_text(rest)
+        if isinstance(self.reader, JsonLog):
+            yield from self.reader.finish()
+
+    def _feed(self, block: bytes, is_last: bool = False) -> Iterator[JobEvent]:
+        if self.reader is None and self._lines is None:
+            self._head += block
+            if len(self._head) < _LEAST_BYTES and not is_last:
+                return
+            block, self._head = self._head, b""
+            if is_event_file(block):
+                self.reader = TensorBoardLog(self.file.path, self._notes)
+            elif not self.file.is_named and _is_binary(block):
+                self.is_no_log = True
+            else:
+                self._lines = Lines(block)
+        if isinstance(self.reader, TensorBoardLog):
+            self.reader.feed(block)
+        elif self._lines and (text := self._lines.feed(block)):
+            yield from self._feed_text(text)
+
+    def _feed_text(self, text: str) -> Iterator[JobEvent]:
+        self.reader = self.reader or self._reader_for(text)
+        if isinstance(self.reader, JsonLog):
+            yield from self.reader.feed(text)
+        elif isinstance(self.reader, TextLog):
+            self.reader.feed(text)
+        else:
+            self.is_no_log = True
+
+    def _reader_for(self, head: str) -> JsonLog | TextLog | None:
+        file, given = self.file, self._options.format
+        if is_json(head):
+            if has_our_entries(head):
+                return JsonLog(file.path, self._notes)
+            if not (given or format_of(head, None)):
+                return JsonLog(file.path, self._notes) if file.is_named else None
+        return TextLog(Calendar(self._options.zone, file.status.st_mtime, self._notes), given)
+
+
+def _is_binary(head: bytes) -> bool:
+    """A log that was truncated under its writer begins with zeros, and so do some checkpoints."""
+    head = head.lstrip(b"\0")[:_HEAD_CHARS]
+    lines = Lines(head)
+    try:
+        text = lines.feed(head) + lines.rest()
+    except UnicodeError:
+        return True
+    return len(_NOT_TEXT.findall(text)) * _HEAD_CHARS > _MAX_NOT_TEXT * len(text)

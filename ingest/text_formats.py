@@ -1,0 +1,157 @@
+"""What the lines of each trainer's output mean. docs/contributing.md says how to add a format."""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+from goodstream.protos.causes import EVAL, Cause
+from goodstream.protos.reasons import Reason
+
+
+class Says(Enum):
+    """What a line tells. Its time is the first stamp before its key, or else its group `time`.
+
+    Any line may have the group `target`: the number of steps that the run is to take.
+    """
+
+    # A process has started. Several such lines in a row are one start.
+    START = auto()
+    # For a start that has no time: it was at `time`, or `seconds` before the next time.
+    LAUNCHED = auto()
+    # It only tells the time.
+    TIME = auto()
+    # Training carries on after `step`, or at `next_step`.
+    RESUME = auto()
+    # The first step begins.
+    BEGIN = auto()
+    # `step` is done. If the line has no time, each step since the last took `seconds` or `ms`.
+    STEP = auto()
+    # Each took `seconds` or `ms`. It ended at the line's time, or else it began at the last.
+    SAVED = auto()
+    RESTORED = auto()
+    EVALUATED = auto()
+    SAVE_START = auto()
+    SAVE_END = auto()
+    EVAL_START = auto()
+    EVAL_END = auto()
+    SUCCESS = auto()
+    # The trainer leaves in good order, for the row's reason.
+    EXIT = auto()
+    # It may tell the process to stop, and is read as an error even if steps follow.
+    NOTICE = auto()
+
+
+class Row(NamedTuple):
+    says: Says
+    # Text that every such line has. Looking for it is far faster than a pattern.
+    key: str
+    # It must match where the key begins.
+    pattern: re.Pattern[str]
+    reason: Reason = Reason.UNKNOWN
+
+
+class TextFormat(NamedTuple):
+    name: str
+    step: Row
+    others: tuple[Row, ...]
+    # Causes and custom events that such logs do not show, or do not always.
+    unseen: tuple[str, ...]
+    first_step: int = 1
+
+
+def _row(says: Says, key: str, then: str = "", reason: Reason = Reason.UNKNOWN) -> Row:
+    return Row(says, key, re.compile(re.escape(key) + then), reason)
+
+
+_WHOLE = r"\d{1,12}"
+_NUMBER = r"\d{1,12}(?:\.\d+)?"
+_DATETIME = r"[^]\n]*\] datetime: (?P<time>[^\n]{19,26})"
+# `name ....: (min, max)`, or before 2022 `name: time`.
+_TIMER = rf"(?: \.+)?: (?:\({_NUMBER}, )?(?P<ms>{_NUMBER})"
+_NOTICES = (_row(Says.NOTICE, "CANCELLED AT "), _row(Says.NOTICE, "SIGTERM"))
+
+MEGATRON = TextFormat(
+    "Megatron-LM output",
+    _row(
+        Says.STEP,
+        " iteration ",
+        rf" *(?P<step>{_WHOLE})/ *(?P<target>\d+) \|[^\n]*? time per iteration "
+        rf"\((?:ms\): (?P<ms>{_NUMBER})|s\): (?P<seconds>{_NUMBER}))",
+    ),
+    (
+        _row(Says.START, "using world size: "),
+        _row(Says.LAUNCHED, "time to initialize megatron (seconds): ", f"(?P<seconds>{_NUMBER})"),
+        _row(Says.LAUNCHED, "[before library-setup", _DATETIME),
+        _row(Says.TIME, "[after megatron is initialized", _DATETIME),
+        _row(Says.TIME, "[after model, optimizer, and learning rate", _DATETIME),
+        _row(
+            Says.RESUME,
+            "successfully loaded checkpoint ",
+            rf"[^\n]* at iteration +(?P<step>{_WHOLE})",
+        ),
+        _row(Says.RESTORED, " load-checkpoint", _TIMER),
+        _row(Says.BEGIN, "[before the start of training step", _DATETIME),
+        _row(Says.SAVED, " save-checkpoint", f"(?:-non-persistent)?{_TIMER}"),
+        _row(Says.EVALUATED, " evaluate ..", rf"\.*{_TIMER}"),
+        _row(Says.SUCCESS, "[after training is done", _DATETIME),
+        _row(Says.EXIT, "[exiting program at iteration", _DATETIME),
+        _row(Says.EXIT, "[exiting program after ", rf"\d{_DATETIME}", Reason.TIME_LIMIT),
+        _row(Says.EXIT, "[exiting program after receiving", _DATETIME, Reason.PREEMPTED),
+        *_NOTICES,
+    ),
+    unseen=(Cause.DATA_LOADING_SYNC, EVAL),
+)
+
+TORCHTITAN = TextFormat(
+    "torchtitan output",
+    _row(Says.STEP, "step: ", rf"(?:(?<=- step: )|(?<=-  step: )) *(?P<step>{_WHOLE}) +loss"),
+    (
+        _row(Says.START, "INFO - Starting job: "),
+        _row(Says.TIME, ", total steps ", r"(?P<target>\d+)"),
+        _row(Says.RESTORED, "Finished loading the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
+        _row(Says.BEGIN, "Training starts at step ", rf"(?P<next_step>{_WHOLE})"),
+        _row(Says.SAVED, "Finished saving the checkpoint", rf"[^\n]*?in (?P<seconds>{_NUMBER}) s"),
+        _row(Says.SAVE_START, "checkpoint at last step"),
+        _row(Says.SAVE_START, "Saving a model only checkpoint"),
+        _row(Says.SAVE_END, "Sleeping 2 seconds for other ranks"),
+        _row(Says.EVAL_START, "Running validation at step"),
+        _row(Says.EVAL_END, "validate step: "),
+        _row(Says.SUCCESS, "INFO - Training completed"),
+        *_NOTICES,
+    ),
+    unseen=(Cause.DATA_LOADING_SYNC, EVAL),
+)
+
+MAXTEXT = TextFormat(
+    "MaxText output",
+    _row(Says.STEP, "completed step: ", rf"(?P<step>{_WHOLE}), seconds: (?P<seconds>{_NUMBER})"),
+    (
+        _row(Says.START, "Config param steps: ", r"(?P<target>\d*)"),
+        _row(Says.START, "System Information: Jax Version"),
+        _row(
+            Says.RESUME, "restoring from this run's directory ", rf"[a-z ]*step (?P<step>{_WHOLE})"
+        ),
+        _row(Says.RESTORED, "Finished load in ", f"(?P<seconds>{_NUMBER}) seconds"),
+        _row(Says.BEGIN, "number parameters: "),
+        _row(Says.SAVE_START, "to finish before starting checkpointing"),
+        _row(Says.SAVE_END, "Started an asynchronous checkpoint save"),
+        _row(Says.SAVE_END, "Saved a checkpoint at step"),
+        _row(Says.EVAL_START, "Starting eval after train step"),
+        _row(Says.EVAL_END, "Completed eval after train step"),
+        _row(Says.SUCCESS, "Training stopped: Target loss"),
+        *_NOTICES,
+    ),
+    unseen=(Cause.DATA_LOADING_SYNC, Cause.PROGRAM_STARTUP, Cause.SAVE, EVAL),
+    first_step=0,
+)
+
+FORMATS = (MEGATRON, TORCHTITAN, MAXTEXT)
+
+# What a log does not show if it has only steps.
+ALL_BUT_STEPS = (Cause.DATA_LOADING_SYNC, Cause.SAVE, Cause.RESTORE, EVAL)
+
+
+def pattern_format(pattern: re.Pattern[str]) -> TextFormat:
+    """For a user's pattern, which is searched for in each line and has `time` and `step`."""
+    unseen = (*ALL_BUT_STEPS, Cause.TRAINING_PREP, Cause.PROGRAM_STARTUP)
+    return TextFormat("text, by --pattern", Row(Says.STEP, "", pattern), _NOTICES, unseen)

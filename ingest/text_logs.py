@@ -1,0 +1,267 @@
+"""The reader of a trainer's own output."""
+
+import math
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from goodstream.accounting.facts import Event
+from goodstream.ingest.attempt_events import AttemptEvents
+from goodstream.ingest.fatal_errors import FatalError, FatalErrors
+from goodstream.ingest.reader import Item
+from goodstream.ingest.stops import OpenAttempt
+from goodstream.ingest.text_formats import Row, Says, TextFormat
+from goodstream.ingest.text_search import format_of, hits_in
+from goodstream.ingest.times import FORMS, STAMP, Calendar, from_epoch
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.evidence import as_evidence
+from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+# Ranks start within this time of each other.
+_ONE_START_MS = 30_000
+# Megatron times its look for a checkpoint also when there is none.
+_LEAST_RESTORE_MS = 100
+# How far before a key its line's time may stand, and how far a time for lines that have none.
+_PREFIX_CHARS = 300
+_LOOK_BACK_CHARS = 50_000
+
+
+class TextLog:
+    """Attributes:
+
+    format: None while no line of any format has come.
+    errors: those of a file that has no format, such as an attempt's standard error.
+    problem: why lines that tell of steps could not be used, if some could not.
+    """
+
+    def __init__(self, calendar: Calendar, given: TextFormat | None) -> None:
+        self._calendar, self._given = calendar, given
+        self.format: TextFormat | None = None
+        self.errors = FatalErrors(keeps_newest=True)
+        self.has_steps = False
+        self.problem = ""
+        # The last is the present one.
+        self._attempts: list[OpenAttempt] = []
+        # The present attempt's start has no time yet. It is this long before the next.
+        self._start_before_ms: int | None = None
+        self._save_start_ms: int | None = None
+        self._earlier_text = ""
+
+    def feed(self, text: str) -> None:
+        if "\x1b" in text:
+            text = _TERMINAL_CODE.sub("", text)
+        if not self.has_steps:
+            self.format = format_of(text, self._given) or self.format
+        if self.format is None:
+            self.errors.scan(text)
+        else:
+            self._read(text, self.format, is_cut_off=not text.endswith("\n"))
+        self._earlier_text = (self._earlier_text + text[-_LOOK_BACK_CHARS:])[-_LOOK_BACK_CHARS:]
+
+    def conclude(self, beside: Sequence[FatalError], quiet_ms: float) -> None:
+        """Ends the attempts that are over. The arguments are as for `OpenAttempt.conclude`."""
+        for attempt, following in zip_longest(self._attempts, self._attempts[1:]):
+            until_ms = following.events.first_ms if following else None
+            is_over = until_ms is not None or quiet_ms == math.inf
+            attempt.conclude(self._calendar, beside, until_ms, math.inf if is_over else quiet_ms)
+            if is_over:
+                attempt.events.close()
+
+    def take(self) -> list[Item]:
+        """The events since the last call."""
+        items = [item for attempt in self._attempts for item in attempt.events.take()]
+        kept = [attempt for attempt in self._attempts[:-1] if not attempt.events.is_closed]
+        self._attempts[:-1] = kept
+        return items
+
+    def _read(self, text: str, text_format: TextFormat, is_cut_off: bool) -> None:
+        # Errors count only after the last progress, so the text before that is never searched.
+        unscanned = 0
+        attempt = self._attempts[-1] if self._attempts else self._next_attempt()
+        for start, end, row, match in hits_in(text, text_format):
+            events = attempt.events
+            time_ms = self._time_of(text, start, row, match, events.clock_ms)
+            if row.says is Says.STEP:
+                number = self._number_in(match)
+                if number is None or number == events.last_step:
+                    continue
+                if is_cut_off and number < (events.last_step or 0):
+                    continue
+                if time_ms is None or self._start_before_ms is not None:
+                    time_ms = self._first_or_untimed_step(text, start, match, number, time_ms)
+                    if time_ms is None:
+                        continue
+                if events.has_ended or events.is_rolled_back_by(time_ms, number):
+                    attempt.errors.scan(text[unscanned : _line_start(text, start)])
+                    attempt = self._next_attempt()
+                    attempt.events.set_target(events.target)
+                    events = attempt.events
+                if events.last_step is None:
+                    _note_target(events, match)
+                    self.has_steps = True
+                events.step(time_ms, number)
+                self._save_start_ms = None
+            elif row.says is Says.NOTICE:
+                line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
+                if line_start >= unscanned:
+                    attempt.errors.scan(text[unscanned:line_end])
+                    unscanned = line_end
+                continue
+            else:
+                if row.says is Says.START and self._is_another_start(time_ms):
+                    attempt.errors.scan(text[unscanned : _line_start(text, start)])
+                    attempt = self._next_attempt()
+                self._take(text, start, row, match, time_ms)
+                if row.says not in (Says.START, Says.TIME, Says.BEGIN):
+                    continue
+            attempt.errors.forget()
+            unscanned = end
+        attempt.errors.scan(text[unscanned:])
+
+    def _next_attempt(self) -> OpenAttempt:
+        assert self.format
+        events = AttemptEvents(self.format.name, self.format.unseen, self.format.first_step)
+        self._attempts.append(OpenAttempt(events))
+        self._start_before_ms = self._save_start_ms = None
+        return self._attempts[-1]
+
+    def _is_another_start(self, time_ms: int | None) -> bool:
+        events = self._attempts[-1].events
+        if events.clock_ms is None:
+            return False
+        if time_ms is None or events.start_ms is None or events.last_step is not None:
+            return True
+        return events.has_ended or time_ms - events.start_ms > _ONE_START_MS
+
+    def _time_of(
+        self, text: str, start: int, row: Row, match: re.Match[str], near_ms: int | None
+    ) -> int | None:
+        stamp = STAMP.search(text, _line_start(text, start), start) if row.key else None
+        if stamp is None and "time" in row.pattern.groupindex:
+            written = match["time"] or ""
+            if (stamp := STAMP.search(written)) is None:
+                return from_epoch(written)
+        return self._calendar.to_ms(stamp, near_ms) if stamp else None
+
+    def _number_in(self, match: re.Match[str]) -> int | None:
+        written = match["step"] or ""
+        try:
+            number = float(written.replace(",", ""))
+        except ValueError:
+            number = math.nan
+        if 0 <= number <= MAX_STEP and number.is_integer():
+            return int(number)
+        self.problem = f"the step {written!r:.60} is not a whole number from 0 to {MAX_STEP}"
+        return None
+
+    def _first_or_untimed_step(
+        self, text: str, start: int, match: re.Match[str], number: int, time_ms: int | None
+    ) -> int | None:
+        """When it was done. A line without a time says how long each step since the last took."""
+        events = self._attempts[-1].events
+        if time_ms is not None:
+            self._start_if_untimed(time_ms)
+            return time_ms
+        if "time" in match.re.groupindex:
+            self.problem = f"the time {match['time']!r:.60} is not like {FORMS}"
+            return None
+        if events.last_step is not None:
+            since_ms, steps = events.last_step_ms, number - events.last_step
+        elif (clock_ms := self._clock_or_last_stamp(text, start)) is not None:
+            since_ms, steps = clock_ms, number - (events.resumed or 0)
+            events.begin(clock_ms)
+        else:
+            self.problem = "its steps have no times, and no line before them has one"
+            return None
+        length_ms = max(steps, 1) * _length_ms(match)
+        return since_ms + round(length_ms) if length_ms <= MAX_SPAN_SECONDS * 1000 else None
+
+    def _clock_or_last_stamp(self, text: str, start: int) -> int | None:
+        events = self._attempts[-1].events
+        if events.clock_ms is None and not self.problem:
+            earlier = self._earlier_text + text[max(start - _LOOK_BACK_CHARS, 0) : start]
+            stamps = reversed(list(STAMP.finditer(earlier[-_LOOK_BACK_CHARS:])))
+            times_ms = (self._calendar.to_ms(stamp, None) for stamp in stamps)
+            if time_ms := next(filter(None, times_ms), None):
+                self._start_if_untimed(time_ms)
+                events.advance(time_ms)
+        return events.clock_ms
+
+    def _start_if_untimed(self, time_ms: int) -> None:
+        if self._start_before_ms is not None:
+            self._attempts[-1].events.start(time_ms - self._start_before_ms, is_preparing=True)
+            self._start_before_ms = None
+
+    def _take(
+        self, text: str, start: int, row: Row, match: re.Match[str], time_ms: int | None
+    ) -> None:
+        """Any line but a step's or a notice's."""
+        events = self._attempts[-1].events
+        if events.has_ended:
+            return
+        _note_target(events, match)
+        groups, length_ms = match.groupdict(), round(_length_ms(match))
+        if row.says is Says.START and events.start_ms is None:
+            self._start_before_ms = 0
+        elif row.says is Says.LAUNCHED and self._start_before_ms is not None:
+            self._start_before_ms = min(length_ms, MAX_SPAN_SECONDS * 1000)
+        if groups.get("step"):
+            events.resumed = int(groups["step"])
+        elif groups.get("next_step"):
+            events.resumed = max(int(groups["next_step"]) - 1, 0)
+        if time_ms is not None:
+            self._start_if_untimed(time_ms)
+        elif row.says is Says.BEGIN:
+            time_ms = self._clock_or_last_stamp(text, start)
+        elif length_ms and events.clock_ms is not None and length_ms <= MAX_SPAN_SECONDS * 1000:
+            time_ms = events.clock_ms + length_ms
+        if time_ms is not None:
+            line = text[_line_start(text, start) : match.end()]
+            self._take_timed(row, line, time_ms - length_ms, time_ms)
+
+    def _take_timed(self, row: Row, line: str, start_ms: int, time_ms: int) -> None:
+        events = self._attempts[-1].events
+        match row.says:
+            case Says.TIME:
+                events.advance(time_ms)
+            case Says.BEGIN:
+                events.begin(time_ms)
+            case Says.RESTORED if time_ms - start_ms >= _LEAST_RESTORE_MS:
+                events.restore(start_ms, time_ms)
+            case Says.SAVED:
+                events.save(start_ms, time_ms)
+            case Says.SAVE_START:
+                self._save_start_ms = self._save_start_ms or time_ms
+            case Says.SAVE_END if self._save_start_ms:
+                events.save(self._save_start_ms, time_ms)
+                self._save_start_ms = None
+            case Says.EVALUATED if time_ms - start_ms <= MAX_SPAN_SECONDS * 1000:
+                events.start_evaluating(start_ms)
+                events.stop_evaluating(time_ms)
+            case Says.EVAL_START:
+                events.start_evaluating(time_ms)
+            case Says.EVAL_END:
+                events.stop_evaluating(time_ms)
+            case Says.SUCCESS:
+                events.end(time_ms, Event.SUCCEEDED)
+            case Says.EXIT if events.has_reached_target:
+                events.end(time_ms, Event.SUCCEEDED)
+            case Says.EXIT:
+                failure = EventBatch.Failure(reason=row.reason.value, evidence=as_evidence(line))
+                events.end(time_ms, Event.STOPPED_SHORT, failure)
+
+
+def _line_start(text: str, position: int) -> int:
+    earliest = position - _PREFIX_CHARS if position > _PREFIX_CHARS else 0
+    return text.rfind("\n", earliest, position) + 1 or earliest
+
+
+def _length_ms(match: re.Match[str]) -> float:
+    groups = match.groupdict()
+    return float(groups.get("ms") or 0) or float(groups.get("seconds") or 0) * 1000
+
+
+def _note_target(events: AttemptEvents, match: re.Match[str]) -> None:
+    if (target := match.groupdict().get("target") or "").isdecimal():
+        events.set_target(int(target[:20]))

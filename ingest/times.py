@@ -1,0 +1,97 @@
+"""The times that text logs print, which may lack a zone and a year."""
+
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from goodstream.ingest.reader import Notes
+from goodstream.protos.limits import MAX_TIME_SECONDS
+
+# Its groups are all up to the minute, the seconds, their fraction and the offset.
+STAMP = re.compile(
+    r"(\d{4}[-/]\d\d[-/]\d\d[T _]\d\d:\d\d"
+    r"|\d\d/\d\d/\d{4} \d\d:\d\d"
+    r"|[IWEF]\d{3,4} \d\d:\d\d)"
+    r":(\d\d)(?:[.,](\d+))?(?!\d)(Z|[+-]\d\d:?\d\d\b)?"
+)
+FORMS = "2026-01-31 09:00:00, 01/31/2026 09:00:00, I0131 09:00:00 or epoch seconds"
+
+Stamp = re.Match[str]
+
+_DIGITS = re.compile(r"\d+")
+_YEAR_DIGITS = 4
+# In the hour that comes twice each autumn, a time this far back belongs to the second.
+_DISORDER_MS = 600_000
+_LEAP_YEARS_APART = 8
+
+
+class Calendar:
+    """Dates one file's stamps."""
+
+    def __init__(self, zone: tzinfo | None, modified: float, notes: Notes) -> None:
+        self._zone, self._notes = zone, notes
+        self._modified = modified
+        # The last minute that was dated. Thousands of steps may share it.
+        self._minute, self._offset = "", ""
+        self._minute_ms: int | None = None
+
+    def to_ms(self, stamp: Stamp, near_ms: int | None) -> int | None:
+        """None if there is no such time. `near_ms` is that of a line nearby, if there is one."""
+        minute, seconds, fraction, offset = stamp.groups("")
+        if minute != self._minute or offset != self._offset:
+            self._minute, self._offset = minute, offset
+            self._minute_ms = self._date(minute, offset, near_ms)
+        if self._minute_ms is None:
+            return None
+        return self._minute_ms + int(f"{seconds}{fraction}000"[:5])
+
+    def _date(self, minute: str, offset: str, near_ms: int | None) -> int | None:
+        *date, hour, minutes = _DIGITS.findall(minute)
+        if len(date) == 1:
+            month, day = divmod(int(date[0]), 100)
+            return self._in_likeliest_year(month, day, int(hour), int(minutes), near_ms)
+        year, month_text, day_text = date if len(date[0]) == _YEAR_DIGITS else (date[2], *date[:2])
+        fields = int(year), int(month_text), int(day_text), int(hour), int(minutes)
+        return self._in_zone(fields, offset, near_ms)
+
+    def _in_likeliest_year(
+        self, month: int, day: int, hour: int, minute: int, near_ms: int | None
+    ) -> int | None:
+        """The nearest to the line nearby, or else the last before the file was written."""
+        reference = datetime.fromtimestamp(near_ms / 1000 if near_ms else self._modified, UTC)
+        years = range(reference.year - _LEAP_YEARS_APART, reference.year + 2)
+        dated = (self._in_zone((year, month, day, hour, minute), "", near_ms) for year in years)
+        candidates = [ms for ms in dated if ms is not None]
+        if near_ms:
+            return min(candidates, key=lambda ms: abs(ms - near_ms), default=None)
+        latest_ms = (reference + timedelta(days=1)).timestamp() * 1000
+        return max((ms for ms in candidates if ms <= latest_ms), default=None)
+
+    def _in_zone(
+        self, fields: tuple[int, int, int, int, int], offset: str, near_ms: int | None
+    ) -> int | None:
+        if not offset and self._zone is None:
+            self._notes.warn_once(
+                "the logs' times have no zone, so they are read as UTC; --timezone sets another"
+            )
+        try:
+            zone = datetime.strptime(offset, "%z").tzinfo if offset else self._zone or UTC
+            first, second = (
+                round(datetime(*fields, tzinfo=zone, fold=fold).timestamp() * 1000)
+                for fold in (0, 1)
+            )
+        except (ValueError, OverflowError):
+            return None
+        time_ms = second if near_ms and first < near_ms - _DISORDER_MS else first
+        return time_ms if 0 < time_ms < (MAX_TIME_SECONDS - 100) * 1000 else None
+
+
+def from_epoch(text: str) -> int | None:
+    """Milliseconds, from seconds or milliseconds since 1970. A time before 2001 is a duration."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    for time_ms in number * 1000, number:
+        if 10**12 <= time_ms <= MAX_TIME_SECONDS * 1000:
+            return round(time_ms)
+    return None
