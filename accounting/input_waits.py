@@ -68,6 +68,7 @@ class InputWaits:
     ) -> None:
         """The first `carried` intervals are from before the page, the last of `seen` so far."""
         self._work_ms, self._load_ms, self._steps = work_ms, load_ms, steps
+        self._totals_ms = list(map(truediv, work_ms, steps))
         self.wait_ms: dict[int, int] = {}
         # Blocks follow the attempt's warm-up.
         first, end = carried, carried + LOOK_BACK - (seen - WARM_UP) % LOOK_BACK
@@ -94,26 +95,31 @@ class InputWaits:
 
     def _pace(self, first: int, end: int) -> Pace:
         """The middle one of those intervals, with the usual load of those that are like it."""
-        steps = self._steps[first:end]
-        if not steps:
+        totals_ms, loads_ms = self._totals_ms[first:end], self._load_ms[first:end]
+        if not totals_ms:
             return Pace()
-        totals_ms = list(map(truediv, self._work_ms[first:end], steps))
-        middle_ms = sorted(totals_ms)[(len(steps) - 1) // 2]
+        middle_ms = sorted(totals_ms)[(len(totals_ms) - 1) // 2]
+        if not any(loads_ms):
+            return Pace(middle_ms)
         least_ms, most_ms = middle_ms / _SLOW_FACTOR, middle_ms * _SLOW_FACTOR
-        loads_ms = [
+        alike_ms = [
             load_ms / count
             for total_ms, load_ms, count in zip(
-                totals_ms, self._load_ms[first:end], steps, strict=True
+                totals_ms, loads_ms, self._steps[first:end], strict=True
             )
             if least_ms <= total_ms <= most_ms
         ]
-        return Pace(middle_ms, median(loads_ms))
+        return Pace(middle_ms, median(alike_ms))
 
     def _judge(self, first: int, end: int, reference: Pace) -> None:
         if not reference.total_ms or not any(self._load_ms[first:end]):
             return
         slow_ms = _SLOW_FACTOR * reference.total_ms + _NOISE_MS
-        for index in range(first, end):
+        could_wait = (
+            max(self._totals_ms[first:end]) >= slow_ms
+            or max(self._load_ms[first:end]) > reference.total_ms
+        )
+        for index in range(first, end) if could_wait else ():
             work_ms, load_ms, steps = self._work_ms[index], self._load_ms[index], self._steps[index]
             due_ms = round(steps * reference.total_ms)
             if work_ms > steps * slow_ms or (load_ms > due_ms + _NOISE_MS and work_ms > due_ms):

@@ -2,7 +2,9 @@
 
 import zlib
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import repeat
+from operator import itemgetter
 
 from google.protobuf.message import DecodeError
 
@@ -102,6 +104,16 @@ class Ledger:
                 self._state.late_events += 1
                 self._state.late_ms = max(self._state.late_ms, time_ms)
 
+    def add_series(
+        self, kind: int, times_ms: Sequence[int], values: Sequence[int], writer: int
+    ) -> None:
+        """As `add_facts`, and several times faster, for sorted facts that have no name."""
+        facts = zip(times_ms, repeat(kind), values, repeat(""), repeat(writer))
+        if times_ms and times_ms[0] > self._open_time.first_page.depends_until_ms:
+            self._inbox += facts
+        else:
+            self.add_facts(list(facts))
+
     def tick(self, as_of: float) -> JobSnapshot | None:
         state = self._state
         # Time only moves forwards: an earlier tick repeats the newest.
@@ -174,9 +186,9 @@ class Ledger:
         self._inbox.sort()
         count = bisect_left(self._inbox, (state.as_of_ms + 1,))
         visible, self._inbox = self._inbox[:count], self._inbox[count:]
-        heartbeats = {writer: ms for ms, kind, _, _, writer in visible if kind == HEARTBEAT}
-        if not heartbeats:
+        if HEARTBEAT not in map(itemgetter(KIND), visible):
             return visible
+        heartbeats = {writer: ms for ms, kind, _, _, writer in visible if kind == HEARTBEAT}
         state.heartbeat_ms = max(state.heartbeat_ms, *heartbeats.values())
         note_heartbeats(state, heartbeats)
         return [fact for fact in visible if fact[KIND] != HEARTBEAT]

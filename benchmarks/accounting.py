@@ -49,7 +49,7 @@ def against_library(folder, targets):
         for entries in (job.entries, steady_job(10 * STEPS).entries)
     ]
     print(f"library, first refresh {first_refresh:.2f} s; replay {replays[0]:.2f} s")
-    targets.at_least("replay, less CPU than the library", first_refresh / replays[0], 10)
+    targets.at_least("replay, less CPU than the library", first_refresh / replays[0], 20)
     targets.at_most("replay of ten times the steps", replays[1] / replays[0], 12)
 
     ledger = Ledger("job", OPTIONS)

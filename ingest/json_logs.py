@@ -110,7 +110,9 @@ def _series(time_key: str, entries: list[Any]) -> Series:
 
 
 def _numbers(values: list[Any], most: int) -> list[float]:
-    if not set(map(type, values)) <= {int, float} or min(values) < 0 or max(values) > most:
+    # Sorting what is in order already is the fastest way to the least and the greatest.
+    ordered = sorted(values)
+    if not set(map(type, values)) <= {int, float} or ordered[0] < 0 or ordered[-1] > most:
         raise ValueError("a value is out of range")
     return values
 

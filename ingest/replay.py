@@ -1,7 +1,6 @@
 """Puts the events of log files through the pipeline's ledgers, without Beam."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
 
 from goodstream.accounting.endings import RETRY_MS
 from goodstream.accounting.facts import Event, kind_of, to_ms
@@ -14,7 +13,7 @@ from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.snapshot_pb2 import EarlierRun, JobSnapshot
 
 # A ledger takes some 300 bytes for each event of one tick.
-_EVENTS_A_TICK = 100_000
+_EVENTS_A_TICK = 20_000
 _MAX_EARLIER_RUNS = 1_000
 # After an end of this kind, how long a silence may come before a new life.
 _GAP_MS_BY_OUTCOME = {Event.SUCCEEDED: 0, Event.OUTCOME_UNKNOWN: RETRY_MS}
@@ -70,8 +69,7 @@ def _add(ledger: Ledger, part: Part, override_windows: bool) -> None:
             event.settings.ClearField("skip_windows")
     ledger.add(batch)
     for kind, times_ms, steps, writer in part.series:
-        facts = zip(times_ms, repeat(kind_of(kind)), steps, repeat(""), repeat(writer))
-        ledger.add_facts(list(facts))
+        ledger.add_series(kind_of(kind), times_ms, steps, writer)
 
 
 def _last_logged_ms(events: JobEvents) -> int:

@@ -63,9 +63,11 @@ def _row(says: Says, key: str, then: str = "", reason: Reason = Reason.UNKNOWN) 
     return Row(says, key, re.compile(re.escape(key) + then), reason)
 
 
+# Bounded, so that a very long line takes no longer than many short ones.
+_ANY = r".{0,500}?"
 _WHOLE = r"\d{1,12}"
 _NUMBER = r"\d{1,12}(?:\.\d+)?"
-_DATETIME = r"[^]\n]*\] datetime: (?P<time>[^\n]{19,26})"
+_DATETIME = r"[^]\n]{0,100}\] datetime: (?P<time>[^\n]{19,26})"
 # `name ....: (min, max)`, or before 2022 `name: time`.
 _TIMER = rf"(?: \.+)?: (?:\({_NUMBER}, )?(?P<ms>{_NUMBER})"
 _NOTICES = (_row(Says.NOTICE, "CANCELLED AT "), _row(Says.NOTICE, "SIGTERM"))
@@ -74,9 +76,9 @@ MEGATRON = TextFormat(
     "Megatron-LM output",
     _row(
         Says.STEP,
-        " iteration ",
-        rf" *(?P<step>{_WHOLE})/ *(?P<target>\d+) \|[^\n]*? time per iteration "
-        rf"\((?:ms\): (?P<ms>{_NUMBER})|s\): (?P<seconds>{_NUMBER}))",
+        " iteration",
+        rf"[ =] *(?P<step>{_WHOLE})/ *(?P<target>\d+) \|{_ANY}time[ _]per[ _]iteration"
+        rf"(?:(?: \(ms\): |_ms=)(?P<ms>{_NUMBER})| \(s\): (?P<seconds>{_NUMBER}))",
     ),
     (
         _row(Says.START, "using world size: "),
@@ -87,7 +89,7 @@ MEGATRON = TextFormat(
         _row(
             Says.RESUME,
             "successfully loaded checkpoint ",
-            rf"[^\n]* at iteration +(?P<step>{_WHOLE})",
+            rf"{_ANY} at iteration +(?P<step>{_WHOLE})",
         ),
         _row(Says.RESTORED, " load-checkpoint", _TIMER),
         _row(Says.BEGIN, "[before the start of training step", _DATETIME),
@@ -110,7 +112,7 @@ TORCHTITAN = TextFormat(
         _row(Says.TIME, ", total steps ", r"(?P<target>\d+)"),
         _row(Says.RESTORED, "Finished loading the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
         _row(Says.BEGIN, "Training starts at step ", rf"(?P<next_step>{_WHOLE})"),
-        _row(Says.SAVED, "Finished saving the checkpoint", rf"[^\n]*?in (?P<seconds>{_NUMBER}) s"),
+        _row(Says.SAVED, "Finished saving the checkpoint", rf"{_ANY}in (?P<seconds>{_NUMBER}) s"),
         _row(Says.SAVE_START, "checkpoint at last step"),
         _row(Says.SAVE_START, "Saving a model only checkpoint"),
         _row(Says.SAVE_END, "Sleeping 2 seconds for other ranks"),

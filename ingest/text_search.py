@@ -1,12 +1,14 @@
 """Finds the lines of a format's rows in a block of text, without a look at each line."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, repeat
 from operator import itemgetter
 
 from goodstream.ingest.text_formats import FORMATS, Row, Says, TextFormat
 
+# A user's pattern sees so much of each line.
 _MAX_MATCH_CHARS = 10_000
 # Between two steps of one attempt, nothing else is looked for.
 _RECURRING = {
@@ -52,16 +54,11 @@ def _rows(text_format: TextFormat, wanted: set[Says]) -> list[Row]:
     return [row for row in text_format.others if row.says in wanted]
 
 
-def _find(rows: Iterable[Row], text: str, start: int = 0, end: int | None = None) -> Iterator[Hit]:
+def _find(rows: Iterable[Row], text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Hit]:
     for row in rows:
-        key, match_at, at = row.key, row.pattern.match, start
-        while (at := text.find(key, at, end)) >= 0:
-            if match := match_at(text, at, at + _MAX_MATCH_CHARS):
-                match_end = match.end()
-                yield at, match_end, row, match
-                at = match_end
-            else:
-                at += len(key)
+        if (first := text.find(row.key, start, end)) >= 0:
+            for match in row.pattern.finditer(text, first, end):
+                yield match.start(), match.end(), row, match
 
 
 def _search_each_line(row: Row, text: str) -> Iterator[Hit]:

@@ -16,13 +16,16 @@ from goodstream.protos.causes import Cause
 from support.ci import case, junit
 from support.commands import goodstream
 from support.ledgers import write_log
+from support.outputs import Megatron
 from support.simulator import SimulatedJob
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need Google Cloud, or run until they are stopped. Other tests cover them.
-NOT_LOCAL = re.compile(r"gs://|projects/|gcloud|goodstream (up|demo|dashboard)|^make |^export ")
+NOT_LOCAL = re.compile(
+    r"gs://|projects/|gcloud|goodstream (up|demo|dashboard|watch)|--follow|^make |^export "
+)
 
 
 def blocks(page, *languages):
@@ -98,6 +101,10 @@ def test_local_commands_run(page, tmp_path):
     for name in ("run.jsonl", "events.jsonl", "export.json", "logs/a.json.gz"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         write_log(tmp_path / name, job.entries)
+    for name in "slurm-1.out", "llama/1.out":
+        Megatron().start().train(9).write(tmp_path / name)
+    (tmp_path / "slurm-1.err").touch()
+    (tmp_path / "train.log").write_text("2026-01-31 09:00:00,250 INFO step 200 loss 2.5\n")
     (tmp_path / "reports").mkdir()
     (tmp_path / "reports/test-results-unit-1.xml").write_text(junit(case("a", 1)))
     (tmp_path / "baseline.json").write_text("{}")

@@ -17,10 +17,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.ci.baseline import load_baseline
-from goodstream.ingest.logs import Logs
-from goodstream.ingest.reader import LogError, Notes
+from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay
-from goodstream.ingest.sources import TextOptions
 from goodstream.pipeline import graph, health, windows
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
@@ -39,6 +37,7 @@ from goodstream.results.rejects import reject
 from goodstream.results.suites import SuiteHistory
 from goodstream.transport.bucket import BucketError
 from support.ledgers import OPTIONS, Event, batch, event, span
+from support.read_logs import open_logs
 from support.streaming import training
 
 V1 = Path(__file__).parent / "v1"
@@ -88,12 +87,8 @@ def state(kind):
     return message
 
 
-def read(path):
-    return Logs([path], None, TextOptions(), Notes(pytest.fail)).read()
-
-
 def test_the_event_file():
-    replay = Replay(read(V1 / "events.jsonl"))
+    replay = Replay(open_logs(V1 / "events.jsonl").read())
     ((_, snapshot),) = replay.ledgers(END, OPTIONS)
     assert_the_job(snapshot)
 
@@ -160,7 +155,7 @@ def test_a_newer_event_file_ledger_or_baseline_is_named_as_such(tmp_path):
     encoded = base64.b64encode(batch.SerializeToString()).decode()
     (tmp_path / "log").write_text(json.dumps({"job": "job", "event_batch": encoded}))
     with pytest.raises(LogError, match="version 99"):
-        list(read(tmp_path / "log"))
+        list(open_logs(tmp_path / "log").read())
     with pytest.raises(ValueError, match="version 99"):
         Ledger("job", OPTIONS, LedgerState(version=99).SerializeToString())
     with pytest.raises(ValueError, match="version 99"):

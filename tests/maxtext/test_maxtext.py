@@ -15,6 +15,7 @@ from support.launched import (
     DATA,
     RESTORING,
     SAVING,
+    assert_agrees_with_recording,
     run,
     share_of_other,
     snapshots,
@@ -23,7 +24,7 @@ from support.launched import (
 )
 
 HERE = Path(__file__).parent
-ENVIRONMENT = maxtext.ENVIRONMENT | {"PYTHONPATH": str(HERE / "offline")}
+ENVIRONMENT = maxtext.ENVIRONMENT | {"TZ": "UTC", "PYTHONPATH": str(HERE / "offline")}
 SFT = ["-m", "maxtext.trainers.post_train.sft.train_sft"]
 
 
@@ -96,6 +97,8 @@ def test_pre_training_is_killed_and_resumed_and_looks_for_no_cloud(path):
     life = assert_true_to_the_logs(path, killed, resumed)
 
     log = killed + resumed
+    (path.parent / "output.txt").write_text(log)
+    assert_agrees_with_recording(path, path.parent / "output.txt")
     starts = maxtext.times_of(log, "Starting eval after")
     ends = maxtext.times_of(log, "Completed eval after")
     print(f"eval {life['custom_badput_seconds']}, by the log {sum(ends) - sum(starts):.2f}")
@@ -115,6 +118,8 @@ def test_slow_data_is_a_wait_and_a_data_error_is_no_success(path):
     (job,) = snapshots(path)
     assert (job["state"], job["steps_done"], job["settings"]["target_steps"]) == ("down", 50, 1_000)
     assert job["last_failure"]["reason"] == "data"
+    (path.parent / "output.txt").write_text(log)
+    assert snapshots(path.parent / "output.txt")[0]["last_failure"]["reason"] == "data"
 
     seconds = maxtext.step_seconds(log)
     usual = statistics.median(seconds[step] for step in range(5, 30))
@@ -129,6 +134,8 @@ def test_reaching_the_target_loss_is_a_success(path):
     assert "is achieved" in log
     (job,) = snapshots(path)
     assert (job["state"], job["steps_done"]) == ("finished", 6)
+    (path.parent / "output.txt").write_text(log)
+    assert snapshots(path.parent / "output.txt")[0]["state"] == "finished"
 
 
 def test_supervised_fine_tuning_is_killed_and_resumed(path):

@@ -51,12 +51,13 @@ arguments = transformers.TrainingArguments(
     metric_for_best_model="loss",
     use_cpu=True,
     ddp_backend="gloo" if "RANK" in os.environ else None,
-    report_to="none",
+    report_to="tensorboard" if options.tensorboard else "none",
+    logging_steps=1 if options.tensorboard else 500,
 )
 trainer = TimedTrainer(
     transformers.GPT2LMHeadModel(config),
     arguments,
-    train_dataset=Text(200, seconds=0.02),
+    train_dataset=Text(200, seconds=options.data_seconds),
     eval_dataset=Text(200),
     callbacks=callbacks,
 )

@@ -25,7 +25,10 @@ class Model(lightning.LightningModule):
 
     def training_step(self, batch, index):
         logits = self.layers(batch["input_ids"])
-        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch["labels"].flatten())
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch["labels"].flatten())
+        if options.tensorboard and self.training:
+            self.log("train_loss", loss)
+        return loss
 
     def validation_step(self, batch, index):
         self.log("loss", self.training_step(batch, index), batch_size=8)
@@ -76,13 +79,17 @@ def main():
 
         job = goodput_job({"run_name": "own", "enable_goodput_recording": True})
 
+    loggers = lightning.loggers
+    logger = loggers.TensorBoardLogger if options.tensorboard else loggers.CSVLogger
     trainer = lightning.Trainer(
         accelerator="cpu",
         strategy=options.strategy,
         devices=1 if options.strategy == "auto" else 2,
         max_steps=options.steps,
         accumulate_grad_batches=1 if options.two_optimizers else 2,
-        logger=lightning.loggers.CSVLogger(options.folder, name="tiny"),
+        logger=logger(options.folder, name="tiny"),
+        # Lightning's TensorBoard files cannot show how long a validation took.
+        **({"log_every_n_steps": 1, "limit_val_batches": 0} if options.tensorboard else {}),
         callbacks=callbacks,
     )
     saved = Path(options.folder, "saved.ckpt")
@@ -93,7 +100,7 @@ def main():
     with job:
         trainer.fit(
             model,
-            DataLoader(Text(160, seconds=0.02), batch_size=4),
+            DataLoader(Text(160, seconds=options.data_seconds), batch_size=4),
             DataLoader(Text(200), batch_size=8),
             ckpt_path=saved if saved.exists() else None,
         )

@@ -11,7 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from support.launched import DATA, RESTORING, SAVING, run, share_of_other, snapshots, under_exec
+from support.launched import (
+    DATA,
+    RESTORING,
+    SAVING,
+    assert_agrees_with_recording,
+    run,
+    share_of_other,
+    snapshots,
+    under_exec,
+)
 
 HERE = Path(__file__).parent
 HUGGING_FACE, LIGHTNING = HERE / "hugging_face_job.py", HERE / "lightning_job.py"
@@ -72,6 +81,15 @@ def test_a_job_is_killed_and_resumed(train, path):
     assert life["badput_seconds"][SAVING] > 0
     assert life["badput_seconds"][RESTORING] > 0
     assert share_of_other(job) < 0.05
+
+
+@both
+def test_its_tensorboard_files_tell_the_same(train, path):
+    # They cannot show waits for data.
+    flags = ["--tensorboard", "--data-seconds=0"]
+    train(*flags, "--kill-at=38", status=-signal.SIGKILL)
+    train(*flags)
+    assert_agrees_with_recording(path, path.parent / "saved")
 
 
 @pytest.fixture

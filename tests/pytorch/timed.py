@@ -23,6 +23,8 @@ parser.add_argument("--stop-at", type=int, help="as a callback does that watches
 parser.add_argument("--stop-early", action="store_true", help="with the framework's own callback")
 parser.add_argument("--tune", action="store_true", help="search for a learning rate first")
 parser.add_argument("--two-optimizers", action="store_true")
+parser.add_argument("--tensorboard", action="store_true")
+parser.add_argument("--data-seconds", type=float, default=0.02)
 parser.add_argument("--by-hand", action="store_true")
 parser.add_argument("--own-job", action="store_true")
 parser.add_argument("--package", default="lightning.pytorch")

@@ -58,3 +58,26 @@ def snapshots(path):
 def share_of_other(snapshot):
     life = snapshot["cumulative"]
     return life["badput_seconds"].get("OTHER", 0) / life["elapsed_seconds"]
+
+
+def assert_agrees_with_recording(path, *logs):
+    """The job as its logs show it, and as it was recorded, over the time that both cover."""
+
+    def replay(*arguments):
+        result = goodstream("replay", *arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    read, recorded = replay(*logs), replay(path)
+    as_of = min(read["as_of"], recorded["as_of"])
+    window = int(as_of - max(read["started_at"], recorded["started_at"]))
+    both = [replay(*each, "--as-of", as_of, "--windows", window) for each in (logs, [path])]
+    read, recorded = (job["windows"][str(window)] for job in both)
+    for name in "steps_lost", "disruptions", "goodput_percent":
+        print(f"{name}: {read[name]} from the logs, {recorded[name]} recorded")
+    assert read["disruptions"] == recorded["disruptions"] == 1
+    assert recorded["steps_lost"] > 10
+    # A kill takes half a second of events with it, and the log's last line may be a step behind.
+    allowed_steps = max(0.5 / recorded["step_seconds"], 2)
+    assert abs(read["steps_lost"] - recorded["steps_lost"]) <= allowed_steps
+    assert abs(read["goodput_percent"] - recorded["goodput_percent"]) <= 5

@@ -1,0 +1,16 @@
+import random
+
+from goodstream.protos.as_json import to_dict
+from support.ledgers import events_of, replayed, write_log
+from support.read_logs import read
+from support.simulator import SimulatedJob
+
+
+def test_a_log_that_takes_many_ticks_has_the_figures_of_one(tmp_path):
+    job = SimulatedJob(step_seconds=1.05)
+    job.loads = True
+    job.start().train(14_000, save_every=500).crash(400).start(9_000).train(9_000).finish()
+    expected = to_dict(replayed(events_of(job), job.now))
+    random.Random(0).shuffle(job.entries)
+    assert read(write_log(tmp_path / "log", job.entries)) == expected
+    assert expected["cumulative"]["steps_lost"] > 4_000

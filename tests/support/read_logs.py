@@ -1,0 +1,24 @@
+"""Logs through the readers and the ledger, without the cost of a process."""
+
+from goodstream.ingest.logs import Logs
+from goodstream.ingest.reader import Notes
+from goodstream.ingest.replay import Replay
+from goodstream.ingest.sources import TextOptions
+from goodstream.protos.as_json import to_dict
+from support.ledgers import OPTIONS
+
+
+def open_logs(*paths, said=None, **options):
+    """Warnings are added to `said`."""
+    notes = Notes(([] if said is None else said).append)
+    return Logs(paths, "job", TextOptions(**options), notes)
+
+
+def snapshot_of(events):
+    replay = Replay(events)
+    ((_, snapshot),) = replay.ledgers(replay.last_event_seconds(), OPTIONS)
+    return to_dict(snapshot)
+
+
+def read(*paths, **options):
+    return snapshot_of(open_logs(*paths, **options).read())
