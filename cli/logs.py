@@ -84,7 +84,7 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
     unused = []
     for file, problem in logs.without_steps():
         if problem:
-            warn(f"{file.path}: skipped lines that tell of steps, since {problem}")
+            warn(f"{file.path}: skipped step lines, since {problem}")
         elif file.is_named:
             unused.append(file.path)
     if is_empty:

@@ -160,7 +160,12 @@ class AttemptEvents:
         assert self.last_step is not None
         self._is_holding = False
         number, done_ms = self.last_step, self.last_step_ms
-        first = max(number - stride, 0) if self.resumed is None else min(self.resumed, number)
+        if self.resumed is not None:
+            first = min(self.resumed, number)
+        elif stride or self._begin_ms is None:
+            first = max(number - stride, 0)
+        else:
+            first = 0
         first_ms = done_ms
         if self._begin_ms is not None:
             first_ms = min(self._begin_ms, done_ms)

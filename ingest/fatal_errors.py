@@ -24,6 +24,7 @@ _PREFIX = re.compile(
     r"(?: *\d+: ?|\[[a-z]+\d+\]: ?|[a-z][\w.-]*\d: |[\d.]+: |\([^()]*pid=[^()]*\) )*"
 )
 _COLLECTOR_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) (?:std\w+ [FP] )?")
+_GLOG_PREFIX = re.compile(r"^\[?[IWEF]\d{3,4} [^]]*\] ")
 _TRACEBACK = "Traceback (most recent call last):"
 # What Python prints before a traceback that does not end the process.
 _SURVIVED = re.compile(r"Exception ignored|--- Logging error|Error processing line|[Ww]arn|WARN")
@@ -43,7 +44,9 @@ _LINES = (
         r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Out Of Memory|\boom[-_]kill event")),
     (Reason.UNKNOWN, re.compile(
         r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Exited|CANCELLED AT \d"
-        r"|Training stopped: |Aborting training|^ *what\(\): |Check failed: ")),
+        r"|Training stopped: |Aborting training")),
+    (Reason.EXCEPTION, re.compile(
+        r"^ *what\(\): |Check failed: ")),
 )  # fmt: skip
 # Outside a traceback, only these signatures are trusted. Words such as NaN are in ordinary lines.
 _TELLING = re.compile(
@@ -58,8 +61,9 @@ _KEYS = (
     *("Watchdog caught", "uncorrectable", "Xid", "fallen off", "No space left"),
     *("RESOURCE_EXHAUSTED", "found NaN"),
 )
-# A signal says what happened, and a later line may say why.
+# A signal or a failed save says what happened, and a later line may say why.
 _EXPLAINED_BY = {
+    Reason.CHECKPOINT: {Reason.DISK_FULL},
     Reason.KILLED: {Reason.OUT_OF_MEMORY},
     Reason.PREEMPTED: {Reason.TIME_LIMIT, Reason.CANCELLED},
 }
@@ -84,7 +88,9 @@ class FatalError:
 
     def as_failure(self) -> EventBatch.Failure:
         return EventBatch.Failure(
-            reason=self.reason.value, evidence=as_evidence(self.line), host=self.host
+            reason=self.reason.value,
+            evidence=as_evidence(_GLOG_PREFIX.sub("", self.line)),
+            host=self.host,
         )
 
 

@@ -119,6 +119,11 @@ class Logs:
         for source, board in boards.items():
             if only in (None, source):
                 board.conclude((now - source.file.status.st_mtime) * 1000)
+        names = sorted({each.format.name for each in texts.values() if each.format})
+        if len(names) > 1:
+            self.notes.warn_once(
+                f"{' and '.join(names)} were read as one job; if they are not, give one at a time"
+            )
         # Both would count each attempt twice. Text tells more.
         chosen: Sequence[TextLog | TensorBoardLog] = list(texts.values())
         if any(board.has_steps for board in boards.values()):

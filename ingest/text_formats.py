@@ -33,6 +33,7 @@ class Says(Enum):
     SAVE_START = auto()
     SAVE_END = auto()
     EVAL_START = auto()
+    # With no start, it began with the line of the step `after`, if that was logged.
     EVAL_END = auto()
     SUCCESS = auto()
     # The trainer leaves in good order, for the row's reason.
@@ -96,12 +97,12 @@ MEGATRON = TextFormat(
         _row(Says.SAVED, " save-checkpoint", f"(?:-non-persistent)?{_TIMER}"),
         _row(Says.EVALUATED, " evaluate ..", rf"\.*{_TIMER}"),
         _row(Says.SUCCESS, "[after training is done", _DATETIME),
-        _row(Says.EXIT, "[exiting program at iteration", _DATETIME),
+        _row(Says.EXIT, "[exiting program at iteration", _DATETIME, Reason.CANCELLED),
         _row(Says.EXIT, "[exiting program after ", rf"\d{_DATETIME}", Reason.TIME_LIMIT),
         _row(Says.EXIT, "[exiting program after receiving", _DATETIME, Reason.PREEMPTED),
         *_NOTICES,
     ),
-    unseen=(Cause.DATA_LOADING_SYNC, EVAL),
+    unseen=(Cause.DATA_LOADING_SYNC, Cause.SAVE, EVAL),
 )
 
 TORCHTITAN = TextFormat(
@@ -113,15 +114,16 @@ TORCHTITAN = TextFormat(
         _row(Says.RESTORED, "Finished loading the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
         _row(Says.BEGIN, "Training starts at step ", rf"(?P<next_step>{_WHOLE})"),
         _row(Says.SAVED, "Finished saving the checkpoint", rf"{_ANY}in (?P<seconds>{_NUMBER}) s"),
+        _row(Says.SAVED, "Finished staging the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
         _row(Says.SAVE_START, "checkpoint at last step"),
         _row(Says.SAVE_START, "Saving a model only checkpoint"),
         _row(Says.SAVE_END, "Sleeping 2 seconds for other ranks"),
         _row(Says.EVAL_START, "Running validation at step"),
-        _row(Says.EVAL_END, "validate step: "),
+        _row(Says.EVAL_END, "validate step: ", f" *(?P<after>{_WHOLE})"),
         _row(Says.SUCCESS, "INFO - Training completed"),
         *_NOTICES,
     ),
-    unseen=(Cause.DATA_LOADING_SYNC, EVAL),
+    unseen=(Cause.DATA_LOADING_SYNC, Cause.SAVE, EVAL),
 )
 
 MAXTEXT = TextFormat(

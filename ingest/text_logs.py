@@ -46,6 +46,7 @@ class TextLog:
         # The present attempt's start has no time yet. It is this long before the next.
         self._start_before_ms: int | None = None
         self._save_start_ms: int | None = None
+        self._usual_pace_ms = 0.0
         self._earlier_text = ""
 
     def feed(self, text: str) -> None:
@@ -172,10 +173,19 @@ class TextLog:
             since_ms, steps = clock_ms, number - (events.resumed or 0)
             events.begin(clock_ms)
         else:
-            self.problem = "its steps have no times, and no line before them has one"
+            self.problem = "they have no times, and neither has any line before them"
             return None
-        length_ms = max(steps, 1) * _length_ms(match)
-        return since_ms + round(length_ms) if length_ms <= MAX_SPAN_SECONDS * 1000 else None
+        length_ms = round(max(steps, 1) * _length_ms(match))
+        if length_ms > MAX_SPAN_SECONDS * 1000:
+            return None
+        # Some versions count a save or an evaluation in the next steps' time, and some do not.
+        pause_ms = (events.clock_ms or since_ms) - since_ms
+        usual_ms = self._usual_pace_ms * steps
+        if not pause_ms:
+            self._usual_pace_ms = _length_ms(match)
+        elif length_ms <= pause_ms or length_ms < usual_ms + pause_ms / 2:
+            length_ms += pause_ms
+        return since_ms + length_ms
 
     def _clock_or_last_stamp(self, text: str, start: int) -> int | None:
         events = self._attempts[-1].events
@@ -216,6 +226,8 @@ class TextLog:
             time_ms = self._clock_or_last_stamp(text, start)
         elif length_ms and events.clock_ms is not None and length_ms <= MAX_SPAN_SECONDS * 1000:
             time_ms = events.clock_ms + length_ms
+        if groups.get("after") == str(events.last_step) and events.clock_ms and time_ms:
+            events.start_evaluating(min(events.clock_ms, time_ms))
         if time_ms is not None:
             line = text[_line_start(text, start) : match.end()]
             self._take_timed(row, line, time_ms - length_ms, time_ms)
@@ -249,7 +261,7 @@ class TextLog:
                 events.end(time_ms, Event.SUCCEEDED)
             case Says.EXIT:
                 failure = EventBatch.Failure(reason=row.reason.value, evidence=as_evidence(line))
-                events.end(time_ms, Event.STOPPED_SHORT, failure)
+                events.end(time_ms, Event.PREEMPTED, failure)
 
 
 def _line_start(text: str, position: int) -> int:

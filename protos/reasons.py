@@ -47,7 +47,8 @@ _TRAINING_VALUE = r"\b(?:[Ll]oss|[Gg]rad(?:ient)?s?|norm)(?:\b|_)"
 # fmt: off
 _SIGNATURES = (
     Signature(Reason.HARDWARE, _any_of(
-        r"uncorrectable (?:ECC|NVLink) error", r"\bXid\b", r"GPU has fallen off the bus")),
+        r"uncorrectable (?:ECC|NVLink) error", r"\bXid\b", r"GPU has fallen off the bus",
+        r"CANCELLED AT \S+ DUE TO NODE FAILURE")),
     Signature(Reason.DISK_FULL, _any_of(
         r"No space left on device", r"Disk quota exceeded")),
     Signature(Reason.OUT_OF_MEMORY, _any_of(

@@ -65,6 +65,22 @@ def test_steps_without_times_add_up_from_the_last_time(tmp_path):
     assert job["as_of"] == output.now
 
 
+@pytest.mark.parametrize("next_steps_seconds", [2, 5])
+def test_their_time_may_or_may_not_include_a_save(tmp_path, next_steps_seconds):
+    output = OldMegatron().start().train(50, every=10).save(30)
+    output.train(10, next_steps_seconds, every=10).train(30, every=10)
+    life = read(output.write(tmp_path / "log"))["cumulative"]
+    assert (life["productive_seconds"], life["elapsed_seconds"]) == (180, 230)
+
+
+def test_upstream_torchtitan_stages_saves_and_logs_only_a_validations_end(tmp_path):
+    output = Titan().start().train(20, every=10)
+    output.wait(30).log("Finished staging the checkpoint in 30.00 seconds.")
+    output.wait(100).log("validate step: 20  loss: 2.6").train(20, every=10)
+    life = read(output.write(tmp_path / "log"))["cumulative"]
+    assert (life["badput_seconds"][SAVE], life["custom_badput_seconds"]) == (30, {"eval": 100})
+
+
 def test_old_maxtext_goes_by_any_earlier_time_or_says_that_there_is_none(tmp_path):
     steps = [f"completed step: {n}, seconds: 2.000, TFLOP/s/device: 1.0" for n in range(9)]
     lines = ["Config param steps: 9", "number parameters: 1 billion", *steps]
@@ -141,6 +157,12 @@ def test_several_runs_in_a_file_are_all_listed(tmp_path, trainer):
         (["srun: error: n1: task 3: Killed", "error: Detected 1 oom_kill event"], "out_of_memory"),
         (["srun: error: n1: task 3: Exited with exit code 1", WATCHDOG], "unknown"),
         ([" DUE TO PREEMPTION"], "preempted"),
+        ([" DUE TO NODE FAILURE"], "hardware"),
+        (["  what():  CUDA error: an illegal memory access was encountered"], "exception"),
+        (
+            ["CheckpointException: ranks", *traceback("OSError: No space left on device")],
+            "disk_full",
+        ),
         ([" DUE TO TASK FAILURE", "Received 15 death signal, shutting down"], "unknown"),
         ([" DUE TO TASK FAILURE", *traceback(OOM)], "out_of_memory"),
         (["Received 15 death signal, shutting down", " DUE TO TIME LIMIT"], "time_limit"),
@@ -175,9 +197,10 @@ def test_steps_may_follow_a_notice(tmp_path):
 
 
 def test_megatrons_own_time_limit_is_no_success(tmp_path):
-    output = Megatron().start().train(30).save(5).at("exiting program after 230.1 minutes")
+    output = Megatron().start().train(30, every=10).save(5).at("exiting program after 23.1 minutes")
     job = read(output.write(tmp_path / "log"))
     assert (job["state"], job["last_failure"]["reason"]) == ("down", "time_limit")
+    assert job["steps_done"] == 30
 
 
 def test_evidence_has_no_secrets(tmp_path):
