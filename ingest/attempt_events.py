@@ -49,7 +49,7 @@ class AttemptEvents:
         self._begin_ms: int | None = None
         # The first step is held until it is known what came before it.
         self._is_holding = False
-        self._saved_until_ms = self._restored_until_ms = 0
+        self._saved_until_ms = self._restored_until_ms = self._eval_start_ms = 0
 
     @property
     def first_ms(self) -> int | None:
@@ -127,15 +127,16 @@ class AttemptEvents:
 
     def start_evaluating(self, time_ms: int) -> None:
         if not self._is_evaluating:
-            self._is_evaluating = True
+            self._is_evaluating, self._eval_start_ms = True, time_ms
             self._add(Event.CUSTOM_START, time_ms).name = EVAL
             self.advance(time_ms)
 
     def stop_evaluating(self, time_ms: int) -> None:
         if self._is_evaluating:
             self._is_evaluating = False
-            self._add(Event.CUSTOM_END, time_ms).name = EVAL
-            self.advance(time_ms)
+            # An end in the millisecond of the start would be sorted before it.
+            end_ms = self.advance(max(time_ms, self._eval_start_ms + 1))
+            self._add(Event.CUSTOM_END, end_ms).name = EVAL
 
     def end(
         self, time_ms: int, outcome: Event.Outcome, failure: EventBatch.Failure | None = None

@@ -226,8 +226,9 @@ class TextLog:
             time_ms = self._clock_or_last_stamp(text, start)
         elif length_ms and events.clock_ms is not None and length_ms <= MAX_SPAN_SECONDS * 1000:
             time_ms = events.clock_ms + length_ms
-        if groups.get("after") == str(events.last_step) and events.clock_ms and time_ms:
-            events.start_evaluating(min(events.clock_ms, time_ms))
+        follows_its_step = groups.get("after") == str(events.last_step)
+        if follows_its_step and events.clock_ms and (time_ms or 0) > events.clock_ms:
+            events.start_evaluating(events.clock_ms)
         if time_ms is not None:
             line = text[_line_start(text, start) : match.end()]
             self._take_timed(row, line, time_ms - length_ms, time_ms)
