@@ -18,6 +18,7 @@ The chain, with the module that makes each link. `ledger` drives it.
 10. `tally`: the rows of each window are added up, with step work judged by the lineage.
 11. `figures`, `disruptions` and `snapshot`: tallies become what is published. `reports` finds why
     each attempt stopped, and `failures` what each reason cost.
+12. `lives` and `history`: tallies by the hour become totals, and earlier lives are summed up.
 
 The words, each with one meaning:
 
@@ -54,6 +55,7 @@ carry       What the rules need to know of the time before a page.
 cell        A stretch between two multiples of a length, such as a minute on the clock.
 window      The last hour, day or the like, clipped to the life.
 tally       The sums of the rows in a stretch.
+total       The figures of one life in one hour on the clock. It is closed once it cannot change.
 figures     One window's published numbers.
 snapshot    All that is published about a job at one moment.
 ledger      All that is remembered about a job between ticks.

@@ -31,14 +31,16 @@ def sample_curves(
     windows_seconds: Collection[int],
     excluded: Collection[str],
     count: int,
+    since_ms: int,
 ) -> list[Sample]:
-    """At most `count` equal stretches that cover the detailed history."""
+    """At most `count` equal stretches that cover the detailed history from a time on."""
     life_ms = lineage.start_ms
     first_ms, last_ms = timeline.detailed_stretch()
     first_ms = max(first_ms, life_ms)
-    if last_ms <= first_ms:
+    from_ms = max(first_ms, since_ms)
+    if last_ms <= from_ms:
         return []
-    grid = sorted({first_ms + (last_ms - first_ms) * n // count for n in range(count + 1)})
+    grid = sorted({from_ms + (last_ms - from_ms) * n // count for n in range(count + 1)})
 
     def window_starts_at(end_ms: int) -> dict[int, int]:
         """By size, for the windows that lie in the detailed history or hold the whole life."""

@@ -51,6 +51,7 @@ def disruptions_of(
             reason=failure.reason,
             evidence=failure.evidence,
             host=failure.host,
+            attempt=stopped.number,
         )
         was_killed = not stopped.ended and started.trigger == Attempt.JOB_START
         record.lost_at_least = holds_events and was_killed and record.was_training
@@ -62,7 +63,15 @@ def disruptions_of(
         records.append(record)
         if started.trigger != Attempt.SCALE_UP:
             setbacks.append(Setback(stopped, failure, down_ms - ms_lost[stopped.number], over_ms))
-    return records[-MAX_RECORDS:], setbacks
+    return _newest(records), setbacks
+
+
+def _newest(records: list[Disruption]) -> list[Disruption]:
+    """With the one that began the oldest outage among them, which says what that lost."""
+    newest, older = records[-MAX_RECORDS:], records[:-MAX_RECORDS]
+    if older and not newest[0].was_training:
+        newest[0] = next((each for each in reversed(older) if each.was_training), older[0])
+    return newest
 
 
 def _kind(stopped: Attempt, started: Attempt, reason: str) -> str:

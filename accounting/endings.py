@@ -9,7 +9,7 @@ from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.ledger_pb2 import Attempt, Carry
 
 # The library's ends have no outcome. A job that starts again this soon after one had failed.
-RETRY_MS = HOUR_MS
+_RETRY_MS = HOUR_MS
 _NO_SUCCESS = (Event.FAILED, Event.PREEMPTED, Event.STOPPED_SHORT)
 
 
@@ -29,13 +29,13 @@ def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) ->
     """Sets how the attempt ended. Returns where its time stops, unless a pause follows."""
     attempt.outcome = outcome = _outcome(log, carry)  # type: ignore[assignment]
     attempt.ended = log.end_ms is not None
-    attempt.may_end_life = False
+    attempt.heard_ms, attempt.may_end_life = log.heard_ms, False
     if ending.is_restart and log.end_ms is not None and outcome == Event.SUCCEEDED:
         attempt.interrupted, attempt.may_end_life = False, True
         return log.end_ms
     if ending.is_restart:
         has_no_outcome = attempt.ended and outcome == Event.OUTCOME_UNKNOWN
-        longest_gap_ms = RETRY_MS if has_no_outcome else ABANDON_MS
+        longest_gap_ms = _RETRY_MS if has_no_outcome else ABANDON_MS
         attempt.interrupted = True
         attempt.may_end_life = ending.time_ms - log.heard_ms > longest_gap_ms
         return ending.time_ms

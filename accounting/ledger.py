@@ -13,6 +13,7 @@ from goodstream.accounting.curves import Sample, sample_curves
 from goodstream.accounting.disruptions import MAX_RECORDS
 from goodstream.accounting.endings import Ending
 from goodstream.accounting.facts import HEARTBEAT, JOB_START, KIND, Event, Fact, facts_of, to_ms
+from goodstream.accounting.history import OPEN_MS, History
 from goodstream.accounting.lineage import Lineage
 from goodstream.accounting.migrate import migrate
 from goodstream.accounting.names import start_names_afresh, with_bounded_names
@@ -57,10 +58,21 @@ class Ledger:
         self._state = state
         self._open_time = OpenTime(state)
         self._active_until_ms = 0
+        self.history = History(state, self._timeline, options.excluded)
 
     @property
     def custom_names(self) -> list[str]:
         return list(self._state.custom_names)
+
+    @property
+    def as_of(self) -> float:
+        """The time of its last tick."""
+        return self._state.as_of_ms / SECOND_MS
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the job had finished by then."""
+        return self._state.history.state == State.FINISHED
 
     def add(self, batch: EventBatch) -> None:
         state = self._state
@@ -129,20 +141,26 @@ class Ledger:
             self._active_until_ms = heard_ms + ABANDON_MS
         lineage = Lineage(state.attempts)
         self._store(update, lineage)
-        lineage = self._settle(lineage, horizon_ms)
+        self.history.note_tick(update.from_ms, lineage, update.classification.state)
+        lineage = self._settle(lineage, reports, horizon_ms)
         snapshot = build_snapshot(
             state, self._timeline, lineage, update.classification, reports, self._options
         )
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
+        snapshot.earlier_runs.extend(self.history.earlier_runs(lineage))
         return snapshot
 
-    def curves(self, windows_seconds: Collection[int], count: int) -> list[Sample]:
+    def curves(
+        self, windows_seconds: Collection[int], count: int, since: float = 0
+    ) -> list[Sample]:
         """The figures over time, up to the last tick."""
         if not self._state.attempts:
             return []
         excluded = {*self._state.settings.excluded, *self._options.excluded}
         lineage = Lineage(self._state.attempts)
-        return sample_curves(self._timeline, lineage, windows_seconds, excluded, count)
+        return sample_curves(
+            self._timeline, lineage, windows_seconds, excluded, count, round(since * SECOND_MS)
+        )
 
     def is_idle(self, as_of: float) -> bool:
         return not self._inbox and as_of * SECOND_MS >= self._active_until_ms
@@ -154,6 +172,7 @@ class Ledger:
 
     def _adopt_settings(self, event: Event) -> None:
         state, time_ms = self._state, to_ms(event.time_micros)
+        self.history.note_settings(time_ms, event.settings)
         offered, held = (
             settings.SerializeToString(deterministic=True)
             for settings in (event.settings, state.settings)
@@ -202,11 +221,12 @@ class Ledger:
         alive = state.as_of_ms - heard_ms <= max(_MISSED_HEARTBEATS * period_ms, _MIN_SILENCE_MS)
         return Ending(state.as_of_ms, is_restart=False, alive=alive, heard_ms=heard_ms)
 
-    def _settle(self, lineage: Lineage, horizon_ms: int) -> Lineage:
+    def _settle(self, lineage: Lineage, reports: Reports, horizon_ms: int) -> Lineage:
         """Coarsens and forgets what no event can change any more."""
         attempts, page = self._state.attempts, self._open_time.first_page
         earlier_lives = len(attempts) - len(lineage.attempts)
         if earlier_lives and lineage.is_life_certain and lineage.start_ms <= page.start_ms:
+            self.history.close_earlier_lives(lineage, reports)
             self._timeline.drop_before(lineage.start_ms)
             del attempts[:earlier_lives]
         history_ms = self._options.history_seconds * SECOND_MS
@@ -219,6 +239,10 @@ class Ledger:
             for attempt in lineage.with_steps[1:-_MAX_OLD_ATTEMPTS]
             if attempt.stopped_ms < archive_ms - DAY_MS
         }
+        # Attempts that are forgotten can no longer judge their hours.
+        old_until_ms = max((a.stopped_ms + DAY_MS for a in attempts if a.number in old), default=0)
+        self.history.close_days(max(old_until_ms, page.start_ms - OPEN_MS), lineage, reports)
+        self.history.forget_owners(horizon_ms)
         if old:
             self._timeline.fix_fate({lineage.with_steps[0].number, *old}, lineage.kept_below)
         forgotten = old | {

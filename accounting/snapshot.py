@@ -3,7 +3,6 @@
 from goodstream.accounting import categories
 from goodstream.accounting.data_warnings import data_warnings
 from goodstream.accounting.disruptions import disruptions_of
-from goodstream.accounting.facts import Event
 from goodstream.accounting.failures import crash_loop, seconds_by_reason, with_present
 from goodstream.accounting.figures import (
     add_slice_efficiency,
@@ -12,6 +11,7 @@ from goodstream.accounting.figures import (
     to_step_seconds,
 )
 from goodstream.accounting.lineage import Lineage
+from goodstream.accounting.lives import steps_done
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.pages import Classification
 from goodstream.accounting.reports import Reports
@@ -27,7 +27,6 @@ from goodstream.protos.versions import SNAPSHOT_VERSION
 
 # The estimated finish goes by the goodput of this long.
 _RECENT_MS = HOUR_MS
-_ORDERLY = (Event.SUCCEEDED, Event.STOPPED_SHORT, Event.OUTCOME_UNKNOWN)
 
 
 def build_snapshot(
@@ -115,9 +114,7 @@ def _windows(
 def _add_progress(snapshot: JobSnapshot, newest: Attempt, recent: Tally) -> None:
     snapshot.highest_surviving_step = newest.last_step
     snapshot.device_clock = newest.device_clock
-    # An attempt that ended without an error finished the steps that it had begun.
-    is_complete = newest.ended and newest.outcome in _ORDERLY
-    done = newest.last_step + newest.stride if is_complete else newest.device_step
+    done = steps_done(newest)
     target = snapshot.settings.target_steps
     snapshot.steps_done = min(done, target) if target else done
     is_running = snapshot.state in (State.TRAINING, State.STARTING)

@@ -47,9 +47,29 @@ class Timeline:
 
     def rows(self, edges_ms: Iterable[int], kept_below: dict[int, int]) -> list[Row]:
         """All rows, in detail wherever they will be divided: at those times, and by lineage."""
+        return self._archive + self._since_the_archive(0, edges_ms, kept_below)
+
+    def hourly_rows(
+        self, since_ms: int, edges_ms: Iterable[int], kept_below: dict[int, int]
+    ) -> list[Row]:
+        """As `rows`, from about a time on, with none that mixes one hour with another."""
+        days = self._state.days
+        rows = [row for ms in days if ms + DAY_MS > since_ms for row in decode_rows(days[ms])]
+        return rows + self._since_the_archive(_hour(since_ms), edges_ms, kept_below)
+
+    def drop_days_before(self, time_ms: int) -> None:
+        """Those that end by then. Their totals are closed."""
+        for day_ms in [ms for ms in self._state.days if ms + DAY_MS <= time_ms]:
+            del self._state.days[day_ms]
+
+    def _since_the_archive(
+        self, since_ms: int, edges_ms: Iterable[int], kept_below: dict[int, int]
+    ) -> list[Row]:
         divided = {_hour(edge_ms) for edge_ms in edges_ms}
-        rows = self._archive + self._recent
+        rows = list(self._recent)
         for hour_ms, totals in self._totals.items():
+            if hour_ms < since_ms:
+                continue
             if hour_ms in divided or _has_rollback(totals, kept_below):
                 rows += decode_rows(self._state.hour_details[hour_ms])
             else:
@@ -73,6 +93,7 @@ class Timeline:
         self._recent = [row for row in self._recent if row.start_ms >= time_ms]
         self._set_archive([row for row in self._archive if row.end_ms > time_ms])
         self._pop_hours(before_ms=_hour(time_ms))
+        self._state.days.clear()
         self._save_totals()
 
     def settle(self, before_ms: int, history_ms: int, kept_below: dict[int, int]) -> int:
@@ -85,14 +106,12 @@ class Timeline:
         settled, overhang = partition(settled, before_ms)
         self._recent = [row for row in self._recent if row.start_ms >= before_ms] + overhang
         expired, settled = partition(settled, archive_ms)
-        hours: dict[int, list[Row]] = defaultdict(list)
-        for hour_ms, row in by_cell(settled, HOUR_MS):
-            hours[hour_ms].append(row)
-        for hour_ms, rows in hours.items():
+        for hour_ms, rows in _by_hour(settled).items():
             details = rows if len(rows) <= _MAX_EXACT_ROWS else merge(rows, MINUTE_MS)
             self._state.hour_details[hour_ms] = encode_rows(details)
             self._totals[hour_ms] = merge(details, HOUR_MS)
         expired += self._pop_hours(before_ms=archive_ms)
+        self._add_to_days(expired)
         self._set_archive(_condense(self._archive + expired, kept_below))
         self._save_totals()
         return archive_ms
@@ -114,6 +133,14 @@ class Timeline:
             rows.append(join(group)._replace(attempt=fate, low=0, high=width))
         self._set_archive(rows)
 
+    def _add_to_days(self, rows: list[Row]) -> None:
+        by_day: dict[int, list[Row]] = defaultdict(list)
+        for hour_ms, hour in _by_hour(rows).items():
+            by_day[hour_ms - hour_ms % DAY_MS] += merge(hour, HOUR_MS)
+        days = self._state.days
+        for day_ms, added in by_day.items():
+            days[day_ms] = encode_rows(decode_rows(days.get(day_ms, b"")) + added)
+
     def _pop_hours(self, before_ms: int) -> list[Row]:
         rows = []
         for hour_ms in [hour_ms for hour_ms in self._totals if hour_ms < before_ms]:
@@ -131,6 +158,13 @@ class Timeline:
 
 def _hour(time_ms: int) -> int:
     return time_ms - time_ms % HOUR_MS
+
+
+def _by_hour(rows: list[Row]) -> dict[int, list[Row]]:
+    hours: dict[int, list[Row]] = defaultdict(list)
+    for hour_ms, row in by_cell(rows, HOUR_MS):
+        hours[hour_ms].append(row)
+    return hours
 
 
 def _has_rollback(rows: list[Row], kept_below: dict[int, int]) -> bool:

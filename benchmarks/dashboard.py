@@ -1,12 +1,14 @@
 """The fleet page and a scrape, for 500 jobs in a folder.
 
-Each job has its full hundred disruption records, and nearly every cause of badput.
+Each job has its full hundred disruption records, and nearly every cause of badput. The jobs that
+are added to make it 2,000 have five records.
 """
 
 import gzip
 import json
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -20,6 +22,7 @@ from support.bucket import dashboard, store_job
 from support.simulator import eventful_job
 
 JOBS = 500
+CROWDED_JOBS, READERS = 2_000, 20
 
 
 def seconds(function):
@@ -36,6 +39,7 @@ if __name__ == "__main__":
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         snapshot = store_job(folder, eventful_job(0, attempts=110), chips=64)
+        few = snapshot["recent_disruptions"][-5:]
         paths = [Path(folder, "jobs", f"job-{number}.json") for number in range(1, JOBS)]
         for path in paths:
             path.write_text(json.dumps(snapshot | {"job": path.stem}))
@@ -47,7 +51,15 @@ if __name__ == "__main__":
             scraping = slowest_of_five(request)
             sent = urlopen(request).read()
         scrape_cpu = cpu_seconds(lambda: scrape(Results(folder), time.time()), repeats=5)
+        for number in range(JOBS, CROWDED_JOBS):
+            Path(folder, "jobs", f"job-{number}.json").write_text(
+                json.dumps(snapshot | {"job": f"job-{number}", "recent_disruptions": few})
+            )
+        with dashboard(folder) as address, ThreadPoolExecutor(READERS) as pool:
+            urlopen(address).read()
+            crowded = max(pool.map(seconds, [lambda: urlopen(address).read()] * READERS))
 
+    targets.at_most(f"the slowest of {READERS} readers of {CROWDED_JOBS} jobs", crowded, 2, " s")
     print(f"the page: {page / parsing:.1f}x the time that json takes to parse the snapshots")
     targets.at_most("the slowest of five fleet pages, the first included", page, 1, " s")
 

@@ -75,7 +75,7 @@ def serve(folder, settings, pipe):
 
     threading.Thread(target=wait, daemon=True).start()
     with mock.patch.object(time_series, "write", noting):
-        run_local(folder, settings, 0, 0, stop, pipe.send)
+        run_local(folder, settings, 0, 0, 0, 0, stop, pipe.send)
     pipe.send(notes)
 
 

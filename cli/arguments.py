@@ -1,41 +1,36 @@
 """Arguments that several commands take: the bucket, times and durations."""
 
 import re
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from goodstream.cli.errors import UsageError
+from goodstream.protos import periods
 from goodstream.protos.formatting import SECONDS_BY_UNIT, format_window
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_TIME_SECONDS, MAX_WINDOWS
 from goodstream.transport.bucket import BUCKET_VARIABLE
 
 DEFAULT_WINDOWS = ",".join(map(format_window, DEFAULT_WINDOWS_SECONDS))
 
+TIME_HELP = "RFC 3339, a date in UTC, an age like 30d, or epoch seconds."
 BUCKET_HELP = "The pipeline's gs://bucket or folder."
 BucketOption = Annotated[str, typer.Option(metavar="B", envvar=BUCKET_VARIABLE, help=BUCKET_HELP)]
+ArchiveDays = Annotated[
+    int, typer.Option(min=0, max=36_500, help="How long the bucket keeps events. 0 is for ever.")
+]
+TotalsDays = Annotated[
+    int, typer.Option(min=0, max=36_500, help="How long it keeps hourly totals. 0 is for ever.")
+]
 
 _NUMBER = r"\d+(?:\.\d+)?"
 
 
 def parse_time(text: str, flag: str) -> float:
-    """Epoch seconds, from that or from RFC 3339."""
-    if re.fullmatch(_NUMBER, text):
-        seconds = float(text)
-    else:
-        try:
-            moment = datetime.fromisoformat(text.upper())
-        except ValueError:
-            raise UsageError(
-                f"{flag}: {text!r} is neither epoch seconds nor a time like 2026-01-31T09:00:00Z"
-            ) from None
-        if moment.tzinfo is None:
-            raise UsageError(f"{flag}: {text!r} has no time zone; add Z or an offset like +01:00")
-        seconds = moment.timestamp()
-    if not 0 <= seconds <= MAX_TIME_SECONDS:
-        raise UsageError(f"{flag}: {text!r} is not between 1970 and 2200; is it in milliseconds?")
-    return seconds
+    try:
+        return periods.parse_time(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def parse_window(text: str, flag: str) -> int:

@@ -1,5 +1,6 @@
 """Jobs in the terminal."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from rich.console import Console, Group, RenderableType
@@ -12,7 +13,8 @@ from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window, printable
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import advise
-from goodstream.results.fleet import fleet_of
+from goodstream.results.fleet import FleetRow, fleet_of
+from goodstream.results.outages import outages_of
 from goodstream.results.words import (
     at_least,
     costliest_reasons,
@@ -69,9 +71,9 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
     return Group(*parts)
 
 
-def jobs_table(snapshots: Sequence[JobSnapshot]) -> RenderableType:
+def jobs_table(snapshots: Sequence[JobSnapshot], now: float = 0) -> RenderableType:
     """A row for each job, worst first, with the four windows that most jobs have."""
-    fleet = fleet_of(snapshots)
+    fleet = fleet_of(snapshots, now)
     table = table_of("Job", "State", *map(format_window, fleet.windows), "Life", "Largest cause")
     # Every column counts in a terminal of 80.
     table.show_edge = table.pad_edge = False
@@ -81,8 +83,8 @@ def jobs_table(snapshots: Sequence[JobSnapshot]) -> RenderableType:
         snapshot = row.snapshot
         table.add_row(
             literal(snapshot.job + (" (!)" if snapshot.warnings else "")),
-            _state_and_reason(snapshot),
-            *(format_goodput(snapshot.windows.get(size)) for size in fleet.windows),
+            _state_and_reason(row),
+            *("-" if p is None else f"{p:.1f}%" for p in map(row.goodput_percent, fleet.windows)),
             format_goodput(snapshot.cumulative),
             literal(in_words(row.largest_cause or "")),
         )
@@ -135,39 +137,44 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
 
 def _disruptions(snapshot: JobSnapshot) -> Table:
     table = table_of("Disrupted (UTC)", "Why", "Steps lost", "Work lost", "Down", "To first step")
-    for record in snapshot.recent_disruptions[-_DISRUPTIONS_SHOWN:]:
-        has_stepped = record.HasField("seconds_to_first_step")
+    shown = outages_of(snapshot)[-_DISRUPTIONS_SHOWN:]
+    for outage in shown:
+        record, starting = outage.first, outage.seconds_to_first_step
         table.add_row(
             format_time(record.at),
             literal(reason_in_words(record.reason if is_explained(record) else record.kind)),
             at_least(record, f"{record.steps_lost:,}"),
             format_duration(record.seconds_lost),
-            format_duration(record.seconds_down),
-            format_duration(record.seconds_to_first_step) if has_stepped else "-",
+            format_duration(outage.seconds_down)
+            + f"\n{outage.tries:,} starts" * (outage.tries > 1),
+            "-" if starting is None else format_duration(starting),
         )
-    if snapshot.disruptions > table.row_count:
-        table.caption = f"The newest {table.row_count} of {snapshot.disruptions:,}."
+    if (count := sum(outage.tries for outage in shown)) < snapshot.disruptions:
+        table.caption = f"The newest {count:,} of {snapshot.disruptions:,}."
     return table
 
 
 def _earlier_runs(snapshot: JobSnapshot) -> Table:
-    table = table_of("Earlier run (UTC)", "Until", "State", "Steps", "Goodput")
+    table = table_of("Earlier run (UTC)", "Its end", "State", "Steps", "Goodput")
     for run in snapshot.earlier_runs:
         table.add_row(
             format_time(run.started_at),
-            format_time(run.ended_at),
+            format_time(math.ceil(run.ended_at)).replace(" ", "T") + "Z",
             literal(run.state),
             f"{run.steps_done:,}",
-            format_goodput(run.cumulative),
+            f"{run.goodput_percent:.1f}%",
         )
     table.caption = "For a run's breakdown, give its end as --as-of."
     return table
 
 
-def _state_and_reason(snapshot: JobSnapshot) -> Text:
-    if reason := present_reason(snapshot):
-        return Text.assemble(_state(snapshot), "\n", literal(reason))
-    return _state(snapshot)
+def _state_and_reason(row: FleetRow) -> Text:
+    lines = [_state(row.snapshot)]
+    if row.halted_seconds is not None:
+        lines.append(Text(f"for {format_duration(row.halted_seconds)}"))
+    if reason := present_reason(row.snapshot):
+        lines.append(literal(reason))
+    return Text("\n").join(lines)
 
 
 def _state(snapshot: JobSnapshot) -> Text:

@@ -1,30 +1,28 @@
 """Reading the log files named on a command line."""
 
 import gc
-import re
-from collections.abc import Iterator, Sequence
-from datetime import tzinfo
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
-from goodstream.cli.arguments import parse_time
+from goodstream.cli.arguments import TIME_HELP, parse_time
 from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.progress import progress_bar
 from goodstream.ingest.logs import Logs
 from goodstream.ingest.reader import JobEvent, Notes
 from goodstream.ingest.replay import Replay
 from goodstream.ingest.sources import TextOptions
-from goodstream.ingest.text_formats import FORMATS, TextFormat, pattern_format
+from goodstream.ingest.text_formats import FORMATS, PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.times import zone_named
 from goodstream.ingest.validate import check_job_name
 from goodstream.protos.causes import EVAL, Cause
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
-# Curves cover this much of a job's life.
-CURVE_HISTORY_SECONDS = 400 * 86_400
+Parsed = TypeVar("Parsed")
 
 LOGS_HELP = (
     "Files or folders with the output of MaxText, Megatron-LM or torchtitan, TensorBoard files, "
@@ -32,7 +30,7 @@ LOGS_HELP = (
 )
 AsOf = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="Epoch seconds or RFC 3339.", show_default="last event"),
+    typer.Option(metavar="TIME", help=TIME_HELP, show_default="last event"),
 ]
 JobName = Annotated[
     str | None,
@@ -54,25 +52,23 @@ Pattern = Annotated[
     ),
 ]
 
-_EXAMPLE = r"--pattern '^(?P<time>\S+ \S+) .*step (?P<step>\d+)'"
 _FILES_SHOWN = 3
 
 
 def open_logs(
     paths: list[Path], job: str | None, timezone: str | None, pattern: str | None
 ) -> Logs:
-    try:
-        name = None if job is None else check_job_name(job)
-    except ValueError as error:
-        raise UsageError(f"--job: {error}") from None
+    name = _checked("--job", check_job_name, job)
     options = TextOptions(
-        None if timezone is None else _zone(timezone), None if pattern is None else _format(pattern)
+        _checked("--timezone", zone_named, timezone), _checked("--pattern", pattern_format, pattern)
     )
     return Logs(paths, name, options, Notes(warn))
 
 
 def all_events(logs: Logs) -> Iterator[JobEvent]:
     """At least one. What was passed over goes to stderr."""
+    # A log is millions of tuples, which the collector would rescan for nothing.
+    gc.disable()
     is_empty = True
     size = sum(file.status.st_size for file in logs.files.values())
     with progress_bar("Reading", size) as advance:
@@ -100,8 +96,6 @@ def replay_logs(
 ) -> list[tuple[Ledger, JobSnapshot]]:
     """At least one job's ledger and snapshot. Notes go to stderr."""
     as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
-    # A log is millions of tuples, which the collector would rescan for nothing.
-    gc.disable()
     replay = Replay(all_events(logs))
     if as_of_seconds is None:
         as_of_seconds = replay.last_event_seconds()
@@ -115,25 +109,11 @@ def replay_logs(
     return results
 
 
-def _zone(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
-
+def _checked(flag: str, parse: Callable[[str], Parsed], text: str | None) -> Parsed | None:
     try:
-        return ZoneInfo(name.strip())
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise UsageError(
-            f"--timezone: {name!r} is no IANA time zone, such as UTC or America/Los_Angeles"
-        ) from None
-
-
-def _format(pattern: str) -> TextFormat:
-    try:
-        compiled = re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(f"--pattern: not a regular expression: {error}") from None
-    if missing := sorted({"time", "step"} - compiled.groupindex.keys()):
-        raise UsageError(f"--pattern: it has no group named {' or '.join(missing)}. Try {_EXAMPLE}")
-    return pattern_format(compiled)
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def _what_is_read(logs: Logs) -> str:
@@ -142,7 +122,7 @@ def _what_is_read(logs: Logs) -> str:
     return (
         f"The formats are {', '.join(each.name for each in FORMATS)}, TensorBoard files, event "
         "files, recorder entries and Cloud Logging exports. For any other text, describe the line "
-        f"of a finished step, as in {_EXAMPLE}"
+        f"of a finished step, as in --pattern '{PATTERN_EXAMPLE}'"
     )
 
 

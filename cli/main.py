@@ -22,6 +22,8 @@ COMMANDS = (
     "watch",
     "replay",
     "report",
+    "usage",
+    "compare",
     "publish",
     "dashboard",
     "publish-tests",

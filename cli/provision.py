@@ -8,8 +8,10 @@ from typing import Annotated
 
 import typer
 
+from goodstream.cli.arguments import ArchiveDays, TotalsDays
 from goodstream.cli.errors import UsageError, require_extra
 from goodstream.protos.formatting import printable
+from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
 from goodstream.transport.bucket import BUCKET_VARIABLE, BucketError, open_bucket
 
 _PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]{4,28}[a-z0-9]"
@@ -38,6 +40,8 @@ def provision(
     as_json: Annotated[
         bool, typer.Option("--json", help="One object a resource, with its definition.")
     ] = False,
+    archive_days: ArchiveDays = DEFAULT_ARCHIVE_DAYS,
+    totals_days: TotalsDays = DEFAULT_TOTALS_DAYS,
 ) -> None:
     """Create or update the topic, subscription, bucket, metrics, dashboards and alerts."""
     require_extra("pipeline")
@@ -72,9 +76,19 @@ def provision(
     paths = (
         c if "/" in c else f"projects/{project}/notificationChannels/{c}" for c in channels or ()
     )
-    notified, bucket_name = tuple(dict.fromkeys(paths)), bucket.split("/")[2]
+    notified = tuple(dict.fromkeys(paths))
+    bucket_name, _, prefix = bucket.removeprefix("gs://").partition("/")
     target = resources.Target(
-        project, name, bucket_name, region, min_goodput, retention_days, notified
+        project,
+        name,
+        bucket_name,
+        region,
+        min_goodput,
+        retention_days,
+        notified,
+        prefix.strip("/"),
+        archive_days,
+        totals_days,
     )
     if dry_run:
         for resource in all_resources(target):

@@ -11,7 +11,6 @@ from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_windows
 from goodstream.cli.errors import require_extra
 from goodstream.cli.json_lines import print_json_lines
 from goodstream.cli.logs import (
-    CURVE_HISTORY_SECONDS,
     LOGS_HELP,
     AsOf,
     JobName,
@@ -48,7 +47,9 @@ def replay(
     )
     if tensorboard_dir:
         require_extra("tensorboard")
-        options = replace(options, min_history_seconds=CURVE_HISTORY_SECONDS)
+        from goodstream.results.past import CHARTED
+
+        options = replace(options, min_history_seconds=CHARTED.min_history_seconds)
     logs = open_logs(paths, job, timezone, pattern)
     results = replay_logs(logs, as_of, options, override_windows=windows is not None)
     if tensorboard_dir:

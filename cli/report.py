@@ -1,59 +1,56 @@
 """`goodstream report`"""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from goodstream.accounting.options import AccountOptions
-from goodstream.cli.arguments import BUCKET_HELP
+from goodstream.cli.arguments import parse_time
 from goodstream.cli.errors import UsageError, warn
-from goodstream.cli.logs import (
-    CURVE_HISTORY_SECONDS,
-    LOGS_HELP,
-    AsOf,
-    JobName,
-    Pattern,
-    Timezone,
-    open_logs,
-    replay_logs,
+from goodstream.cli.logs import AsOf, JobName, Pattern, Timezone, open_logs, replay_logs
+from goodstream.cli.past import (
+    OrBucket,
+    Paths,
+    Since,
+    Until,
+    bucket_or_none,
+    open_past,
+    parse_period,
 )
 from goodstream.results.bucket import Results
-from goodstream.transport.bucket import BUCKET_VARIABLE
+from goodstream.results.past import CHARTED
 
 
 def report(
     out: Annotated[Path, typer.Option(metavar="FILE.html")],
-    logs: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help=LOGS_HELP)] = None,
-    bucket: Annotated[
-        str | None, typer.Option(metavar="B", help=BUCKET_HELP, show_default=f"${BUCKET_VARIABLE}")
-    ] = None,
+    logs: Paths = None,
+    bucket: OrBucket = None,
     as_of: AsOf = None,
+    since: Since = None,
+    until: Until = None,
     job: JobName = None,
     timezone: Timezone = None,
     pattern: Pattern = None,
 ) -> None:
     """Write one self-contained HTML file, from logs or from a bucket."""
-    from goodstream.dashboard.report import bucket_report_page, report_page
+    from goodstream.dashboard import report as pages
 
-    bucket = bucket or (None if logs else os.environ.get(BUCKET_VARIABLE))
-    if bool(logs) == bool(bucket):
-        raise UsageError("give either log files or --bucket")
+    bucket = bucket_or_none(logs, bucket, job, timezone, pattern)
     if out.resolve() in [log.resolve() for log in logs or []]:
         raise UsageError(f"--out: {out} is one of the logs")
+    period = None if since is None and until is None else parse_period(since, until)
+    if period and as_of is not None:
+        raise UsageError("give either --as-of, or --since and --until")
     if bucket:
-        if as_of is not None:
-            raise UsageError("--as-of needs log files: a bucket holds only the newest figures")
-        if (job, timezone, pattern) != (None, None, None):
-            raise UsageError("--job, --timezone and --pattern are for log files")
-        page = bucket_report_page(Results(bucket).tolerant(warn))
+        seconds = None if as_of is None else parse_time(as_of, "--as-of")
+        page = pages.bucket_report_page(Results(bucket), warn, period, seconds)
+    elif period:
+        with open_past(logs, None, job, timezone, pattern) as past:
+            page = pages.period_page(past, period, [])
     else:
         opened = open_logs(logs or [], job, timezone, pattern)
         opened.leave_out(out)
-        jobs = replay_logs(opened, as_of, AccountOptions(min_history_seconds=CURVE_HISTORY_SECONDS))
-        ledgers = {snapshot.job: ledger for ledger, snapshot in jobs}
-        page = report_page([snapshot for _, snapshot in jobs], ledgers.get, {})
+        page = pages.replayed_page(replay_logs(opened, as_of, CHARTED), [])
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_bytes(page)

@@ -7,23 +7,35 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from goodstream.cli.arguments import BucketOption
+from goodstream.accounting.states import State
+from goodstream.cli.arguments import TIME_HELP, BucketOption, parse_time
 from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.health_view import health_lines
 from goodstream.cli.job_view import job_details, jobs_table
 from goodstream.cli.json_lines import print_json_lines
 from goodstream.cli.suite_view import suites_table
+from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
+from goodstream.protos.formatting import format_time
 from goodstream.results.bucket import Results
+from goodstream.results.past import BucketPast
+from goodstream.results.words import history_in_words
 from goodstream.transport.bucket import BucketError
 
 
 def status(
     bucket: BucketOption,
     job: Annotated[str | None, typer.Argument(help="Show this job alone, in full.")] = None,
+    as_of: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help=f"As it was then, from the archive. {TIME_HELP}"),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="One object a line, one a job.")] = False,
 ) -> None:
     """Show the newest figures that the pipeline has written, its freshness and its rejects."""
     results = Results(bucket)
+    if as_of is not None:
+        _show_past(results, job, parse_time(as_of, "--as-of"), as_json)
+        return
     if job is None:
         jobs = results.tolerant(warn).jobs()
     elif snapshot := results.job(job):
@@ -37,13 +49,38 @@ def status(
         _print_health(results, bucket, Console(stderr=True))
         return
     console = Console()
-    if jobs:
-        console.print(job_details(jobs[0]) if len(jobs) == 1 else jobs_table(jobs))
+    if jobs[1:]:
+        health = results.tolerant(lambda _: None).health()
+        console.print(jobs_table(jobs, health.as_of if health else 0))
+    elif jobs:
+        console.print(job_details(jobs[0]))
     if suites := results.tolerant(warn).suites() if job is None else []:
         console.print(suites_table(suites))
     if not jobs and not suites:
         print(f"No figures in {bucket} yet. They follow a job's first tick.", file=sys.stderr)
     _print_health(results, bucket, console)
+
+
+def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -> None:
+    results.require_bucket()
+    jobs = sorted(
+        (each.snapshot for each in BucketPast(results).as_of(as_of, job)), key=lambda each: each.job
+    )
+    if not jobs:
+        which = "any job" if job is None else f"a job named {job!r}"
+        raise UsageError(
+            f"the archive has no events of {which} up to {format_time(as_of)} UTC. "
+            + history_in_words(results.history_begins())
+        )
+    for snapshot in jobs:
+        if any(each.kind == "missing_start" for each in snapshot.warnings):
+            warn(f"the archive of {snapshot.job} begins at {format_time(snapshot.started_at)} UTC")
+        if as_of > time.time() - LEDGER_BACKUP_SECONDS * 2 and snapshot.state != State.FINISHED:
+            warn(f"the archive may lack the last minutes of {snapshot.job}; leave --as-of out")
+    if as_json:
+        print_json_lines(jobs)
+    else:
+        Console().print(job_details(jobs[0]) if len(jobs) == 1 else jobs_table(jobs))
 
 
 def _print_health(results: Results, location: str, console: Console) -> None:

@@ -11,10 +11,11 @@ from typing import Annotated
 import typer
 
 from goodstream.cli import streaming
-from goodstream.cli.arguments import DEFAULT_WINDOWS
+from goodstream.cli.arguments import DEFAULT_WINDOWS, ArchiveDays, TotalsDays
 from goodstream.cli.dashboard import DashboardPort
 from goodstream.cli.errors import UsageError, require_extra
 from goodstream.cli.watch import MinGoodput, WebhookOption, checked_watcher
+from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
 from goodstream.results.bucket import Results
 from goodstream.results.watcher import Watcher
 
@@ -33,6 +34,8 @@ def up(
     dashboard_port: DashboardPort = None,
     webhook: WebhookOption = None,
     min_goodput: MinGoodput = 0,
+    archive_days: ArchiveDays = DEFAULT_ARCHIVE_DAYS,
+    totals_days: TotalsDays = DEFAULT_TOTALS_DAYS,
 ) -> None:
     """Run the local services, pipeline and dashboard until Ctrl-C, and print what to export."""
     require_extra("pipeline")
@@ -46,14 +49,14 @@ def up(
     stop = streaming.stop_on_signals()
     streaming.log_to_stderr()
 
-    from goodstream.dashboard.server import ListenError, serve_dashboard
+    from goodstream.dashboard.server import ListenError, serve_apart
     from goodstream.pipeline.local.direct import PipelineError
     from goodstream.pipeline.local.service import ServiceError
     from goodstream.pipeline.local.system import run_local
 
     try:
         with (
-            serve_dashboard(Results(settings.bucket), "127.0.0.1", dashboard_port) as address,
+            serve_apart(Results(settings.bucket), dashboard_port) as (address, tell_environment),
             ExitStack() as running,
         ):
 
@@ -61,9 +64,19 @@ def up(
                 # No sooner, since another `up` may turn out to hold the folder.
                 if watcher:
                     running.enter_context(_watching(watcher, stop))
+                tell_environment(environment)
                 _announce(address, environment)
 
-            run_local(folder, settings, pubsub_port, monitoring_port, stop, on_ready)
+            run_local(
+                folder,
+                settings,
+                pubsub_port,
+                monitoring_port,
+                archive_days,
+                totals_days,
+                stop,
+                on_ready,
+            )
     except (ListenError, ServiceError) as error:
         raise UsageError(str(error)) from error
     except PipelineError as error:

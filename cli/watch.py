@@ -11,6 +11,7 @@ from goodstream.cli.arguments import BucketOption
 from goodstream.cli.errors import UsageError, warn
 from goodstream.results.bucket import Results
 from goodstream.results.watcher import Watcher
+from goodstream.transport.bucket import BucketError
 from goodstream.transport.webhook import Webhook
 
 WebhookOption = Annotated[
@@ -38,8 +39,10 @@ def watch(
         raise UsageError("watch takes only options: give the URL as --webhook URL")
     stop = streaming.stop_on_signals()
     watcher = checked_watcher(bucket, webhook, min_goodput)
-    if Results(bucket).tolerant(warn).health() is None:
-        warn(f"no pipeline has written to {bucket} yet; `up --dir D` writes to D/bucket")
+    try:
+        Results(bucket).require_bucket()
+    except BucketError as error:
+        warn(str(error))
     print(f"Watching {bucket} until Ctrl-C.", file=sys.stderr)
     watcher.run(stop)
 

@@ -2,23 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-from xml.etree import ElementTree
+from itertools import groupby
 
-import leather
 from markupsafe import Markup
 
 # Text in an SVG shrinks with it, so the style sheet picks one of two drawings.
 _SIZES = {"wide": (1060, 7), "narrow": (340, 3)}
 _TICK_SECONDS = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400)
 _DAY_SECONDS = 86_400
-# Padding the value labels to one width lines the charts up.
-_LABEL_CHARS = 6
-
-leather.theme.margin = 0.0
-leather.theme.background_color = "none"
+# Room for the labels of values and of times, and above for notes.
+_LEFT, _BELOW, _NOTES_ABOVE = 56, 26, 30
+_HALF_A_LETTER = 3.8
+# A curve with fewer points than this shows them.
+_DOTTED_POINTS = 40
 
 
 @dataclass(frozen=True)
@@ -32,9 +30,26 @@ class Curve:
 class Column:
     start: float
     end: float
-    # Colours and percentages, from the bottom up.
+    # Colours and amounts, from the bottom up.
     parts: Sequence[tuple[str, float]]
     tooltip: str
+
+
+@dataclass(frozen=True)
+class _Plot:
+    """The area inside the axes."""
+
+    span: tuple[float, float]
+    top: float
+    width: int
+    height: int
+
+    def x(self, seconds: float) -> float:
+        start, end = self.span
+        return round(self.width * (seconds - start) / (end - start or 1), 1)
+
+    def y(self, value: float) -> float:
+        return round(self.height * (1 - value / self.top), 1)
 
 
 def line_chart(
@@ -45,28 +60,34 @@ def line_chart(
     top: float | None = None,
 ) -> Markup:
     """Empty if no curve has a value."""
-    curves = [curve for curve in curves if any(value is not None for _, value in curve.points)]
-    if not curves:
+    values = [value for curve in curves for _, value in curve.points if value is not None]
+    if not values:
         return Markup()
-    layers: list[tuple[Any, Any]] = []
-    for curve in curves:
-        series = leather.Series(curve.points)
-        layers.append((series, _Line(f"var(--{curve.colour})")))
-        if len(curve.points) < 40:
-            layers.append((series, _Dots(f"var(--{curve.colour})", 2.5)))
-    highest = max(value or 0 for curve in curves for _, value in curve.points)
-    return _chart(layers, span, top or _round_up(highest), title, format_value, height=200)
+
+    def draw(plot: _Plot) -> Iterable[Markup]:
+        return (shape for curve in curves for shape in _curve(plot, curve))
+
+    return _chart(draw, span, top or _round_up(max(values), (3_600, 60)), title, format_value)
 
 
 def stacked_chart(
-    columns: Sequence[Column], notes: Sequence[tuple[float, str]], title: str
+    columns: Sequence[Column],
+    title: str,
+    format_value: Callable[[float], str],
+    top: float | None = None,
+    notes: Sequence[tuple[float, str]] = (),
+    span: tuple[float, float] | None = None,
 ) -> Markup:
-    """Shares of each stretch of time, with notes that point at moments."""
-    span = (columns[0].start, columns[-1].end)
-    layer = (leather.Series([(span[0], 0), (span[1], 100)]), _Stack(columns, notes))
-    return _chart(
-        [layer], span, 100, title, "{:.0f}%".format, height=170, headroom=30 * bool(notes)
-    )
+    """Notes point at moments, and come in order of importance."""
+    highest = max(sum(amount for _, amount in column.parts) for column in columns)
+
+    def draw(plot: _Plot) -> Iterable[Markup]:
+        shapes = [*(_column(plot, column) for column in columns), *_notes(plot, notes)]
+        return [Markup('<g class="stack">{}</g>').format(Markup().join(shapes))]
+
+    span = span or (columns[0].start, columns[-1].end)
+    headroom = _NOTES_ABOVE if notes else 0
+    return _chart(draw, span, top or _round_up(highest), title, format_value, headroom)
 
 
 def sparkline(values: Sequence[float]) -> Markup:
@@ -77,31 +98,69 @@ def sparkline(values: Sequence[float]) -> Markup:
 
 
 def _chart(
-    layers: Sequence[tuple[Any, Any]],
+    draw: Callable[[_Plot], Iterable[Markup]],
     span: tuple[float, float],
     top: float,
     title: str,
     format_value: Callable[[float], str],
-    height: int,
     headroom: int = 0,
 ) -> Markup:
-    drawings = []
+    drawings = Markup()
     for size, (width, most_ticks) in _SIZES.items():
-        chart = leather.Chart()
-        for series, shape in layers:
-            chart.add_series(series, shape)
-        chart.set_x_scale(_Scale(*span))
-        chart.set_y_scale(_Scale(0, top))
-        ticks, pattern = _time_ticks(*span, most_ticks)
-        chart.add_x_axis(ticks, lambda tick, *_, p=pattern: time.strftime(p, time.gmtime(tick)))
-        chart.add_y_axis([0, top / 2, top], lambda v, *_: format_value(v).rjust(_LABEL_CHARS))
-        box = f"0 {-8 - headroom} {width + 20} {height + 10 + headroom}"
-        attributes = {"class": f"chart {size}", "viewBox": box, "role": "img", "aria-label": title}
-        root = ElementTree.Element("svg", attributes)
-        root.append(chart.to_svg_group(width, height))
-        drawings.append(ElementTree.tostring(root, encoding="unicode"))
-    # ElementTree has escaped all text.
-    return Markup("".join(drawings))
+        plot = _Plot(span, top, width - _LEFT, height=160)
+        box = f"{-_LEFT} {-8 - headroom} {width + 20} {plot.height + 8 + headroom + _BELOW}"
+        shapes = Markup().join([*_axes(plot, most_ticks, format_value), *draw(plot)])
+        drawing = Markup('<svg class="chart {}" viewBox="{}" role="img" aria-label="{}">{}</svg>')
+        drawings += drawing.format(size, box, title, shapes)
+    return drawings
+
+
+def _axes(plot: _Plot, most_ticks: int, format_value: Callable[[float], str]) -> Iterator[Markup]:
+    tick = Markup('<path class="tick" d="{}"/><text x="{}" y="{}" text-anchor="{}">{}</text>')
+    for value in 0, plot.top / 2, plot.top:
+        y = plot.y(value)
+        yield tick.format(f"M-4 {y}H{plot.width}", -8, y + 4, "end", format_value(value))
+    ticks, pattern = _time_ticks(*plot.span, most_ticks)
+    for seconds in ticks:
+        x, label = plot.x(seconds), time.strftime(pattern, time.gmtime(seconds))
+        yield tick.format(f"M{x} 0V{plot.height + 4}", x, plot.height + 20, "middle", label)
+
+
+def _curve(plot: _Plot, curve: Curve) -> Iterator[Markup]:
+    for is_gap, points in groupby(curve.points, key=lambda point: point[1] is None):
+        if is_gap:
+            continue
+        places = [(plot.x(seconds), plot.y(value or 0)) for seconds, value in points]
+        line = " ".join(f"{x},{y}" for x, y in places)
+        yield Markup('<polyline points="{}" stroke="var(--{})"/>').format(line, curve.colour)
+        if len(curve.points) < _DOTTED_POINTS or len(places) == 1:
+            dot = Markup('<circle cx="{}" cy="{}" r="2.5" fill="var(--{})"/>')
+            yield from (dot.format(x, y, curve.colour) for x, y in places)
+
+
+def _column(plot: _Plot, column: Column) -> Markup:
+    left, right, floor = plot.x(column.start), plot.x(column.end), 0.0
+    shapes = [Markup("<title>{}</title>").format(column.tooltip)]
+    for colour, amount in column.parts:
+        bottom, top = plot.y(floor), plot.y(floor + amount)
+        outline = f"M{left} {bottom}V{top}H{right}V{bottom}z"
+        shapes.append(Markup('<path d="{}" fill="var(--{})"/>').format(outline, colour))
+        floor += amount
+    return Markup("<g>{}</g>").format(Markup().join(shapes))
+
+
+def _notes(plot: _Plot, notes: Sequence[tuple[float, str]]) -> Iterator[Markup]:
+    """One that would overlap an earlier one is left out."""
+    note = Markup(
+        '<path class="pin" d="M{} 0l-5-9h10z"/><text class="note" x="{}" y="-16">{}</text>'
+    )
+    taken: list[tuple[float, float]] = []
+    for moment, text in notes:
+        at, half = plot.x(moment), _HALF_A_LETTER * len(text)
+        middle = round(max(min(at, plot.width - half), half - _LEFT), 1)
+        if all(abs(middle - other) > half + reach for other, reach in taken):
+            taken.append((middle, half))
+            yield note.format(at, middle, text)
 
 
 def _time_ticks(start: float, end: float, most: int) -> tuple[list[float], str]:
@@ -117,73 +176,8 @@ def _time_ticks(start: float, end: float, most: int) -> tuple[list[float], str]:
     return [*ticks] or [start], pattern
 
 
-def _round_up(value: float) -> float:
-    """To a number whose half is a round duration too."""
-    unit = next((unit for unit in (3_600, 60) if value >= 2 * unit), 1)
+def _round_up(value: float, units: Sequence[int] = ()) -> float:
+    """To a number whose half is round too, in the first of the units that it has two of."""
+    unit = next((unit for unit in units if value >= 2 * unit), 1)
     power = unit * 10.0 ** math.floor(math.log10((value or 1) / unit))
     return next(n * power for n in (1, 2, 3, 4, 6, 8, 10, 20) if n * power >= value * 1.05)
-
-
-class _Scale(leather.Scale):  # type: ignore[misc]
-    """leather's own linear scale widens its ends to round numbers, which times are not."""
-
-    def __init__(self, low: float, high: float) -> None:
-        self._low, self._range = low, (high - low) or 1
-
-    def contains(self, value: float) -> bool:
-        return True
-
-    def project(self, value: float, first: float, last: float) -> float:
-        return round(first + (last - first) * (value - self._low) / self._range, 1)
-
-
-class _NoLegend:
-    """Legends are HTML, which wraps."""
-
-    def legend_to_svg(self, *_: object) -> list[object]:
-        return []
-
-
-class _Line(_NoLegend, leather.Line):  # type: ignore[misc]
-    pass
-
-
-class _Dots(_NoLegend, leather.Dots):  # type: ignore[misc]
-    pass
-
-
-class _Stack(leather.Shape):  # type: ignore[misc]
-    def __init__(self, columns: Sequence[Column], notes: Sequence[tuple[float, str]]) -> None:
-        self._columns, self._notes = columns, notes
-
-    def validate_series(self, series: object) -> None:
-        """The series only gives the chart its axes' types."""
-
-    def to_svg(
-        self, width: float, height: float, x: _Scale, y: _Scale, *_: object
-    ) -> ElementTree.Element:
-        group = ElementTree.Element("g", {"class": "stack"})
-        for column in self._columns:
-            left, right = (x.project(edge, 0, width) for edge in (column.start, column.end))
-            cell = ElementTree.SubElement(group, "g")
-            ElementTree.SubElement(cell, "title").text = column.tooltip
-            floor = 0.0
-            for colour, percent in column.parts:
-                bottom, top = (y.project(level, height, 0) for level in (floor, floor + percent))
-                outline = f"M{left} {bottom}V{top}H{right}V{bottom}z"
-                ElementTree.SubElement(cell, "path", d=outline, fill=f"var(--{colour})")
-                floor += percent
-        self._add_notes(group, width, x)
-        return group
-
-    def _add_notes(self, group: ElementTree.Element, width: float, x: _Scale) -> None:
-        """In order of importance. One that would overlap an earlier one is left out."""
-        taken: list[tuple[float, float]] = []
-        for moment, text in self._notes:
-            at, half = x.project(moment, 0, width), 3.8 * len(text)
-            middle = min(max(at, half - 40), width - half)
-            if all(abs(middle - other) > half + reach for other, reach in taken):
-                taken.append((middle, half))
-                ElementTree.SubElement(group, "path", {"class": "pin", "d": f"M{at} 0l-5-9h10z"})
-                place = {"class": "note", "x": f"{middle:.1f}", "y": "-16"}
-                ElementTree.SubElement(group, "text", place).text = text

@@ -9,16 +9,20 @@ from markupsafe import Markup
 from goodstream.accounting.curves import Sample
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.states import HALTED
+from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
 from goodstream.protos.formatting import format_duration, format_time, format_window
+from goodstream.protos.periods import Period
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import Advice, advise
+from goodstream.results.outages import Outage, outages_of
 from goodstream.results.words import (
     in_words,
     is_explained,
     known_cause,
     largest_first,
     reason_in_words,
+    stopped_at,
 )
 
 _SAMPLES = 300
@@ -41,14 +45,29 @@ class JobView:
     snapshot: JobSnapshot
     advice: list[Advice]
     charts: JobCharts | None
+    outages: list[Outage]
+    # When it stopped and for how long, if it is down, failed or stalled.
+    halted: tuple[float, float] | None
+    # Then the snapshot is the period's.
+    period: Period | None
 
 
-def job_view(snapshot: JobSnapshot, ledger: Ledger | None) -> JobView:
-    samples = ledger.curves(snapshot.windows, _SAMPLES) if ledger else []
-    return JobView(snapshot, advise(snapshot), _charts(snapshot, samples) if samples else None)
+def job_view(
+    snapshot: JobSnapshot, ledger: Ledger | None, now: float = 0, period: Period | None = None
+) -> JobView:
+    """`now` is how far the pipeline has come. A job that was given up on has an older snapshot."""
+    since = period.since if period else 0
+    samples = ledger.curves(snapshot.windows, _SAMPLES, since) if ledger else []
+    halted = None
+    if snapshot.state in HALTED:
+        is_given_up = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
+        until = max(now, snapshot.as_of) if is_given_up else snapshot.as_of
+        halted = stopped_at(snapshot), until - stopped_at(snapshot)
+    charts = _charts(snapshot, samples, period) if samples else None
+    return JobView(snapshot, advise(snapshot), charts, outages_of(snapshot), halted, period)
 
 
-def _charts(snapshot: JobSnapshot, samples: Sequence[Sample]) -> JobCharts:
+def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | None) -> JobCharts:
     span = (samples[0].start, samples[-1].end)
     # A window as long as the life would only hide the life's curve.
     sizes = [size for size in sorted(snapshot.windows) if size < span[1] - snapshot.started_at]
@@ -57,12 +76,18 @@ def _charts(snapshot: JobSnapshot, samples: Sequence[Sample]) -> JobCharts:
         Curve(colour, [(each.end, _goodput(each.windows.get(size))) for each in samples])
         for size, colour in colours.items()
     ]
-    curves.append(Curve("text", [(each.end, _goodput(each.cumulative)) for each in samples]))
+    # The life before a period was replayed only in part.
+    if period is None:
+        curves.append(Curve("text", [(each.end, _goodput(each.cumulative)) for each in samples]))
     step_times = [(each.end, each.stretch.step_seconds or None) for each in samples]
     return JobCharts(
         until=span[1],
         timeline=stacked_chart(
-            list(map(_column, samples)), _notes(snapshot, span), "Time by cause"
+            list(map(_column, samples)),
+            "Time by cause",
+            "{:.0f}%".format,
+            100,
+            _notes(snapshot, span),
         ),
         goodput=line_chart(curves, span, "Goodput over time", "{:.0f}%".format, top=100),
         goodput_legend=[
@@ -96,15 +121,15 @@ def _column(sample: Sample) -> Column:
 
 
 def _notes(snapshot: JobSnapshot, span: tuple[float, float]) -> list[tuple[float, str]]:
-    """An outage that goes on, and then the costliest disruptions."""
-    shown = [record for record in snapshot.recent_disruptions if span[0] <= record.at <= span[1]]
+    """An outage that goes on, and then the costliest of those that are over."""
     notes = []
-    if snapshot.state in HALTED:
-        idle = snapshot.seconds_since_last_step
-        if span[0] <= snapshot.as_of - idle < span[1]:
-            notes.append((snapshot.as_of - idle, f"no step since, for {format_duration(idle)}"))
-    for record in sorted(shown, key=lambda each: -each.seconds_lost - each.seconds_down)[:_NOTES]:
+    if snapshot.state in HALTED and span[0] <= stopped_at(snapshot) < span[1]:
+        notes.append((stopped_at(snapshot), "no step since"))
+    shown = [each for each in outages_of(snapshot) if span[0] <= each.first.at <= span[1]]
+    shown.sort(key=lambda each: -each.first.seconds_lost - each.seconds_down)
+    for outage in shown[:_NOTES]:
+        record = outage.first
         lost = f"{format_duration(record.seconds_lost)} lost, " if record.seconds_lost else ""
         why = f"{reason_in_words(record.reason)}: " if is_explained(record) else ""
-        notes.append((record.at, f"{why}{lost}{format_duration(record.seconds_down)} down"))
+        notes.append((record.at, f"{why}{lost}{format_duration(outage.seconds_down)} down"))
     return notes

@@ -1,21 +1,27 @@
 """Pages from templates. Everything is escaped, and a page has no script and loads nothing."""
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from functools import cache
 from statistics import median
 
 import jinja2
 
 from goodstream.dashboard.job import JobView
+from goodstream.dashboard.links import Links
 from goodstream.dashboard.suites import SuiteView
+from goodstream.dashboard.usage import UsageView, costliest_causes
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window, printable
+from goodstream.results.compare import Comparison
 from goodstream.results.fleet import Fleet
 from goodstream.results.words import (
     at_least,
     costliest_reasons,
     failure_in_words,
     format_goodput,
+    format_hours,
+    group_in_words,
     in_words,
     known_cause,
     largest_first,
@@ -27,18 +33,29 @@ from goodstream.results.words import (
 
 
 def render(
+    links: Links,
+    messages: Sequence[str],
     *,
-    live: bool,
-    job_link: Callable[[str], str | None] = lambda job: None,
     fleet: Fleet | None = None,
+    usage: UsageView | None = None,
     jobs: Sequence[JobView] = (),
+    names: Sequence[str] | None = None,
+    comparison: Comparison | None = None,
     suites: Sequence[SuiteView] | None = None,
-    messages: Sequence[str] = (),
+    environment: Mapping[str, str] | None = None,
 ) -> bytes:
-    """A page of the views that are given. A live one has links to the others and reloads itself."""
+    """A page of the views that are given. `names` are the jobs that can be compared."""
     page = _environment().get_template("page.html")
     return page.render(
-        live=live, job_link=job_link, fleet=fleet, jobs=jobs, suites=suites, messages=messages
+        links=links,
+        messages=messages,
+        fleet=fleet,
+        usage=usage,
+        jobs=jobs,
+        names=names,
+        comparison=comparison,
+        suites=suites,
+        environment=environment or {},
     ).encode()
 
 
@@ -56,15 +73,19 @@ def _environment() -> jinja2.Environment:
         progress=progress_in_words,
         colour=known_cause,
         costliest_reasons=costliest_reasons,
+        costliest_causes=costliest_causes,
         failure=failure_in_words,
         present_failure=present_failure,
         present_reason=present_reason,
         reason=reason_in_words,
         duration=format_duration,
         goodput=format_goodput,
+        group=group_in_words,
+        hours=format_hours,
         largest_first=largest_first,
         median=median,
         name=printable,
+        shell=shlex.quote,
         thousands="{:,.0f}".format,
         time=format_time,
         window=format_window,

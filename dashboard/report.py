@@ -1,36 +1,81 @@
 """All views on one page, for a file."""
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from goodstream.accounting.ledger import Ledger
-from goodstream.ci.history import History
-from goodstream.dashboard.job import job_view
+from goodstream.dashboard.job import JobView, job_view
+from goodstream.dashboard.links import Links
 from goodstream.dashboard.render import render
 from goodstream.dashboard.suites import suite_view
+from goodstream.dashboard.usage import usage_view
+from goodstream.protos.periods import Period
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.bucket import Results
-from goodstream.results.fleet import fleet_of
+from goodstream.results.fleet import Fleet, fleet_of
+from goodstream.results.health import freshness, is_stale
+from goodstream.results.past import CHARTED, BucketPast, Past
+from goodstream.results.words import history_in_words
 
 # The worst jobs get their charts, at about 200 KB each. The others are rows of the fleet.
 MAX_JOB_VIEWS = 25
+# A report of the present has the usage of this long.
+_USAGE_SECONDS = 30 * 86_400
 
 
-def report_page(
-    snapshots: Sequence[JobSnapshot],
-    ledger_of: Callable[[str], Ledger | None],
-    baselines: Mapping[str, History],
+def bucket_report_page(
+    results: Results,
+    warn: Callable[[str], None],
+    period: Period | None = None,
+    as_of: float | None = None,
 ) -> bytes:
-    fleet = fleet_of(snapshots)
-    shown = [row.snapshot for row in fleet.rows[:MAX_JOB_VIEWS]]
-    links = {snapshot.job: f"#job-{number}" for number, snapshot in enumerate(shown, 1)}
-    return render(
-        live=False,
-        job_link=links.get,
+    """What it lacks goes into the file, as well as to `warn`."""
+    messages: list[str] = []
+
+    def note(message: str) -> None:
+        warn(message)
+        messages.append(f"This report is incomplete: {message}")
+
+    results = results.tolerant(note)
+    results.require_bucket()
+    past, health = BucketPast(results), results.health()
+    if health and is_stale(health, time.time()):
+        messages.append(freshness(health, time.time()))
+    if period:
+        return period_page(past, period, messages)
+    if as_of is not None:
+        messages.append(history_in_words(past.begins()))
+        return replayed_page(past.as_of(as_of, options=CHARTED), messages)
+    fleet = fleet_of(results.jobs(), health.as_of if health else 0)
+    usage = usage_view("Usage", past, Period(max(fleet.now - _USAGE_SECONDS, 0)), None)
+    return _page(
+        _worst_jobs(fleet, results.ledger),
+        messages,
         fleet=fleet,
-        jobs=[job_view(snapshot, ledger_of(snapshot.job)) for snapshot in shown],
-        suites=[suite_view(*each) for each in baselines.items()] or None,
+        usage=usage if usage.groups else None,
+        suites=[suite_view(*each) for each in results.baselines().items()] or None,
     )
 
 
-def bucket_report_page(results: Results) -> bytes:
-    return report_page(results.jobs(), results.ledger, results.baselines())
+def replayed_page(jobs: Iterable[tuple[Ledger, JobSnapshot]], messages: Sequence[str]) -> bytes:
+    by_name = {snapshot.job: (ledger, snapshot) for ledger, snapshot in jobs}
+    fleet = fleet_of([snapshot for _, snapshot in by_name.values()])
+    return _page(_worst_jobs(fleet, lambda job: by_name[job][0]), messages, fleet=fleet)
+
+
+def period_page(past: Past, period: Period, messages: Sequence[str]) -> bytes:
+    usage = usage_view("Fleet", past, period, "job")
+    found = (past.during(each.group, period) for each in usage.groups[:MAX_JOB_VIEWS])
+    jobs = [job_view(each.snapshot, each.ledger, period=period) for each in found if each]
+    return _page(jobs, messages, usage=usage)
+
+
+def _worst_jobs(fleet: Fleet, ledger_of: Callable[[str], Ledger | None]) -> list[JobView]:
+    shown = [row.snapshot for row in fleet.rows[:MAX_JOB_VIEWS]]
+    return [job_view(snapshot, ledger_of(snapshot.job), now=fleet.now) for snapshot in shown]
+
+
+def _page(jobs: list[JobView], messages: Sequence[str], **views: Any) -> bytes:
+    anchors = {view.snapshot.job: f"#job-{number}" for number, view in enumerate(jobs, 1)}
+    return render(Links(anchors=anchors), messages, jobs=jobs, **views)

@@ -2,28 +2,30 @@
 
 import gzip
 import ipaddress
+import multiprocessing
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlencode, urlsplit
+from multiprocessing.connection import Connection
+from urllib.parse import parse_qsl, urlsplit
 
 from prometheus_client.exposition import gzip_accepted
 
 from goodstream.dashboard import exposition, prometheus
-from goodstream.dashboard.job import job_view
+from goodstream.dashboard.links import Links
+from goodstream.dashboard.pages import live_page
 from goodstream.dashboard.render import render
-from goodstream.dashboard.suites import suite_view
 from goodstream.results.bucket import Results
-from goodstream.results.fleet import fleet_of
-from goodstream.results.health import freshness, is_stale
 from goodstream.transport.bucket import BucketError
 
 _USUAL_PORT = 8087
 _HTML = "text/html; charset=utf-8"
+
+Page = tuple[HTTPStatus, bytes]
 
 
 class ListenError(Exception):
@@ -41,6 +43,37 @@ def serve_dashboard(results: Results, host: str, port: int | None) -> Iterator[s
             server.shutdown()
 
 
+@contextmanager
+def serve_apart(
+    results: Results, port: int | None
+) -> Iterator[tuple[str, Callable[[dict[str, str]], None]]]:
+    """Serves on loopback from a process of its own, so that readers cannot hold up a pipeline.
+
+    It forks, so call it before there are threads. Beside the address it yields a function that
+    takes the variables by which a trainer reaches the pipeline.
+    """
+    ours, theirs = multiprocessing.Pipe()
+    with _listen(results, "127.0.0.1", port) as server:
+        address = f"http://127.0.0.1:{server.server_address[1]}/"
+        context = multiprocessing.get_context("fork")
+        child = context.Process(target=_serve_until_closed, args=(server, theirs, ours))
+        child.start()
+    try:
+        with ours:
+            yield address, ours.send
+    finally:
+        child.join()
+
+
+def _serve_until_closed(server: "_Server", own: Connection, parents: Connection) -> None:
+    """The pipe also closes when the parent is killed."""
+    parents.close()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with suppress(EOFError):
+        while True:
+            server.environment = own.recv()
+
+
 def _listen(results: Results, host: str, port: int | None) -> "_Server":
     try:
         return _Server(results, host, _USUAL_PORT if port is None else port)
@@ -53,29 +86,51 @@ def _listen(results: Results, host: str, port: int | None) -> "_Server":
 
 
 class _Server(ThreadingHTTPServer):
+    # Beyond the default of five, a reader would wait a second to connect.
+    request_queue_size = 128
+
     def __init__(self, results: Results, host: str, port: int) -> None:
         super().__init__((host, port), _Handler)
         self.results = results
         self.is_private = _is_loopback(str(self.server_address[0]))
+        self.environment: dict[str, str] = {}
+        self._lock = threading.Lock()
+        self._under_way: dict[str, Future[Page]] = {}
+
+    def page(self, address: str) -> Page:
+        """Readers who ask for a page while it is being made share it."""
+        with self._lock:
+            is_first = address not in self._under_way
+            future = self._under_way.setdefault(address, Future())
+        if is_first:
+            path, _, query = address.removeprefix("/").partition("?")
+            try:
+                future.set_result(
+                    live_page(self.results, path, dict(parse_qsl(query)), self.environment)
+                )
+            except Exception as error:
+                future.set_exception(error)
+            with self._lock:
+                del self._under_way[address]
+        return future.result()
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
         try:
             # Otherwise any web site could read the pages, by pointing its own name at loopback.
             if self.server.is_private and not _is_loopback(self.headers.get("Host", "localhost")):
-                page = render(live=False, messages=["Open this page as localhost."])
+                page = render(Links(), ["Open this page as localhost."])
                 self._send(HTTPStatus.FORBIDDEN, page)
-            elif path == "/metrics":
+            elif self.path.partition("?")[0] == "/metrics":
                 text = prometheus.scrape(self.server.results, time.time())
                 self._send(HTTPStatus.OK, text, exposition.CONTENT_TYPE)
             else:
-                self._send(*self._page(path, query))
+                self._send(*self.server.page(self.path))
         except BucketError as error:
-            self._send(HTTPStatus.BAD_GATEWAY, render(live=True, messages=[str(error)]))
+            self._send(HTTPStatus.BAD_GATEWAY, render(Links(""), [str(error)]))
 
     do_HEAD = do_GET
 
@@ -94,24 +149,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             if self.command != "HEAD":
                 self.wfile.write(body)
-
-    def _page(self, path: str, query: str) -> tuple[HTTPStatus, bytes]:
-        problems: list[str] = []
-        results = self.server.results.tolerant(problems.append)
-        if (health := results.health()) and is_stale(health, time.time()):
-            problems.append(freshness(health, time.time()))
-        page = partial(render, live=True, messages=problems)
-        if path == "/":
-            return HTTPStatus.OK, page(job_link=_job_link, fleet=fleet_of(results.jobs()))
-        if path == "/ci":
-            return HTTPStatus.OK, page(suites=[suite_view(*e) for e in results.baselines().items()])
-        if path == "/job" and (snapshot := results.job(parse_qs(query).get("name", [""])[0])):
-            return HTTPStatus.OK, page(jobs=[job_view(snapshot, results.ledger(snapshot.job))])
-        return HTTPStatus.NOT_FOUND, page(messages=problems or ["There is no such page or job."])
-
-
-def _job_link(job: str) -> str:
-    return "job?" + urlencode({"name": job})
 
 
 def _is_loopback(host: str) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 from google.api.metric_pb2 import MetricDescriptor  # type: ignore[import-untyped]
 from google.pubsub_v1 import Subscription, Topic
 
+from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
 from goodstream.results.metrics import METRICS
+from goodstream.transport import layout
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,8 @@ class Target:
 
     Attributes:
         name: Of both the topic and the subscription.
-        bucket: Its bare name.
+        bucket: Its bare name. The pipeline writes under `prefix`.
+        archive_days: Zero is for ever, as for `totals_days`.
         channels: Notification channels, by their full paths.
     """
 
@@ -26,6 +29,9 @@ class Target:
     min_goodput_percent: float
     retention_days: int
     channels: tuple[str, ...] = ()
+    prefix: str = ""
+    archive_days: int = DEFAULT_ARCHIVE_DAYS
+    totals_days: int = DEFAULT_TOTALS_DAYS
 
     @property
     def project_path(self) -> str:
@@ -60,7 +66,23 @@ def bucket(target: Target) -> dict[str, Any]:
         },
         # Snapshots are replaced each minute, and each old copy would be billed for a week.
         "softDeletePolicy": {"retentionDurationSeconds": 0},
+        "lifecycle": {
+            "rule": [
+                {
+                    "action": {"type": "Delete"},
+                    "condition": {"age": days, "matchesPrefix": [prefix]},
+                }
+                for prefix, days in retention_days(target).items()
+                if days
+            ]
+        },
     }
+
+
+def retention_days(target: Target) -> dict[str, int]:
+    """By the full prefix of the objects."""
+    lead = f"{target.prefix}/" if target.prefix else ""
+    return {lead + layout.ARCHIVE: target.archive_days, lead + layout.TOTALS: target.totals_days}
 
 
 def metric_descriptors() -> list[Any]:

@@ -86,6 +86,10 @@ class FatalError:
         """Then it is certain that the attempt is over."""
         return _SLURM_NOTICE in self.line or "srun: error" in self.line
 
+    @property
+    def is_notice(self) -> bool:
+        return self.reason in NOTICES or "Training stopped: " in self.line
+
     def as_failure(self) -> EventBatch.Failure:
         return EventBatch.Failure(
             reason=self.reason.value,
@@ -109,7 +113,7 @@ class FatalErrors:
     def forget(self) -> None:
         """There was progress, so they were harmless. But steps may go on after a notice."""
         if self.found or self._frames:
-            self.found = deque(e for e in self.found if e.reason in NOTICES and e.is_own_stamp)
+            self.found = deque(e for e in self.found if e.is_notice and e.is_own_stamp)
             for notice in self.found:
                 notice.precedes_progress = True
             self._unstamped.clear()

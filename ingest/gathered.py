@@ -10,7 +10,7 @@ from goodstream.accounting.facts import Event, to_ms
 from goodstream.ingest.reader import Item, JobEvent, Series
 from goodstream.protos.events_pb2 import EventBatch
 
-_PLAIN_KINDS = frozenset(
+PLAIN_KINDS = frozenset(
     {
         Event.STEP_START,
         Event.STEP_DONE,
@@ -53,7 +53,7 @@ class JobEvents:
 
     def add(self, item: Item) -> None:
         if not isinstance(item, Series):
-            if item.kind not in _PLAIN_KINDS:
+            if item.kind not in PLAIN_KINDS:
                 self._batch.events.append(item)
                 return
             item = Series(item.kind, (to_ms(item.time_micros),), (item.step,), item.start_id)
@@ -89,10 +89,6 @@ class JobEvents:
     def newest_ms(self) -> int:
         return max(times[-1] for times in self._all_times())
 
-    def newest_before(self, time_ms: int) -> int | None:
-        earlier = (times for times in self._all_times() if times[0] < time_ms)
-        return max((times[bisect_left(times, time_ms) - 1] for times in earlier), default=None)
-
     def parts(
         self, size: int, until_ms: int, cuts_ms: Iterable[int] = (), since_ms: int = 0
     ) -> Iterator[Part]:
@@ -108,6 +104,7 @@ class JobEvents:
                 if times[0] <= end_ms and times[-1] >= from_ms
                 for within in [_between(times, from_ms, end_ms)]
             ]
+            series = [each for each in series if each.times_ms]
             yield Part(end_ms, series, self.others[_between(self._other_times, from_ms, end_ms)])
             from_ms = end_ms + 1
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 
+from goodstream.ingest import archive
 from goodstream.ingest.files import Found, Position
 from goodstream.ingest.json_logs import JsonLog, has_our_entries, is_json
 from goodstream.ingest.lines import Lines
@@ -52,6 +53,8 @@ class Source:
                 yield list(self._feed(block))
                 if self.is_no_log:
                     return
+            if self._head.startswith(archive.FIRST_LINE):
+                yield list(self.finish())
         except EOFError:
             path = self.file.path
             self._notes.warn_once(
@@ -72,10 +75,13 @@ class Source:
     def _feed(self, block: bytes, is_last: bool = False) -> Iterator[JobEvent]:
         if self.reader is None and self._lines is None:
             self._head += block
-            if len(self._head) < _LEAST_BYTES and not is_last:
+            is_archived = self._head.startswith(archive.FIRST_LINE)
+            if (is_archived or len(self._head) < _LEAST_BYTES) and not is_last:
                 return
             block, self._head = self._head, b""
-            if is_event_file(block):
+            if is_archived:
+                yield from self._archived(block)
+            elif is_event_file(block):
                 self.reader = TensorBoardLog(self.file.path, self._notes)
             elif not self.file.is_named and _is_binary(block):
                 self.is_no_log = True
@@ -85,6 +91,12 @@ class Source:
             self.reader.feed(block)
         elif self._lines and (text := self._lines.feed(block)):
             yield from self._feed_text(text)
+
+    def _archived(self, content: bytes) -> Iterator[JobEvent]:
+        try:
+            yield from archive.parse(content)
+        except ValueError as error:
+            raise LogError(f"{self.file.path}: {error}") from None
 
     def _feed_text(self, text: str) -> Iterator[JobEvent]:
         self.reader = self.reader or self._reader_for(text)

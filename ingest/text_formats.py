@@ -38,7 +38,7 @@ class Says(Enum):
     SUCCESS = auto()
     # The trainer leaves in good order, for the row's reason.
     EXIT = auto()
-    # It may tell the process to stop, and is read as an error even if steps follow.
+    # It may say that the process is to stop, and is read as an error even if steps follow.
     NOTICE = auto()
 
 
@@ -143,6 +143,8 @@ MAXTEXT = TextFormat(
         _row(Says.EVAL_START, "Starting eval after train step"),
         _row(Says.EVAL_END, "Completed eval after train step"),
         _row(Says.SUCCESS, "Training stopped: Target loss"),
+        # The last step's line is printed after it.
+        _row(Says.NOTICE, "Training stopped: "),
         *_NOTICES,
     ),
     unseen=(Cause.DATA_LOADING_SYNC, Cause.PROGRAM_STARTUP, Cause.SAVE, EVAL),
@@ -155,7 +157,16 @@ FORMATS = (MEGATRON, TORCHTITAN, MAXTEXT)
 ALL_BUT_STEPS = (Cause.DATA_LOADING_SYNC, Cause.SAVE, Cause.RESTORE, EVAL)
 
 
-def pattern_format(pattern: re.Pattern[str]) -> TextFormat:
-    """For a user's pattern, which is searched for in each line and has `time` and `step`."""
+PATTERN_EXAMPLE = r"^(?P<time>\S+ \S+) .*step (?P<step>\d+)"
+
+
+def pattern_format(text: str) -> TextFormat:
+    """For a user's pattern, which is searched for in each line. Raises ValueError."""
+    try:
+        pattern = re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if missing := sorted({"time", "step"} - pattern.groupindex.keys()):
+        raise ValueError(f"it has no group named {' or '.join(missing)}. Try '{PATTERN_EXAMPLE}'")
     unseen = (*ALL_BUT_STEPS, Cause.TRAINING_PREP, Cause.PROGRAM_STARTUP)
     return TextFormat("text, by --pattern", Row(Says.STEP, "", pattern), _NOTICES, unseen)

@@ -20,6 +20,8 @@ from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 # Ranks start within this time of each other.
 _ONE_START_MS = 30_000
+# A step's line may be printed this long after the line that ends its attempt.
+_LAST_LINES_MS = 1_000
 # Megatron times its look for a checkpoint also when there is none.
 _LEAST_RESTORE_MS = 100
 # How far before a key its line's time may stand, and how far a time for lines that have none.
@@ -93,6 +95,8 @@ class TextLog:
                     time_ms = self._first_or_untimed_step(text, start, match, number, time_ms)
                     if time_ms is None:
                         continue
+                if events.has_ended and time_ms <= (events.clock_ms or 0) + _LAST_LINES_MS:
+                    continue
                 if events.has_ended or events.is_rolled_back_by(time_ms, number):
                     attempt.errors.scan(text[unscanned : _line_start(text, start)])
                     attempt = self._next_attempt()

@@ -85,6 +85,17 @@ class Calendar:
         return time_ms if 0 < time_ms < (MAX_TIME_SECONDS - 100) * 1000 else None
 
 
+def zone_named(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    try:
+        return ZoneInfo(name.strip())
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(
+            f"{name!r} is no IANA time zone, such as UTC or America/Los_Angeles"
+        ) from None
+
+
 def from_epoch(text: str) -> int | None:
     """Milliseconds, from seconds or milliseconds since 1970. A time before 2001 is a duration."""
     try:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.states import State
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.pipeline.account import Account
+from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
@@ -28,6 +28,7 @@ class Branch:
         snapshots: The prefix of the snapshots in the bucket.
         live_key: From a stored snapshot, its key if more ticks were due, else None.
         has_stopped: Whether a snapshot says something that missing events could make false.
+        write_history: Writes what an account adds to the bucket before its backup.
     """
 
     result_field: str
@@ -37,6 +38,7 @@ class Branch:
     snapshots: str
     live_key: Callable[[bytes], str | None]
     has_stopped: Callable[[Any], bool]
+    write_history: Callable[[Any, Callable[[str, bytes, bool], object]], None] | None = None
 
 
 def _live_job(stored: bytes) -> str | None:
@@ -70,7 +72,16 @@ def _at_once(_: object) -> float:
     return 0
 
 
-JOBS = Branch("job", Ledger, layout.ledger, _ledger_period, layout.JOBS, _live_job, _is_stopped)
+JOBS = Branch(
+    "job",
+    JobAccount,
+    layout.ledger,
+    _ledger_period,
+    layout.JOBS,
+    _live_job,
+    _is_stopped,
+    JobAccount.write_history,
+)
 SUITES = Branch(
     "suite", SuiteHistory, layout.baseline, _at_once, layout.SUITES, _live_flavor, _never
 )

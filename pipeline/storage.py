@@ -1,7 +1,7 @@
 """The bucket as the pipeline's transforms share it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -36,6 +36,10 @@ class _FailFast:
     def list(self, prefix: str) -> list[str]:
         with self._guarded():
             return self._bucket.list(prefix)
+
+    def folders(self, prefix: str) -> Sequence[str]:
+        with self._guarded():
+            return self._bucket.folders(prefix)
 
     def write(self, name: str, data: bytes, stamp_seconds: float | None = None) -> bool:
         with self._guarded():

@@ -147,7 +147,11 @@ class _SlideWindowsFn(beam.DoFn):
             progress.stopped = finding.stopped
             yield TickResult(last=decision.last, **{self._branch.result_field: snapshot})
         if decision.back_up:
-            self._back_up(key, after, min(due_seconds, now), progress, must=draining)
+            stamp_seconds = min(due_seconds, now)
+            # After a crash only the backup is left, and what it has counted is not sent again.
+            if self._write_history(account, stamp_seconds, must=draining):
+                after = account.dump()
+                self._back_up(key, after, stamp_seconds, progress, must=draining)
         if draining or (decision.last and not progress.needs_backup):
             cells.clear()
             return
@@ -166,6 +170,22 @@ class _SlideWindowsFn(beam.DoFn):
             backup_seconds=self._branch.backup_seconds(snapshot),
         )
 
+    def _write_history(self, account: Account[Any], stamp_seconds: float, must: bool) -> bool:
+        """Says whether all of it is in the bucket."""
+
+        def write(name: str, data: bytes, replaces: bool) -> None:
+            shared_bucket(self._settings.bucket).write(
+                name, data, stamp_seconds if replaces else None
+            )
+
+        try:
+            if self._branch.write_history:
+                self._branch.write_history(account, write)
+        except BucketError as error:
+            _note_failed_backup(error, must)
+            return False
+        return True
+
     def _back_up(
         self, key: str, stored: bytes, stamp_seconds: float, progress: KeyProgress, must: bool
     ) -> None:
@@ -176,11 +196,7 @@ class _SlideWindowsFn(beam.DoFn):
                 progress.needs_backup = False
                 progress.backed_up_seconds = stamp_seconds
         except BucketError as error:
-            if must:
-                raise
-            # Users may chart this counter, so it keeps its name.
-            Metrics.counter("goodstream", "checkpoints_failed").inc()
-            _log.warning("%s; the next tick tries again", error)
+            _note_failed_backup(error, must)
 
     def _stuck(
         self,
@@ -229,6 +245,14 @@ def _fold(account: Account[Any], inbox: Iterator[bytes], progress: KeyProgress) 
         # Left in the inbox, one such batch would fail every tick of its key.
         except Exception as error:
             yield _rejected(data, f"the batch could not be counted: {error!r}", published_seconds)
+
+
+def _note_failed_backup(error: BucketError, must: bool) -> None:
+    if must:
+        raise error
+    # Users may chart this counter, so it keeps its name.
+    Metrics.counter("goodstream", "checkpoints_failed").inc()
+    _log.warning("%s; the next tick tries again", error)
 
 
 def _rejected(payload: bytes, cause: str, time_seconds: float) -> Any:

@@ -1,4 +1,5 @@
 from goodstream.protos import events_pb2 as _events_pb2
+from goodstream.protos import snapshot_pb2 as _snapshot_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -8,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "settings", "settings_ms", "heartbeat_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms")
+    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms")
     class Writer(_message.Message):
         __slots__ = ("start_id", "started_ms", "description")
         START_ID_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +25,7 @@ class LedgerState(_message.Message):
     PAGES_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     TIMELINE_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_MS_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_MS_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +46,7 @@ class LedgerState(_message.Message):
     pages: _containers.RepeatedCompositeFieldContainer[Page]
     attempts: _containers.RepeatedCompositeFieldContainer[Attempt]
     timeline: TimelineState
+    history: HistoryState
     settings: _events_pb2.EventBatch.JobSettings
     settings_ms: int
     heartbeat_ms: int
@@ -58,7 +61,7 @@ class LedgerState(_message.Message):
     shed_ms: int
     skew_ms: int
     skew_measured_ms: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ...) -> None: ...
 
 class FailureReport(_message.Message):
     __slots__ = ("time_ms", "writer", "failure", "alive_ms")
@@ -177,7 +180,7 @@ class Carry(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., preempted: bool = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms")
+    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms")
     class Trigger(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         JOB_START: _ClassVar[Attempt.Trigger]
@@ -210,6 +213,7 @@ class Attempt(_message.Message):
     RENUMBERED_FIELD_NUMBER: _ClassVar[int]
     SLICES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     STALLED_MS_FIELD_NUMBER: _ClassVar[int]
+    HEARD_MS_FIELD_NUMBER: _ClassVar[int]
     number: int
     start_ms: int
     trigger: Attempt.Trigger
@@ -230,11 +234,19 @@ class Attempt(_message.Message):
     renumbered: bool
     slices_since_ms: int
     stalled_ms: int
-    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ...) -> None: ...
+    heard_ms: int
+    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ...) -> None: ...
 
 class TimelineState(_message.Message):
-    __slots__ = ("recent", "hour_totals", "hour_details", "archive")
+    __slots__ = ("recent", "hour_totals", "hour_details", "archive", "days")
     class HourDetailsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class DaysEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -245,11 +257,75 @@ class TimelineState(_message.Message):
     HOUR_TOTALS_FIELD_NUMBER: _ClassVar[int]
     HOUR_DETAILS_FIELD_NUMBER: _ClassVar[int]
     ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    DAYS_FIELD_NUMBER: _ClassVar[int]
     recent: bytes
     hour_totals: bytes
     hour_details: _containers.ScalarMap[int, bytes]
     archive: bytes
-    def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., archive: _Optional[bytes] = ...) -> None: ...
+    days: _containers.ScalarMap[int, bytes]
+    def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., archive: _Optional[bytes] = ..., days: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+
+class HistoryState(_message.Message):
+    __slots__ = ("owners", "earlier_runs", "closed_until_ms", "closed", "changed_since_ms", "written_digests", "lineage_digest", "state", "unarchived")
+    class WrittenDigestsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    OWNERS_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_RUNS_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    LINEAGE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    UNARCHIVED_FIELD_NUMBER: _ClassVar[int]
+    owners: _containers.RepeatedCompositeFieldContainer[Owner]
+    earlier_runs: _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.EarlierRun]
+    closed_until_ms: int
+    closed: _containers.RepeatedCompositeFieldContainer[HourTotal]
+    changed_since_ms: int
+    written_digests: _containers.ScalarMap[int, int]
+    lineage_digest: int
+    state: str
+    unarchived: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, owners: _Optional[_Iterable[_Union[Owner, _Mapping]]] = ..., earlier_runs: _Optional[_Iterable[_Union[_snapshot_pb2.EarlierRun, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., closed: _Optional[_Iterable[_Union[HourTotal, _Mapping]]] = ..., changed_since_ms: _Optional[int] = ..., written_digests: _Optional[_Mapping[int, int]] = ..., lineage_digest: _Optional[int] = ..., state: _Optional[str] = ..., unarchived: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Owner(_message.Message):
+    __slots__ = ("since_ms", "chips", "accelerator_type", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    CHIPS_FIELD_NUMBER: _ClassVar[int]
+    ACCELERATOR_TYPE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    since_ms: int
+    chips: int
+    accelerator_type: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class HourTotal(_message.Message):
+    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures")
+    START_MS_FIELD_NUMBER: _ClassVar[int]
+    END_MS_FIELD_NUMBER: _ClassVar[int]
+    RUN_MS_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    FIGURES_FIELD_NUMBER: _ClassVar[int]
+    start_ms: int
+    end_ms: int
+    run_ms: int
+    owner: Owner
+    figures: _snapshot_pb2.Figures
+    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ...) -> None: ...
 
 class FactColumns(_message.Message):
     __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names", "writers", "writer_counts")

@@ -23,6 +23,10 @@ MAX_BASELINE_BYTES = 500_000_000
 # A pipeline further behind the clock than this is in a backlog, and its figures are stale.
 MAX_LAG_SECONDS = 300
 
+# How long the bucket keeps events and totals, unless it is told otherwise.
+DEFAULT_ARCHIVE_DAYS = 90
+DEFAULT_TOTALS_DAYS = 730
+
 DEFAULT_WINDOWS_SECONDS = (3_600, 86_400, 259_200, 432_000)
 
 

@@ -64,18 +64,24 @@ class JobSnapshot(_message.Message):
     def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ...) -> None: ...
 
 class EarlierRun(_message.Message):
-    __slots__ = ("started_at", "ended_at", "state", "steps_done", "cumulative")
+    __slots__ = ("started_at", "ended_at", "state", "steps_done", "elapsed_seconds", "goodput_percent", "disruptions", "largest_cause")
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_DONE_FIELD_NUMBER: _ClassVar[int]
-    CUMULATIVE_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GOODPUT_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    DISRUPTIONS_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_CAUSE_FIELD_NUMBER: _ClassVar[int]
     started_at: float
     ended_at: float
     state: str
     steps_done: int
-    cumulative: Figures
-    def __init__(self, started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., state: _Optional[str] = ..., steps_done: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ...) -> None: ...
+    elapsed_seconds: float
+    goodput_percent: float
+    disruptions: int
+    largest_cause: str
+    def __init__(self, started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., state: _Optional[str] = ..., steps_done: _Optional[int] = ..., elapsed_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., disruptions: _Optional[int] = ..., largest_cause: _Optional[str] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("at", "reason", "evidence", "host")
@@ -169,7 +175,7 @@ class Recompilation(_message.Message):
     def __init__(self, function: _Optional[str] = ..., count: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Disruption(_message.Message):
-    __slots__ = ("at", "kind", "steps_lost", "seconds_lost", "seconds_down", "seconds_to_first_step", "was_training", "lost_at_least", "reason", "evidence", "host")
+    __slots__ = ("at", "kind", "steps_lost", "seconds_lost", "seconds_down", "seconds_to_first_step", "was_training", "lost_at_least", "reason", "evidence", "host", "attempt")
     AT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STEPS_LOST_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +187,7 @@ class Disruption(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     at: float
     kind: str
     steps_lost: int
@@ -192,7 +199,8 @@ class Disruption(_message.Message):
     reason: str
     evidence: str
     host: str
-    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., steps_lost: _Optional[int] = ..., seconds_lost: _Optional[float] = ..., seconds_down: _Optional[float] = ..., seconds_to_first_step: _Optional[float] = ..., was_training: bool = ..., lost_at_least: bool = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
+    attempt: int
+    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., steps_lost: _Optional[int] = ..., seconds_lost: _Optional[float] = ..., seconds_down: _Optional[float] = ..., seconds_to_first_step: _Optional[float] = ..., was_training: bool = ..., lost_at_least: bool = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class DataWarning(_message.Message):
     __slots__ = ("kind", "message")

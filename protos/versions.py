@@ -1,10 +1,12 @@
 """The versions of the stored formats. See docs/formats.md."""
 
+ARCHIVE_VERSION = 1
 BASELINE_VERSION = 1
 HEALTH_VERSION = 1
 LEDGER_VERSION = 2
 SNAPSHOT_VERSION = 1
 SUITE_SNAPSHOT_VERSION = 1
+TOTALS_VERSION = 1
 # What the pipeline's transforms keep in Beam's state.
 STATE_VERSION = 1
 

@@ -1,1 +1,9 @@
-"""What is in the bucket, and what follows from it: advice, the fleet and the metrics."""
+"""What is in the bucket, and what follows from it: advice, the fleet, usage and the metrics.
+
+Only the names below are public. docs/history.md shows them at work.
+"""
+
+from goodstream.results.api import Jobs
+from goodstream.transport.bucket import BucketError
+
+__all__ = ["BucketError", "Jobs"]

@@ -8,16 +8,18 @@ from statistics import median
 
 from goodstream.accounting.data_warnings import INPUT_BOUND_SHARE
 from goodstream.accounting.states import HALTED, State
+from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration as duration
-from goodstream.protos.formatting import format_window
+from goodstream.protos.formatting import format_time, format_window
 from goodstream.protos.reasons import NOTICES, Reason
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
-from goodstream.results.words import failure_in_words, present_failure, reason_in_words
+from goodstream.results.words import failure_in_words, present_failure, reason_in_words, stopped_at
 
 # Advice that would recover less than this share of the time, or this long, is not given.
 _MIN_SHARE = 0.01
 _MIN_SECONDS = 300
+_MIN_STOPPED_SECONDS = 60
 _MIN_FAILURES = 3
 # The optimum is flat, so an interval within this factor of it is left alone.
 _INTERVAL_SLACK = 1.5
@@ -79,7 +81,7 @@ class _Period:
 
 
 def advise(snapshot: JobSnapshot) -> list[Advice]:
-    """The largest first, and nothing for a healthy job."""
+    """An outage that goes on, and then the largest first. There is nothing for a healthy job."""
     life = _Period("its life", snapshot.cumulative, list(snapshot.recent_disruptions), True)
     recent = life
     size = max(snapshot.windows, default=0)
@@ -92,7 +94,6 @@ def advise(snapshot: JobSnapshot) -> list[Advice]:
     is_explained = not_resuming and snapshot.last_failure.reason == Reason.UNKNOWN
     crash_loop = [] if is_explained else [*_crash_loop(snapshot, life)]
     found = [
-        *(crash_loop or _not_running(snapshot, life)),
         *_faulty_host(snapshot, recent),
         *(
             not_resuming
@@ -104,7 +105,9 @@ def advise(snapshot: JobSnapshot) -> list[Advice]:
         *_input_bound(recent, snapshot.device_clock),
         *_unsaved_work(snapshot, life),
     ]
-    return sorted(found, key=lambda advice: -advice.seconds)
+    present = crash_loop or [*_not_running(snapshot, life)]
+    first = present if snapshot.state in HALTED else []
+    return sorted(present + found, key=lambda advice: (advice not in first, -advice.seconds))
 
 
 def _crash_loop(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
@@ -152,16 +155,18 @@ def _faulty_host(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
 
 
 def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
-    if snapshot.state in HALTED:
-        idle = min(snapshot.seconds_since_last_step or math.inf, life.figures.elapsed_seconds)
+    """Given however long the life has been: it will go on."""
+    since, elapsed = stopped_at(snapshot), life.figures.elapsed_seconds
+    seconds = min(snapshot.as_of - since, elapsed)
+    if snapshot.state in HALTED and seconds >= _MIN_STOPPED_SECONDS:
         sign = (
             "Its process is alive, but" if snapshot.state == State.STALLED else "It is not running:"
         )
-        yield from life.advice(
-            idle,
-            "Find out why the job has stopped, and restart it.",
-            f"{sign} it has taken no step for {duration(idle)}.",
-        )
+        evidence = f"{sign} it has taken no step since {format_time(since)} UTC."
+        if snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000:
+            evidence += " After a day of silence it was given up on, and no more time is counted."
+        action = "Find out why the job has stopped, and restart it."
+        yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
 
 
 def _not_resuming(period: _Period) -> Iterator[Advice]:

@@ -1,30 +1,38 @@
 """Reads the pipeline's results back from the bucket."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.ci.history import History
+from goodstream.ingest import archive
+from goodstream.ingest.reader import JobEvent
 from goodstream.protos.health_pb2 import Health
+from goodstream.protos.limits import MAX_TIME_SECONDS
+from goodstream.protos.periods import Period, parse_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.results.snapshots import parse_snapshot
+from goodstream.results.totals import Hour, parse_totals, seconds_of
 from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError, open_bucket
 
 Stored = TypeVar("Stored")
 
-_PARALLEL_READS = 8
+# The storage client keeps ten connections.
+_PARALLEL_READS = 10
 
 
 class Results:
     """Every method raises BucketError if the bucket or an object in it cannot be read."""
 
     def __init__(self, location: str) -> None:
+        self.location = location
         self._bucket = open_bucket(location)
         self._on_damage: Callable[[str], None] | None = None
 
@@ -58,10 +66,60 @@ class Results:
         found = self._read_all(layout.BASELINES, load_baseline)
         return {flavor: history for each in found for flavor, history in each.items()}
 
+    def totals(self, period: Period, use: Callable[[list[Hour]], Stored]) -> list[Stored]:
+        """What `use` makes of each job's hours, for each day that the period touches."""
+
+        def parse(data: bytes) -> Stored:
+            try:
+                return use(parse_totals(data))
+            except (AttributeError, KeyError, TypeError, ZeroDivisionError) as error:
+                raise ValueError(f"a line is damaged: {error!r}") from None
+
+        days = self._days(layout.TOTALS, period)
+        return [each for day in days for each in self._read_all(day, parse)]
+
+    def history_begins(self) -> float | None:
+        """None if there are no totals."""
+        for day in self._days(layout.TOTALS, Period()):
+            midnight = parse_time(layout.day_in(day))
+            starts = self.totals(
+                Period(midnight, midnight), lambda hours: [e["started_at"] for e in hours[:1]]
+            )
+            if first := min(chain.from_iterable(starts), default=None):
+                return seconds_of(first)
+        return None
+
+    def archives(self, job: str | None, period: Period) -> Iterator[Iterator[JobEvent]]:
+        """The events of that job, or of each, on the days that the period touches."""
+        named = [] if job is None else [layout.archive_of(job.strip())]
+        for folder in named or self._bucket.folders(layout.ARCHIVE):
+            days = (self._read_all(day, archive.load) for day in self._days(folder, period))
+            yield (event for day in days for events in day for event in events)
+
+    def require_bucket(self) -> None:
+        """An empty answer from the wrong folder would pass for a fleet without jobs."""
+        ours = {layout.JOBS, layout.BASELINES, layout.TOTALS, layout.ARCHIVE}
+        folders = self._bucket.folders("")
+        if ours.isdisjoint(folders) and self._bucket.read(layout.HEALTH) is None:
+            hint = f"; `up` has its bucket in {self.location.rstrip('/')}/bucket"
+            raise BucketError(
+                f"{self.location} is no goodstream bucket, or no pipeline has written to it yet"
+                + (hint if "bucket/" in folders else "")
+            )
+
+    def _days(self, prefix: str, period: Period) -> list[str]:
+        first, last = (
+            layout.day_of(period.since),
+            layout.day_of(min(period.until, MAX_TIME_SECONDS)),
+        )
+        return [day for day in self._bucket.folders(prefix) if first <= layout.day_in(day) <= last]
+
     def _read_all(self, prefix: str, parse: Callable[[bytes], Stored]) -> list[Stored]:
         names = self._bucket.list(prefix)
+        # Threads would only slow a folder down.
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            found = list(pool.map(lambda name: self._read(name, parse), names))
+            read = pool.map if "://" in self.location else map
+            found = list(read(lambda name: self._read(name, parse), names))
         return [each for each in found if each is not None]
 
     def _read(self, name: str, parse: Callable[[bytes], Stored]) -> Stored | None:

@@ -1,10 +1,14 @@
 """Figures as tables and pages show them."""
 
+from collections.abc import Iterator, Sequence
+
 from goodstream.accounting.states import HALTED, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time
+from goodstream.protos.periods import Period
 from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
+from goodstream.results.usage import PRODUCTIVE, JobDay
 
 _CAUSES = {cause.value: cause for cause in Cause}
 
@@ -73,6 +77,13 @@ def present_reason(snapshot: JobSnapshot) -> str:
     return reason_in_words(failure.reason)
 
 
+def stopped_at(snapshot: JobSnapshot) -> float:
+    """When its last step was, or its start if it has taken none."""
+    if snapshot.HasField("seconds_since_last_step"):
+        return snapshot.as_of - snapshot.seconds_since_last_step
+    return snapshot.started_at
+
+
 def is_explained(disruption: Disruption) -> bool:
     """A snapshot of the first release has no reasons."""
     return disruption.reason not in ("", Reason.UNKNOWN)
@@ -81,6 +92,56 @@ def is_explained(disruption: Disruption) -> bool:
 def costliest_reasons(figures: Figures) -> list[str]:
     seconds = figures.failure_seconds
     return sorted(seconds, key=lambda reason: (-seconds[reason], reason))
+
+
+def largest_cause(figures: Figures) -> str | None:
+    """None if no cause shows in a goodput with one decimal."""
+    large = (
+        c
+        for c in largest_first(figures)
+        if figures.badput_seconds[c] > figures.elapsed_seconds / 2_000
+    )
+    return next(large, None)
+
+
+def format_hours(hours: float) -> str:
+    return (
+        f"{hours:,.0f}"
+        if hours >= 100 or not hours
+        else f"{hours:.1f}"
+        if hours >= 1
+        else f"{hours:.2f}"
+    )
+
+
+def group_in_words(group: str, by: str) -> str:
+    if by == "cause":
+        return "Productive" if group == PRODUCTIVE else in_words(group)
+    return reason_in_words(group) if by == "reason" else group
+
+
+def history_in_words(begins: float | None) -> str:
+    if begins is None:
+        return "The bucket has no history yet. It comes within five minutes of a job's next tick."
+    return f"The bucket's history begins at {format_time(begins)} UTC."
+
+
+def usage_notes(
+    days: Sequence[JobDay], period: Period, begins: float | None, by: str, is_bucket: bool
+) -> Iterator[str]:
+    """What a reader of a period's usage should know."""
+    if is_bucket and (begins is None or period.since < begins):
+        yield history_in_words(begins)
+    if not days:
+        yield "No job ran in this period."
+    if without_chips := {each.job for each in days if each.usage.lacks_chips}:
+        yield (
+            f"Jobs that give no goodput_chips count as one chip each: {len(without_chips):,}, "
+            f"such as {min(without_chips)}."
+        )
+    keys = sorted({key for each in days for key in each.labels})
+    if days and by.startswith("label:") and by.removeprefix("label:") not in keys:
+        yield f"No job has that label. The labels are: {', '.join(keys) or 'none'}."
 
 
 def at_least(disruption: Disruption, amount: str) -> str:

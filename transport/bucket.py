@@ -4,7 +4,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +34,9 @@ class Bucket(Protocol):
 
     def list(self, prefix: str) -> list[str]:
         """The full names of the objects that start with the prefix, sorted."""
+
+    def folders(self, prefix: str) -> Sequence[str]:
+        """Those directly under a folder, sorted. Each is a prefix that ends in a slash."""
 
     def write(self, name: str, data: bytes, stamp_seconds: float | None = None) -> bool:
         """Replaces the object atomically, and says whether it did.
@@ -77,15 +80,18 @@ class _Folder:
 
         with self._explained(f"list {prefix}"):
             self._require_root()
-            names = (
-                Path(folder, file).relative_to(self._root).as_posix()
-                for folder, _, files in os.walk(
-                    self._root / prefix.rpartition("/")[0], onerror=fail
-                )
-                for file in files
-                if not file.startswith(".")  # a write in progress
-            )
+            names = []
+            for folder, _, files in os.walk(self._root / prefix.rpartition("/")[0], onerror=fail):
+                lead = "".join(f"{part}/" for part in Path(folder).relative_to(self._root).parts)
+                # A hidden file is a write in progress.
+                names += [lead + file for file in files if not file.startswith(".")]
             return sorted(name for name in names if name.startswith(prefix))
+
+    def folders(self, prefix: str) -> Sequence[str]:
+        with self._explained(f"list {prefix}"):
+            self._require_root()
+            paths = (self._root / prefix).glob("*")
+            return sorted(f"{prefix}{path.name}/" for path in paths if path.is_dir())
 
     def write(self, name: str, data: bytes, stamp_seconds: float | None = None) -> bool:
         path = self._root / name
@@ -157,6 +163,14 @@ class _CloudStorage:
         with self._explained(f"list {prefix}"):
             blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, **_patience())
             return sorted(blob.name.removeprefix(self._prefix) for blob in blobs)
+
+    def folders(self, prefix: str) -> Sequence[str]:
+        with self._explained(f"list {prefix}"):
+            found = self._bucket.list_blobs(
+                prefix=self._prefix + prefix, delimiter="/", **_patience()
+            )
+            names = (name for page in found.pages for name in page.prefixes)
+            return sorted(name.removeprefix(self._prefix) for name in names)
 
     def write(self, name: str, data: bytes, stamp_seconds: float | None = None) -> bool:
         from google.api_core.exceptions import PreconditionFailed

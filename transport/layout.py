@@ -10,6 +10,8 @@ SUITES = "suites/"
 BASELINES = "baselines/"
 REJECTS = "rejects/"
 WATCHERS = "watchers/"
+ARCHIVE = "events/"
+TOTALS = "totals/"
 HEALTH = "health.json"
 
 # File systems allow 255 bytes a name, and 200 escaped characters can take 2,400.
@@ -23,6 +25,29 @@ def job_snapshot(job: str) -> str:
 
 def ledger(job: str) -> str:
     return f"{LEDGERS}{_escape(job)}.pb"
+
+
+def archive_of(job: str) -> str:
+    return f"{ARCHIVE}{_escape(job)}/"
+
+
+def archived(job: str, until_seconds: float, data: bytes) -> str:
+    """Sorts by time. The same events get the same name."""
+    moment = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(until_seconds))
+    return f"{archive_of(job)}{moment}-{_digest(data)}.gz"
+
+
+def totals(job: str, seconds: float) -> str:
+    return f"{TOTALS}day={day_of(seconds)}/{_escape(job)}.jsonl"
+
+
+def day_of(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(seconds))
+
+
+def day_in(folder: str) -> str:
+    """Of one day's folder of totals or of an archive. It sorts as `day_of` does."""
+    return folder.rstrip("/")[-len("2026-01-31") :]
 
 
 def suite_snapshot(flavor: str) -> str:

@@ -1,11 +1,13 @@
-"""A made-up fleet and test suite with five days of history, so that the four windows differ."""
+"""A made-up fleet with a month of history, and a test suite with five days of it."""
 
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.reasons import NOTICES, Reason
 
 Event = EventBatch.Event
 
@@ -14,29 +16,64 @@ FLAVOR = f"{PREFIX}tpu-unit"
 TEST_RUNS = 30
 
 _HOUR = 3_600
-_AGE_SECONDS = 126 * _HOUR
-# Only every tenth step is recorded, which keeps the demo light.
-_STRIDE = 10
+_AGE_SECONDS = 30 * 24 * _HOUR
+# Only every twentieth step is recorded, which keeps the demo light.
+_STRIDE = 20
+_EVIDENCE = {
+    Reason.HARDWARE: "RuntimeError: uncorrectable ECC error encountered",
+    Reason.OUT_OF_MEMORY: "XlaRuntimeError: RESOURCE_EXHAUSTED: out of memory in hbm",
+    Reason.COLLECTIVE_TIMEOUT: "XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out",
+    Reason.DATA: "StopIteration (input_pipeline.py:212)",
+    Reason.PREEMPTED: "SIGTERM (Terminated)",
+}
 
 
 @dataclass(frozen=True)
 class _Job:
     name: str
+    team: str
     chips: int
     step_seconds: float
     save_every_hours: float
     # How many hours ago it failed, and how many minutes it was down.
     failures: tuple[tuple[float, float], ...]
+    # It fails for each in turn.
+    reasons: tuple[Reason, ...]
     compile_seconds: float = 150
     input_stalls_a_day: float = 0
 
 
 _JOBS = (
-    _Job("healthy", 256, 9, 0.5, ((70, 4),)),
-    _Job("rare-saves", 1024, 14, 6, ((109, 6), (92, 9), (63, 5), (40, 8), (23, 7), (6, 6))),
-    _Job("outage", 512, 11, 0.5, ((95, 5), (38, 700), (0.6, 999))),
-    _Job("starved", 64, 8, 1, ((50, 12),), input_stalls_a_day=14),
-    _Job("preempted", 128, 10, 0.25, tuple((n**1.5, 11) for n in range(24, 0, -1)), 420),
+    _Job("healthy", "language", 256, 9, 0.5, ((410, 6), (70, 4)), (Reason.HARDWARE,)),
+    _Job(
+        "rare-saves",
+        "language",
+        1024,
+        14,
+        6,
+        tuple((23 * n + 7 * (n % 3) + 6, 5 + n % 5) for n in range(29, -1, -1)),
+        (Reason.HARDWARE, Reason.COLLECTIVE_TIMEOUT, Reason.HARDWARE, Reason.OUT_OF_MEMORY),
+    ),
+    _Job(
+        "outage",
+        "vision",
+        512,
+        11,
+        0.5,
+        ((530, 400), (290, 90), (95, 5), (38, 700), (0.6, 999)),
+        (Reason.OUT_OF_MEMORY, Reason.COLLECTIVE_TIMEOUT),
+    ),
+    _Job("starved", "vision", 64, 8, 1, ((50, 12),), (Reason.DATA,), input_stalls_a_day=14),
+    _Job(
+        "preempted",
+        "research",
+        128,
+        10,
+        0.25,
+        tuple((n**1.5, 11) for n in range(78, 0, -1)),
+        (Reason.PREEMPTED,),
+        compile_seconds=420,
+    ),
 )
 JOB_COUNT = len(_JOBS)
 
@@ -83,8 +120,13 @@ def _job_events(job: _Job, now: float, chance: random.Random) -> list[Event]:
     def checkpoint(kind: Event.Kind, seconds: float) -> None:
         note(kind, seconds, checkpoint={"blocking_micros": round(seconds * 1e6)})
 
-    settings = {"chips": job.chips, "accelerator_type": "v5p", "labels": {"data": "simulated"}}
+    settings = {
+        "chips": job.chips,
+        "accelerator_type": "v5p",
+        "labels": {"data": "simulated", "team": job.team},
+    }
     note(Event.SETTINGS, settings=settings)
+    reasons = cycle(job.reasons)
     for hours_ago, down_minutes in (*job.failures, (0, 0)):
         note(Event.JOB_START, 2)
         note(Event.TPU_INIT_START, chance.uniform(30, 50))
@@ -102,5 +144,10 @@ def _job_events(job: _Job, now: float, chance: random.Random) -> list[Event]:
             if clock - saved_at > job.save_every_hours * _HOUR:
                 checkpoint(Event.CHECKPOINT_SAVE, chance.uniform(12, 18))
                 saved_step, saved_at = step, clock
+        if hours_ago:
+            reason, host = next(reasons), f"worker-{chance.randrange(job.chips // 4)}"
+            failure = {"reason": reason.value, "evidence": _EVIDENCE[reason], "host": host}
+            note(Event.FAILURE, failure=failure)
+            note(Event.JOB_END, outcome=Event.PREEMPTED if reason in NOTICES else Event.FAILED)
         clock += down_minutes * 60
     return events

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rich.progress import Progress, TaskID
 
-from goodstream.cli.errors import UsageError
+from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.tour import simulated
 from goodstream.cli.tour.processes import Child, Processes
 from goodstream.dashboard.report import bucket_report_page
@@ -69,7 +69,7 @@ class Story:
                 self._train(task)
             with self._stage("Running a test suite and publishing its reports", _TEST_RUNS) as task:
                 self._test(task)
-            with self._stage("Publishing a simulated fleet with five days of history"):
+            with self._stage("Publishing a simulated fleet with a month of history"):
                 self._publish_simulation()
             with self._stage("Reading the bucket and Monitoring"):
                 return self._read_sinks(services)
@@ -169,6 +169,7 @@ class Story:
         wait_for("the last test run", lambda: test_runs() == _TEST_RUNS + simulated.TEST_RUNS)
         wait_for("the job's end", lambda: real_job().state == "finished")
         wait_for("the simulated fleet", lambda: len(results.jobs()) > simulated.JOB_COUNT)
+        wait_for("its history", lambda: all(results.ledger(each.job) for each in results.jobs()))
         job = real_job()
         wait_for(
             "the job's last point",
@@ -179,4 +180,4 @@ class Story:
         )
         fleet = [each for each in results.jobs() if each.job != JOB]
         suites = [suite for suite in results.suites() if suite.flavor == FLAVOR]
-        return Outcome(job, suites, fleet, read_points(host), bucket_report_page(results))
+        return Outcome(job, suites, fleet, read_points(host), bucket_report_page(results, warn))

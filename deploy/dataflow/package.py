@@ -18,7 +18,6 @@ from goodstream import protos
 _ONLY_FOR_THE_TERMINAL = (
     "google-cloud-monitoring-dashboards",
     "jinja2",
-    "leather",
     "prometheus-client",
     "rich",
     "typer",

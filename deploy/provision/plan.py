@@ -42,7 +42,7 @@ def converge(target: Target) -> Iterator[tuple[Resource, Step]]:
     planners: dict[str, Callable[[Any], Step]] = {
         "topic": partial(transport.topic_step, clients),
         "subscription": partial(transport.subscription_step, clients),
-        "bucket": partial(transport.bucket_step, clients),
+        "bucket": partial(transport.bucket_step, clients, resources.retention_days(target)),
         "metric": monitoring.descriptor,
         "dashboard": monitoring.dashboard,
         "alert": monitoring.alert_policy,

@@ -1,5 +1,6 @@
 """Steps for the topic, the subscription and the bucket."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from google.api_core.exceptions import NotFound
@@ -59,14 +60,30 @@ def subscription_step(clients: Clients, wanted: Any) -> Step:
     return Step(lambda: client.update_subscription(request, **REPEATABLE), drifted)
 
 
-def bucket_step(clients: Clients, wanted: dict[str, Any]) -> Step:
-    """A bucket that exists may hold other things, so its settings are left alone."""
-    if clients.storage.lookup_bucket(wanted["name"], **_STORAGE):
-        return Step()
+def bucket_step(clients: Clients, prefixes: Iterable[str], wanted: dict[str, Any]) -> Step:
+    """A bucket that exists may hold other things, so only our prefixes' retention is set."""
+    rules = wanted["lifecycle"]["rule"]
+    if found := clients.storage.lookup_bucket(wanted["name"], **_STORAGE):
+        present = [dict(rule) for rule in found.lifecycle_rules]
+        alone = [[prefix] for prefix in prefixes]
+        ours = [
+            rule
+            for rule in present
+            if rule["action"]["type"] == "Delete"
+            and rule["condition"].get("matchesPrefix") in alone
+        ]
+        if ours == rules:
+            return Step()
+        found.lifecycle_rules = [*(rule for rule in present if rule not in ours), *rules]
+        return Step(
+            lambda: found.patch(if_metageneration_match=found.metageneration, **_STORAGE),
+            ["lifecycle"],
+        )
     bucket, access = clients.storage.bucket(wanted["name"]), wanted["iamConfiguration"]
     uniform = access["uniformBucketLevelAccess"]["enabled"]
     bucket.iam_configuration.uniform_bucket_level_access_enabled = uniform
     bucket.iam_configuration.public_access_prevention = access["publicAccessPrevention"]
+    bucket.lifecycle_rules = rules
     retention_seconds = wanted["softDeletePolicy"]["retentionDurationSeconds"]
     bucket.soft_delete_policy.retention_duration_seconds = retention_seconds
     return Step(

@@ -11,7 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from goodstream.pipeline import graph
 from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
 from goodstream.pipeline.local.direct import run_directly
-from goodstream.pipeline.local.housekeeping import pruning_rejects
+from goodstream.pipeline.local.housekeeping import keeping_house
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.service import PROJECT
 from goodstream.pipeline.settings import (
@@ -29,6 +29,8 @@ def run_local(
     settings: Settings,
     pubsub_port: int,
     monitoring_port: int,
+    archive_days: int,
+    totals_days: int,
     stop: threading.Event,
     on_ready: Callable[[dict[str, str]], None],
 ) -> None:
@@ -40,7 +42,7 @@ def run_local(
     with (
         Broker(folder, pubsub_port, keep_seconds) as broker,
         MonitoringEndpoint(folder, monitoring_port) as monitoring,
-        pruning_rejects(Path(settings.bucket)),
+        keeping_house(Path(settings.bucket), archive_days, totals_days),
     ):
         # This is where the reader looks for a service without credentials and TLS.
         os.environ["PUBSUB_EMULATOR_HOST"] = broker.host

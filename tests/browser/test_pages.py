@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import time
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from support.bucket import dashboard, store_job, store_runs
 from support.commands import goodstream
@@ -52,7 +53,7 @@ def test_following_the_links(browser, address, scheme, width):
 
     page.goto(address)
     check_page()
-    page.get_by_role("link", name=HOSTILE, exact=True).click()
+    page.get_by_role("link", name=HOSTILE, exact=True).first.click()
     section = page.locator("section", has=page.get_by_role("heading", name=f"{HOSTILE} down"))
     assert 0 <= section.locator("h1").bounding_box()["y"] < 200
     assert section.get_by_role("cell", name=HOSTILE, exact=True).is_visible()
@@ -70,3 +71,81 @@ def test_following_the_links(browser, address, scheme, width):
     assert page.locator("#ci").get_by_role("cell", name=HOSTILE, exact=True).first.is_visible()
     check_page()
     assert (complaints, set(loaded)) == ([], {"document"})
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """The address of a live dashboard of the last month, and a report of it."""
+    folder = tmp_path_factory.mktemp("history")
+    start = time.time() - 20 * 86_400
+    job = SimulatedJob(HOSTILE, start=start, step_seconds=120).start().train(50).finish()
+    job.now += 7_200
+    job.start()
+    for _ in range(24):
+        job.train(330, save_every=100).crash(1_800).start(max(job.checkpoints))
+    store_job(folder, job.train(50), chips=64, labels={HOSTILE: HOSTILE})
+    other = SimulatedJob("other", start=start, step_seconds=100).start().train(900).finish()
+    store_job(folder, other, chips=8, labels={HOSTILE: "b"})
+    assert goodstream("report", "--bucket", folder, "--out", folder / "r.html").returncode == 0
+    with dashboard(folder) as address:
+        yield address, (folder / "r.html").as_uri()
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
+def test_the_past_usage_and_a_comparison(browser, history, width, scheme):
+    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+
+    def follow(link, heading):
+        link.click()
+        expect(page.locator("h1")).to_contain_text(heading)
+        assert page.locator("img, script").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        for table in page.locator("table.fit:visible").all():
+            assert table.bounding_box()["width"] <= width - 32
+
+    def link(name):
+        return page.get_by_role("link", name=name, exact=True).first
+
+    page.goto(history[0])
+    follow(link("Pause reloading"), "Fleet")
+    assert page.locator("meta[http-equiv=refresh]").count() == 0
+    follow(link("30d"), "Fleet")
+    follow(link(HOSTILE), HOSTILE)
+    assert "since=30d" in page.url
+    follow(link("Now"), HOSTILE)
+
+    disruptions, runs = (table.get_by_role("link") for table in page.locator(".tall").all())
+    assert disruptions.count() == 24
+    follow(disruptions.last, HOSTILE)
+    expect(page.locator(".tile").first).to_contain_text("Goodput over 5h 3")
+    expect(page.locator(".tile").last).to_have_text("1Disruptions")
+    page.go_back()
+    follow(runs.first, "finished")
+    expect(page.locator("main")).to_contain_text("Step 49")
+
+    follow(link("Compare with another job"), "Compare")
+    page.get_by_label("Second job").select_option("other")
+    follow(page.get_by_role("button", name="Compare"), "Compare")
+    expect(page.locator("tbody tr").nth(2)).to_contain_text("Step time")
+
+    follow(link("Usage"), "Usage")
+    assert page.get_by_role("cell", name=HOSTILE, exact=True).is_visible()
+    assert page.get_by_role("img", name="Lost chip-hours by day").locator(".stack g").count() > 10
+    follow(link("cause"), "Usage")
+    expect(page.locator("tbody tr").first).to_contain_text("Wasted steps")
+    page.get_by_label("Since").fill("1d")
+    follow(page.get_by_role("button", name="Show"), "Usage")
+    assert "by=cause" in page.url
+
+
+def test_a_printed_report_has_all_of_it(browser, history):
+    # A4 less its margins.
+    page = browser.new_page(viewport={"width": 718, "height": 1000}, color_scheme="dark")
+    page.goto(history[1])
+    page.emulate_media(media="print")
+    is_cut = "box => box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight"
+    assert not any(box.evaluate(is_cut) for box in page.locator(".scroll").all())
+    assert page.locator("#fleet tbody tr:visible").count() == 2
+    swatch = page.locator(".swatch").first
+    assert swatch.evaluate("each => getComputedStyle(each).printColorAdjust") == "exact"
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"

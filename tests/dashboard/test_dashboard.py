@@ -56,7 +56,9 @@ def test_the_fleet_is_worst_first_and_weighted_by_chips(served):
     assert status == 200
     # In the last hour 30 of 40 chips worked; over the day, 10 chips lost 4 of 10 hours.
     assert "75.0% Goodput, last 1h 90.0% Goodput, last 1d" in text
-    assert "b/dead? down 0.0% 60.0% 60.0% 60.0% 60.0% Outage 40 a-fine training 100.0%" in text
+    assert "b/dead? down for 4h 0.0% 60.0% 60.0% 60.0% 60.0% Outage 40.0 a-fine training" in text
+    assert "training 100.0% 100.0% 100.0% 100.0% 100.0% 0 " in text
+    assert "Most was lost by b/dead? : 100% of it." in text
 
 
 def test_a_jobs_page(served):
@@ -119,7 +121,8 @@ def test_a_report_of_two_eventful_jobs_is_small(tmp_path):
     [
         ("--out r.html", "either log files or --bucket"),
         ("log --bucket b --out r.html", "either log files or --bucket"),
-        ("--bucket b --as-of 5 --out r.html", "--as-of needs log files"),
+        ("--bucket b --as-of 5 --since 3 --out r.html", "either --as-of, or --since"),
+        ("--bucket b --since 5 --until 3 --out r.html", "ends before it begins"),
         ("log --out log", "is one of the logs"),
     ],
 )
@@ -155,3 +158,84 @@ def test_reasons_show_with_their_cost_and_evidence_stays_text(tmp_path):
     assert "Lost to: disk full" in terminal
     assert "Time lost to failures" in page
     assert "disk full" in goodstream("status", "--bucket", tmp_path).stdout
+
+
+def test_a_window_covers_every_job_that_ran_in_it(tmp_path):
+    big = SimulatedJob("big", step_seconds=36, jitter=0).start().train(500).crash(5 * 3600)
+    store_job(tmp_path, big.start(0).train(1).finish(), chips=2048)
+    old = SimulatedJob("old", start=EPOCH - 7 * 86_400).start().train(100).finish()
+    store_job(tmp_path, old)
+    tiles = []
+    with dashboard(tmp_path) as address:
+        for steps in 1_002, 1_030:
+            store_job(
+                tmp_path, SimulatedJob("small", step_seconds=36).start().train(steps), chips=2
+            )
+            tiles += re.findall(r"([\d.]+)% Goodput, last 1d", text := get(address)[1])
+    assert tiles == ["0.2", "0.2"]
+    assert "old finished 2026-05-21 20:31 - - - - " in text
+
+
+def test_new_and_large_outages_come_first_and_old_ones_are_folded(tmp_path):
+    def died(name, ago, chips):
+        job = SimulatedJob(name, start=EPOCH - ago - 276, jitter=0).start().train(100)
+        store_job(tmp_path, job.crash(min(ago, 86_400)), chips=chips)
+
+    for name, ago, chips in ("x", 92, 8), ("y", 600, 64), ("w", 9_000, 999), ("v", 259_200, 999):
+        died(name, ago, chips)
+    (tmp_path / "health.json").write_text(f'{{"version": 1, "as_of": {EPOCH}}}')
+    with dashboard(tmp_path) as address:
+        text, by_loss = get(address)[1], get(address + "?sort=lost")[1]
+        page = get(address + "job?name=v")[1]
+    assert re.findall(r"(\w) down for (\w+)", text) == [
+        ("y", "10m"),
+        ("x", "1m"),
+        ("w", "2h"),
+        ("v", "3d"),
+    ]
+    assert "Given up on after a day of silence: 1" in text
+    assert re.findall(r"(\w) down for", by_loss) == ["v", "w", "y", "x"]
+    assert "No step for 3d, since 2026-05-25 20:26:40" in page
+    assert "no step since 2026-05-25 20:26:40 UTC. After a day of silence it was given up" in page
+
+
+def test_a_long_jobs_outage_comes_first_and_failed_starts_are_one_outage(tmp_path):
+    job = SimulatedJob(step_seconds=600, jitter=0).start().train(1_440, save_every=10).crash(120)
+    for _ in range(150):
+        job.log(job_start_time=job.now)
+        job.spend(120, "OTHER")
+    store_job(tmp_path, job.start(1_440).train(35, save_every=10).crash(52 * 60))
+    with dashboard(tmp_path) as address:
+        text = get(address + "job?name=job")[1]
+    assert re.search(r"What to change 52m \S+ points Find out why", text)
+    assert re.search(r"newest first .* restart 0 0s 5h 2m .* 151 starts, the last at 2026", text)
+    assert "151 starts" in goodstream("status", "job", "--bucket", tmp_path).stdout
+
+
+def test_the_first_page_says_what_to_do_and_a_stale_one_what_is_missing(tmp_path):
+    (tmp_path / "health.json").write_text(f'{{"version": 1, "as_of": {EPOCH}}}')
+    with dashboard(tmp_path) as address:
+        assert "goodstream exec -- python train.py" in get(address)[1]
+        assert get(address + "?since=soon")[0] == 400
+        status, text = get(address + "job?name=nope")
+    assert (status, "no job named nope" in text, "stale" in text) == (404, True, True)
+    store_job(tmp_path, SimulatedJob().start().train(9))
+    (tmp_path / "jobs/torn.json").write_text("{")
+    assert goodstream("report", "--bucket", tmp_path, "--out", tmp_path / "r.html").returncode == 0
+    text = words((tmp_path / "r.html").read_text())
+    assert ("incomplete: cannot use jobs/torn.json" in text, "are stale" in text) == (True, True)
+
+
+@pytest.mark.parametrize("source", ["bucket", "log"])
+def test_a_report_of_a_period(tmp_path, source):
+    job = SimulatedJob(step_seconds=36, jitter=0).start().train(9_000, 100, 0.001).crash(3_600)
+    job.start(9_000).train(2_000)
+    store_job(tmp_path / "bucket", job)
+    write_log(tmp_path / "log", job.entries)
+    since = EPOCH + 76 + 36 * 8_800
+    flags = ["--since", since, "--until", since + 4 * 3_600, "--out", tmp_path / "r.html"]
+    done = goodstream("report", *["--bucket"] * (source == "bucket"), tmp_path / source, *flags)
+    assert done.returncode == 0, done.stderr
+    text = words((tmp_path / "r.html").read_text())
+    assert re.search(r"7\d\.\d% Goodput 4\.0 Chip-hours", text)
+    assert "74.4% Goodput over 4h 1h Outage" in text

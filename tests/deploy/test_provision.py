@@ -54,6 +54,21 @@ def test_a_dry_run_lists_what_the_first_run_creates_and_the_second_leaves(projec
     assert bucket["location"] == "us-central1"
 
 
+def test_retention_is_set_for_our_prefixes_and_other_rules_stay(project, provision):
+    def ages():
+        rules = project.stored["my-bucket"]["lifecycle"]["rule"]
+        return {each["condition"]["matchesPrefix"][0]: each["condition"]["age"] for each in rules}
+
+    provision()
+    assert ages() == {"goodstream/events/": 90, "goodstream/totals/": 730}
+    theirs = {"action": {"type": "Delete"}, "condition": {"age": 3, "matchesPrefix": ["tmp/"]}}
+    project.stored["my-bucket"]["lifecycle"]["rule"].append(theirs)
+    assert provision() == {}
+    changed = provision("--archive-days", "7", "--totals-days", "0")
+    assert changed["gs://my-bucket"]["drifted"] == ["lifecycle"]
+    assert ages() == {"tmp/": 3, "goodstream/events/": 7}
+
+
 def test_drift_is_undone_but_peoples_choices_stay(project, provision):
     provision("--notify", "1")
     project.stored[SUBSCRIPTION].expiration_policy.ttl.seconds = 86_400

@@ -22,9 +22,11 @@ from goodstream.ingest.replay import Replay
 from goodstream.pipeline import graph, health, windows
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
+from goodstream.protos.as_json import from_dict
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.health_pb2 import HealthProgress
 from goodstream.protos.ledger_pb2 import LedgerState
+from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.stream_pb2 import (
     BucketObject,
     KeyProgress,
@@ -32,6 +34,7 @@ from goodstream.protos.stream_pb2 import (
     OutboxProgress,
     Report,
 )
+from goodstream.results import Jobs
 from goodstream.results.bucket import Results
 from goodstream.results.rejects import reject
 from goodstream.results.suites import SuiteHistory
@@ -91,6 +94,13 @@ def test_the_event_file():
     replay = Replay(open_logs(V1 / "events.jsonl").read())
     ((_, snapshot),) = replay.ledgers(END, OPTIONS)
     assert_the_job(snapshot)
+
+
+def test_the_archive_and_the_totals():
+    jobs = Jobs.from_bucket(V1.parent / "history")
+    assert_the_job(from_dict(JobSnapshot, jobs.snapshot("job", as_of=END)))
+    (usage,) = jobs.usage()
+    assert usage["goodput_percent"] == round(100 * 345 * 1_800 / 661_638.667, 4)
 
 
 def test_the_ledger_carries_on():

@@ -196,6 +196,16 @@ def test_steps_may_follow_a_notice(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("why", "state"),
+    [("`next(self.data_iterator)` failed", "failed"), ("Target loss 2 is achieved.", "finished")],
+)
+def test_maxtext_prints_its_last_step_after_it_has_stopped(tmp_path, why, state):
+    output = MaxText().start().train(30).wait(2).log(f"Training stopped: {why}").train(1, 0.004)
+    job = read(output.write(tmp_path / "log"))
+    assert (job["state"], job["disruptions"]) == (state, 0)
+
+
 def test_megatrons_own_time_limit_is_no_success(tmp_path):
     output = Megatron().start().train(30, every=10).save(5).at("exiting program after 23.1 minutes")
     job = read(output.write(tmp_path / "log"))
@@ -252,7 +262,7 @@ def test_a_pattern_reads_any_other_text(tmp_path, write_time):
     text = [*lines(EPOCH, first), *traceback("MemoryError"), *lines(EPOCH + 500, second)]
     # The last line was cut off.
     (tmp_path / "log").write_text("\n".join([*text, f"<{write_time(EPOCH + 550)}> at 10"]))
-    given = pattern_format(re.compile(r"^<(?P<time>.*)> at (?P<step>\S+)$"))
+    given = pattern_format(r"^<(?P<time>.*)> at (?P<step>\S+)$")
     job = read(tmp_path / "log", format=given)
     assert (job["highest_surviving_step"], job["cumulative"]["steps_lost"]) == (10**6, 400)
     assert [each["reason"] for each in job["recent_disruptions"]] == ["out_of_memory"]

@@ -84,7 +84,9 @@ def test_a_job_that_always_starts_over_is_not_told_an_interval(save_every, actio
 
 def test_a_job_that_is_down_is_not_taken_for_healthy():
     [advice] = advise(snapshot_of(SimulatedJob().start().train(100).crash(7200)))
-    assert advice.evidence == "It is not running: it has taken no step for 2h."
+    assert (
+        advice.evidence == "It is not running: it has taken no step since 2026-05-28 20:31:17 UTC."
+    )
 
 
 def test_a_healthy_job_gets_none():

@@ -38,6 +38,11 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(404, b"The specified bucket does not exist.")
         name = unquote(path.partition("/o/")[2])
         objects = self.server.objects
+        if "delimiter" in query:
+            prefix = query.get("prefix", "")
+            below = [key.removeprefix(prefix) for key in list(objects) if key.startswith(prefix)]
+            folders = {f"{prefix}{key.partition('/')[0]}/" for key in below if "/" in key}
+            return self._reply(200, {"prefixes": sorted(folders)})
         if not name:
             items = [objects[key][0] for key in list(objects) if key.startswith(query["prefix"])]
             return self._reply(200, {"items": items})

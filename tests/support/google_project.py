@@ -179,6 +179,11 @@ class _Buckets(BaseHTTPRequestHandler):
         bucket = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self._reply(200, self.server.project.put(bucket["name"], bucket))
 
+    def do_PATCH(self):
+        name = urlsplit(self.path).path.rpartition("/")[2]
+        changes = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self._reply(200, self.server.project.put(name, self.server.project.stored[name] | changes))
+
     def _reply(self, status, body):
         data = json.dumps(body).encode()
         self.send_response(status)

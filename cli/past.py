@@ -1,0 +1,67 @@
+"""The arguments of the commands that read either logs or a bucket."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goodstream.cli.arguments import BUCKET_HELP, TIME_HELP, parse_time
+from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.logs import LOGS_HELP, all_events, open_logs
+from goodstream.cli.progress import progress_bar
+from goodstream.ingest.replay import Replay
+from goodstream.protos.periods import Period, period_of
+from goodstream.results.bucket import Results
+from goodstream.results.past import BucketPast, LogsPast, Past
+from goodstream.transport.bucket import BUCKET_VARIABLE
+
+Paths = Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help=LOGS_HELP)]
+OrBucket = Annotated[
+    str | None, typer.Option(metavar="B", help=BUCKET_HELP, show_default=f"${BUCKET_VARIABLE}")
+]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and without, this time.")]
+
+
+def bucket_or_none(
+    paths: list[Path] | None, bucket: str | None, *log_flags: str | None
+) -> str | None:
+    """None if logs are to be read."""
+    bucket = bucket or (None if paths else os.environ.get(BUCKET_VARIABLE))
+    if bool(paths) == bool(bucket):
+        raise UsageError("give either log files or --bucket")
+    if bucket and any(flag is not None for flag in log_flags):
+        raise UsageError("--job, --timezone and --pattern are for log files")
+    return bucket
+
+
+@contextmanager
+def open_past(
+    paths: list[Path] | None,
+    bucket: str | None,
+    job: str | None,
+    timezone: str | None,
+    pattern: str | None,
+) -> Iterator[Past]:
+    """A damaged object in the bucket costs a warning."""
+    if location := bucket_or_none(paths, bucket, job, timezone, pattern):
+        results = Results(location).tolerant(warn)
+        results.require_bucket()
+        yield BucketPast(results)
+    else:
+        replay = Replay(all_events(open_logs(paths or [], job, timezone, pattern)))
+        with progress_bar("Counting", replay.size) as advance:
+            yield LogsPast(replay, advance)
+
+
+def parse_period(since: str | None, until: str | None) -> Period:
+    try:
+        return period_of(
+            None if since is None else parse_time(since, "--since"),
+            None if until is None else parse_time(until, "--until"),
+        )
+    except ValueError as error:
+        raise UsageError(f"--since and --until: {error}") from None

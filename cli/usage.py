@@ -1,0 +1,84 @@
+"""`goodstream usage`"""
+
+import csv
+import json
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.logs import JobName, Pattern, Timezone
+from goodstream.cli.past import OrBucket, Paths, Since, Until, open_past, parse_period
+from goodstream.protos.formatting import printable
+from goodstream.results.usage import Usage, check_grouping, total_of, usage_by
+from goodstream.results.words import format_hours, group_in_words, usage_notes
+
+# A spreadsheet takes a cell that starts so for a formula, a number or a date.
+_NOT_TEXT = tuple("=+-@.'0123456789")
+
+
+def usage(
+    paths: Paths = None,
+    bucket: OrBucket = None,
+    since: Since = None,
+    until: Until = None,
+    by: Annotated[
+        str, typer.Option(metavar="WHAT", help="job, cause, reason or label:KEY.")
+    ] = "job",
+    job: JobName = None,
+    timezone: Timezone = None,
+    pattern: Pattern = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One object a line, one a group.")
+    ] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="The same, for a spreadsheet.")] = False,
+) -> None:
+    """Chip-hours, lost chip-hours and goodput for any period, from a bucket or from logs."""
+    if as_json and as_csv:
+        raise UsageError("give either --json or --csv")
+    try:
+        check_grouping(by)
+    except ValueError as error:
+        raise UsageError(f"--by: {error}") from None
+    period = parse_period(since, until)
+    with open_past(paths, bucket, job, timezone, pattern) as past:
+        days, begins = past.job_days(period), past.begins()
+    groups = usage_by(days, by)
+    if as_json:
+        for group in groups:
+            print(json.dumps(group.as_dict()))
+    elif as_csv:
+        _print_csv(groups)
+    elif groups:
+        _print_table(groups, total_of(days, "Total"), by, f"Usage {period.in_words()} (UTC)")
+    for note in usage_notes(days, period, begins, by, is_bucket=not paths):
+        warn(note)
+
+
+def _print_csv(groups: Sequence[Usage]) -> None:
+    writer = csv.DictWriter(sys.stdout, list(Usage("").as_dict()), lineterminator="\n")
+    writer.writeheader()
+    for group in groups:
+        name = printable(group.group)
+        is_text = not name.lstrip().startswith(_NOT_TEXT)
+        writer.writerow(group.as_dict() | {"group": name if is_text else f"'{name}"})
+
+
+def _print_table(groups: Sequence[Usage], total: Usage, by: str, title: str) -> None:
+    from rich.console import Console
+
+    from goodstream.cli.text import literal, table_of
+
+    table = table_of("", "Chip-hours", "Lost", "Goodput")
+    table.columns[0].header = literal(by)
+
+    def add(name: str, group: Usage, style: str = "") -> None:
+        hours = map(format_hours, (group.chip_hours, group.lost_chip_hours))
+        table.add_row(literal(name), *hours, f"{group.goodput_percent:.1f}%", style=style)
+
+    for group in groups:
+        add(group_in_words(group.group, by), group)
+    add(total.group, total, "bold")
+    Console().print(title, table)

@@ -1,0 +1,91 @@
+"""Which view each address of the live dashboard has."""
+
+import time
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from goodstream.dashboard.job import job_view
+from goodstream.dashboard.links import Links
+from goodstream.dashboard.render import render
+from goodstream.dashboard.suites import suite_view
+from goodstream.dashboard.usage import usage_view
+from goodstream.protos.periods import Period, parse_time, period_of
+from goodstream.results.bucket import Results
+from goodstream.results.compare import compare
+from goodstream.results.fleet import ORDERS, fleet_of
+from goodstream.results.health import freshness, is_stale
+from goodstream.results.past import BucketPast
+from goodstream.results.usage import check_grouping
+from goodstream.results.words import history_in_words
+
+_USUAL_USAGE = "30d"
+
+
+class _NotFound(Exception):
+    """The message is for the page."""
+
+
+def live_page(
+    results: Results, path: str, query: dict[str, str], environment: Mapping[str, str]
+) -> tuple[HTTPStatus, bytes]:
+    """`environment` is what a trainer needs to reach this pipeline, if that is known."""
+    messages: list[str] = []
+    results = results.tolerant(messages.append)
+    if (health := results.health()) and is_stale(health, time.time()):
+        messages.append(freshness(health, time.time()))
+    if path == "usage" and not (query.get("since") or query.get("until")):
+        query = query | {"since": _USUAL_USAGE}
+    links, status, views = Links(path, query), HTTPStatus.OK, {}
+    try:
+        views = _views(results, links, health.as_of if health else 0)
+    except _NotFound as error:
+        status = HTTPStatus.NOT_FOUND
+        messages.insert(0, str(error))
+    except ValueError as error:
+        status = HTTPStatus.BAD_REQUEST
+        messages.insert(0, f"This address cannot be used: {error}.")
+    return status, render(links, messages, environment=environment, **views)
+
+
+def _views(results: Results, links: Links, now: float) -> dict[str, Any]:
+    query, past = links.query, BucketPast(results)
+    period = _period(query) if links.has_period else None
+    match links.path:
+        case "" if period:
+            return {"usage": usage_view("Fleet", past, period, "job")}
+        case "":
+            order = query.get("sort", "")
+            return {"fleet": fleet_of(results.jobs(), now, order if order in ORDERS else "worst")}
+        case "job":
+            return _job(past, query.get("name", ""), period, now)
+        case "usage" if period:
+            by = check_grouping(query["by"]) if query.get("by") else None
+            return {"usage": usage_view("Usage", past, period, by)}
+        case "compare":
+            jobs = {each.job: each for each in results.jobs()}
+            chosen = [jobs[name] for key in "ab" if (name := query.get(key, "")) in jobs]
+            return {"names": list(jobs), "comparison": compare(*chosen) if chosen[1:] else None}
+        case "ci":
+            return {"suites": [suite_view(*each) for each in results.baselines().items()]}
+    raise _NotFound("There is no such page.")
+
+
+def _job(past: BucketPast, name: str, period: Period | None, now: float) -> dict[str, Any]:
+    snapshot = past.results.job(name)
+    if period and (found := past.during(name, period)):
+        return {"jobs": [job_view(found.snapshot, found.ledger, period=period)]}
+    if snapshot is None:
+        raise _NotFound(f"There is no job named {name}.")
+    if period:
+        begins = history_in_words(past.begins())
+        raise _NotFound(f"The archive has no events of {name} {period.in_words()}. {begins}")
+    return {"jobs": [job_view(snapshot, past.results.ledger(snapshot.job), now=now)]}
+
+
+def _period(query: Mapping[str, str]) -> Period:
+    since, until = (query.get(name) for name in ("since", "until"))
+    return period_of(
+        parse_time(since, is_utc=True) if since else None,
+        parse_time(until, is_utc=True) if until else None,
+    )

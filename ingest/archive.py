@@ -1,0 +1,67 @@
+"""The objects of a job's archive in the bucket. This is the one place that knows their form."""
+
+import gzip
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import sub
+
+from google.protobuf.message import DecodeError
+
+from goodstream.ingest.gathered import PLAIN_KINDS
+from goodstream.ingest.reader import JobEvent, Series
+from goodstream.ingest.validate import check_event, check_job_name
+from goodstream.protos.archive_pb2 import ArchivedEvents
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS, check_range
+from goodstream.protos.versions import ARCHIVE_VERSION, require_version
+
+FIRST_LINE = b"goodstream archive\n"
+
+
+def dump(job: str, series: Iterable[Series], others: Iterable[EventBatch.Event]) -> bytes:
+    """The same events give the same bytes."""
+    stored = ArchivedEvents(version=ARCHIVE_VERSION, job=job, others=others)
+    for kind, times_ms, steps, writer in series:
+        stored.series.add(
+            kind=kind, start_id=writer, time_deltas=_deltas(times_ms), step_deltas=_deltas(steps)
+        )
+    content = FIRST_LINE + stored.SerializeToString(deterministic=True)
+    return gzip.compress(content, compresslevel=6, mtime=0)
+
+
+def load(data: bytes) -> list[JobEvent]:
+    """Raises ValueError if the object is damaged, or of a newer version."""
+    try:
+        return list(parse(gzip.decompress(data)))
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"it is damaged: {error}") from None
+
+
+def parse(content: bytes) -> Iterator[JobEvent]:
+    """As `load`, once it is decompressed."""
+    try:
+        stored = ArchivedEvents.FromString(content.removeprefix(FIRST_LINE))
+    except DecodeError as error:
+        raise ValueError(f"it is damaged: {error}") from None
+    require_version("it", stored.version, ARCHIVE_VERSION)
+    job = check_job_name(stored.job)
+    for each in stored.series:
+        times_ms, steps = list(accumulate(each.time_deltas)), list(accumulate(each.step_deltas))
+        if each.kind not in PLAIN_KINDS or len(times_ms) != len(steps):
+            raise ValueError("it is damaged: a series is not whole")
+        for what, values, most in (
+            ("a time", times_ms, MAX_TIME_SECONDS * 1000),
+            ("a step", steps, MAX_STEP),
+        ):
+            for value in min(values, default=0), max(values, default=0):
+                check_range(what, value, 0, most)
+        if times_ms:
+            yield job, Series(each.kind, times_ms, steps, each.start_id)
+    for event in stored.others:
+        check_event(event)
+        yield job, event
+
+
+def _deltas(values: Sequence[int]) -> list[int]:
+    return list(map(sub, values, (0, *values)))

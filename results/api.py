@@ -1,0 +1,106 @@
+"""The answers of `status`, `usage` and `compare`, for a notebook or a DAG."""
+
+import os
+import warnings
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+from goodstream.ingest.logs import Logs
+from goodstream.ingest.reader import LogError, Notes
+from goodstream.ingest.replay import Replay
+from goodstream.ingest.sources import TextOptions
+from goodstream.ingest.text_formats import pattern_format
+from goodstream.ingest.times import zone_named
+from goodstream.ingest.validate import check_job_name
+from goodstream.protos.as_json import to_dict
+from goodstream.protos.periods import parse_time, period_of
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.results.bucket import Results
+from goodstream.results.compare import compare
+from goodstream.results.past import BucketPast, LogsPast, Past
+from goodstream.results.usage import check_grouping, usage_by
+
+# Text is as on the command line. A number is epoch seconds, and a date is its midnight in UTC.
+Time = str | float | date | datetime
+Location = str | os.PathLike[str]
+
+
+class Jobs:
+    """The jobs of a bucket or of logs. Answers are the objects that `--json` prints.
+
+    A bad argument raises ValueError, an unknown job KeyError, and a bucket that cannot be read
+    BucketError.
+    """
+
+    def __init__(self, past: Past) -> None:
+        """Use `from_bucket` or `from_logs`."""
+        self._past = past
+
+    @classmethod
+    def from_bucket(cls, location: Location) -> "Jobs":
+        """`gs://bucket/prefix` or a folder. Each question reads it anew."""
+        results = Results(os.fspath(location))
+        results.require_bucket()
+        return cls(BucketPast(results))
+
+    @classmethod
+    def from_logs(
+        cls,
+        *paths: Location,
+        job: str | None = None,
+        timezone: str | None = None,
+        pattern: str | None = None,
+    ) -> "Jobs":
+        """Reads what `goodstream replay` reads, once. What it would print is a Python warning."""
+        if not paths:
+            raise ValueError("give at least one file or folder")
+        options = TextOptions(
+            None if timezone is None else zone_named(timezone),
+            None if pattern is None else pattern_format(pattern),
+        )
+        name = None if job is None else check_job_name(job)
+        try:
+            replay = Replay(
+                Logs(list(map(Path, paths)), name, options, Notes(warnings.warn)).read()
+            )
+        except LogError as error:
+            raise ValueError(str(error)) from None
+        if not replay.jobs:
+            raise ValueError(f"found no goodput events in {', '.join(map(str, paths))}")
+        return cls(LogsPast(replay))
+
+    def snapshots(self, as_of: Time | None = None) -> list[dict[str, Any]]:
+        """One for each job, by name: the newest, or as it was at that time."""
+        return [to_dict(each) for each in self._snapshots(None, as_of)]
+
+    def snapshot(self, job: str, as_of: Time | None = None) -> dict[str, Any]:
+        return to_dict(self._snapshot(job, as_of))
+
+    def usage(
+        self, since: Time | None = None, until: Time | None = None, by: str = "job"
+    ) -> list[dict[str, Any]]:
+        """`by` is `job`, `cause`, `reason` or `label:KEY`. The most lost come first."""
+        check_grouping(by)
+        days = self._past.job_days(period_of(_seconds(since), _seconds(until)))
+        return [each.as_dict() for each in usage_by(days, by)]
+
+    def compare(self, first: str, second: str) -> dict[str, Any]:
+        return compare(self._snapshot(first, None), self._snapshot(second, None)).as_dict()
+
+    def _snapshot(self, job: str, as_of: Time | None) -> JobSnapshot:
+        for snapshot in self._snapshots(job, as_of):
+            return snapshot
+        raise KeyError(job)
+
+    def _snapshots(self, job: str | None, as_of: Time | None) -> list[JobSnapshot]:
+        if (seconds := _seconds(as_of)) is None:
+            return self._past.newest(job)
+        found = (each.snapshot for each in self._past.as_of(seconds, job))
+        return sorted(found, key=lambda each: each.job)
+
+
+def _seconds(time: Time | None) -> float | None:
+    if time is None:
+        return None
+    return parse_time(time.isoformat() if isinstance(time, date) else str(time))

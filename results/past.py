@@ -1,0 +1,144 @@
+"""Questions about any time, which a bucket and log files answer alike."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.thresholds import ABANDON_MS
+from goodstream.ingest.replay import Replay
+from goodstream.protos.periods import Period
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.results.bucket import Results
+from goodstream.results.totals import as_hour
+from goodstream.results.usage import JobDay, job_days
+
+# Charts of a replay cover this much of a job's life.
+CHARTED = AccountOptions(min_history_seconds=400 * 86_400)
+
+
+class Replayed(NamedTuple):
+    ledger: Ledger
+    snapshot: JobSnapshot
+
+
+class Past(ABC):
+    @abstractmethod
+    def newest(self, job: str | None = None) -> list[JobSnapshot]:
+        """Of that job if there is one, or of all."""
+
+    @abstractmethod
+    def job_days(self, period: Period) -> list[JobDay]: ...
+
+    @abstractmethod
+    def begins(self) -> float | None:
+        """The time of the oldest totals, if there may have been jobs before."""
+
+    @abstractmethod
+    def _replays(self, job: str | None, period: Period) -> Iterable[Replay]:
+        """At least the events of that job, or of all, in the period."""
+
+    def as_of(
+        self, seconds: float, job: str | None = None, options: AccountOptions | None = None
+    ) -> Iterator[Replayed]:
+        for replay in self._replays(job, Period(until=seconds)):
+            for found in replay.ledgers(seconds, options or AccountOptions(), only=job):
+                yield Replayed(*found)
+
+    def during(self, job: str, period: Period) -> Replayed | None:
+        """The job as it was at the period's end, with the period's figures in place of its life's.
+
+        Only the day before the period is replayed with it, which keeps an old job's page quick.
+        A job that was silent for longer had been given up on.
+        """
+        until = min(period.until, self._now())
+        length = max(math.ceil(until - period.since), 1)
+        options = AccountOptions((length,), min_history_seconds=length)
+        read = Period(max(period.since - ABANDON_MS / 1000, 0), until)
+        for replay in self._replays(job, read):
+            for ledger, snapshot in replay.ledgers(until, options, True, only=job):
+                _cut_to(snapshot, period.since, length)
+                return Replayed(ledger, snapshot)
+        return None
+
+    def _now(self) -> float:
+        return time.time()
+
+
+class BucketPast(Past):
+    """Every method raises BucketError as `Results` does."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+
+    def newest(self, job: str | None = None) -> list[JobSnapshot]:
+        return self.results.jobs() if job is None else list(filter(None, [self.results.job(job)]))
+
+    def job_days(self, period: Period) -> list[JobDay]:
+        files = self.results.totals(period, lambda hours: job_days(hours, period))
+        return [day for days in files for day in days]
+
+    def begins(self) -> float | None:
+        return self.results.history_begins()
+
+    def during(self, job: str, period: Period) -> Replayed | None:
+        # The archive trails the clock. Time past its end would look like an outage.
+        ledger = self.results.ledger(job)
+        if ledger and not ledger.is_over and period.since < ledger.as_of < period.until:
+            period = Period(period.since, ledger.as_of)
+        return super().during(job, period)
+
+    def _replays(self, job: str | None, period: Period) -> Iterator[Replay]:
+        return map(Replay, self.results.archives(job, period))
+
+
+class LogsPast(Past):
+    """Logs end at their last event, unless a later time is asked about."""
+
+    def __init__(self, replay: Replay, on_counted: Callable[[int], None] = lambda n: None) -> None:
+        self._replay, self._on_counted = replay, on_counted
+
+    def newest(self, job: str | None = None) -> list[JobSnapshot]:
+        return [each.snapshot for each in self.as_of(self._now(), job)]
+
+    def job_days(self, period: Period) -> list[JobDay]:
+        # A rollback after the period changes it.
+        asked = min(period.until, time.time()) if period.until < math.inf else 0
+        found = self._replay.ledgers(
+            max(self._now(), asked), AccountOptions(), on_counted=self._on_counted
+        )
+        return [
+            day
+            for ledger, snapshot in found
+            for day in job_days([as_hour(snapshot.job, e) for e in ledger.history.hours()], period)
+        ]
+
+    def begins(self) -> None:
+        return None
+
+    def _replays(self, job: str | None, period: Period) -> list[Replay]:
+        return [self._replay]
+
+    def _now(self) -> float:
+        return self._replay.last_event_seconds()
+
+
+def _cut_to(snapshot: JobSnapshot, since: float, window: int) -> None:
+    if window in snapshot.windows:
+        snapshot.cumulative.CopyFrom(snapshot.windows[window])
+    snapshot.disruptions = snapshot.cumulative.disruptions
+    snapshot.started_at = max(snapshot.started_at, since)
+    kept = JobSnapshot(
+        recent_disruptions=[
+            each for each in snapshot.recent_disruptions if each.at + each.seconds_down >= since
+        ],
+        earlier_runs=[run for run in snapshot.earlier_runs if run.ended_at >= since],
+        # The start lies before what was replayed.
+        warnings=[each for each in snapshot.warnings if each.kind != "missing_start" or not since],
+    )
+    for name in "windows", "recent_disruptions", "earlier_runs", "warnings":
+        snapshot.ClearField(name)
+    snapshot.MergeFrom(kept)

@@ -1,0 +1,68 @@
+"""The hourly totals in the bucket: JSON Lines, a file for each day and job.
+
+This is the one place that writes and parses them. docs/history.md has their columns.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from goodstream.protos.ledger_pb2 import HourTotal
+from goodstream.protos.versions import TOTALS_VERSION, require_version
+
+# One line, parsed. A month of a large fleet has too many to make a message of each.
+Hour = dict[str, Any]
+
+
+def as_hour(job: str, total: HourTotal) -> Hour:
+    figures, owner = total.figures, total.owner
+    return {
+        "version": TOTALS_VERSION,
+        "job": job,
+        "run_started_at": _timestamp(total.run_ms),
+        "started_at": _timestamp(total.start_ms),
+        "ended_at": _timestamp(total.end_ms),
+        "chips": owner.chips or None,
+        "accelerator_type": owner.accelerator_type,
+        "labels": _pairs(owner.labels, "key", "value"),
+        "elapsed_seconds": figures.elapsed_seconds,
+        "productive_seconds": figures.productive_seconds,
+        "badput": _pairs(figures.badput_seconds, "cause", "seconds"),
+        "failures": _pairs(
+            {reason: round(seconds, 3) for reason, seconds in figures.failure_seconds.items()},
+            "reason",
+            "seconds",
+        ),
+        "disruptions": figures.disruptions,
+        "steps_completed": figures.steps_completed,
+        "steps_lost": figures.steps_lost,
+    }
+
+
+def dump_totals(job: str, totals: Iterable[HourTotal]) -> bytes:
+    return b"".join(orjson.dumps(as_hour(job, total)) + b"\n" for total in totals)
+
+
+def parse_totals(data: bytes) -> list[Hour]:
+    """Raises ValueError if the file is damaged, or of a newer version."""
+    hours = [orjson.loads(line) for line in data.splitlines() if line.strip()]
+    for hour in hours[:1]:
+        version = hour.get("version") if isinstance(hour, dict) else None
+        require_version("it", version, TOTALS_VERSION)
+    return hours
+
+
+def seconds_of(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _timestamp(time_ms: int) -> str:
+    moment = datetime.fromtimestamp(time_ms / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _pairs(values: Mapping[str, object], key: str, value: str) -> list[dict[str, object]]:
+    """BigQuery has no maps."""
+    return [{key: name, value: values[name]} for name in sorted(values)]
