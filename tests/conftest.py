@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -13,6 +14,10 @@ for name in list(os.environ):
         del os.environ[name]
 # Hundreds of tests start a Python, and each would compile goodstream again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Under `nohup` or in the background, the commands under test would inherit these as ignored.
+for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

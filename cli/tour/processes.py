@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from goodstream.cli.errors import UsageError
 
+_STOP_SECONDS = 10
 _LOG_LINES_SHOWN = 10
 # The user's own settings would send the demo's events elsewhere, or mark its runs as a PR's.
 _FOREIGN_PREFIXES = ("M_", "GITHUB_", "GOODSTREAM_", "PYTEST_", "PUBSUB_")
@@ -40,7 +42,7 @@ class Child:
 
 
 class Processes:
-    """Runs Python modules in the demo's folder. Leaving it, also on a signal, kills them all."""
+    """Runs Python modules in the demo's folder. Leaving it, also on a signal, stops them all."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -60,9 +62,12 @@ class Processes:
 
     def __exit__(self, *exception: object) -> None:
         self._may_interrupt = False
-        # Local mode is built to survive SIGKILL.
         for process in reversed(self._started):
             with process:
+                # So that `up` takes its dashboard with it. It is built to survive SIGKILL too.
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_STOP_SECONDS)
                 process.kill()
                 process.wait()
 

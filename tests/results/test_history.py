@@ -181,7 +181,7 @@ def test_damage_is_named_and_a_newer_version_is_refused(month, tmp_path):
     said = goodstream("usage", "--bucket", bucket).stderr
     assert ("2026-05-02/long.jsonl" in said, "format version 99" in said) == (True, True)
     next((bucket / "events/long").glob("*/*")).write_bytes(b"torn")
-    with pytest.raises(BucketError, match="events/long/.*damaged"):
+    with pytest.raises(BucketError, match=r"events/long/.*damaged"):
         Jobs.from_bucket(bucket).snapshot("long", MIDNIGHT + 30 * DAY)
 
 
