@@ -1,19 +1,17 @@
 """How evenly four shards would have split recorded CI runs: benchmarks/shards.py HISTORY.
 
-HISTORY is gzipped JSON lines, oldest first: {"time": RFC 3339, "suites": {flavor: {test: s}}}.
-Each run is planned from the baseline file of the runs before it, and scored with its own times.
+recorded_runs.py says what HISTORY is. Each run is planned from the baseline file of the runs before
+it, and scored with its own times.
 """
 
-import gzip
-import json
 import sys
 import tempfile
-from datetime import datetime
 from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
 
 from measure import Targets, cpu_seconds
+from recorded_runs import recorded_runs, seconds_since_epoch
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.durations import read_durations
@@ -75,7 +73,7 @@ def replay(runs, flavor, baseline_path):
         event = EventBatch.CiShard(
             flavor=flavor,
             run_id=run["time"],
-            run_micros=round(datetime.fromisoformat(run["time"]).timestamp() * 1e6),
+            run_micros=round(seconds_since_epoch(run) * 1e6),
             name="all",
             passed=suite.keys(),
             passed_seconds=suite.values(),
@@ -90,8 +88,7 @@ def planning_seconds(tests):
 
 
 def report_history(path, targets):
-    with gzip.open(path, "rt") as lines:
-        runs = [json.loads(line) for line in lines]
+    runs = recorded_runs(path)
     for flavor, cut in CUT_BY_FLAVOR.items():
         with tempfile.TemporaryDirectory() as folder:
             ratios = replay(runs, flavor, Path(folder) / "baseline.json")

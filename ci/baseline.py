@@ -8,7 +8,14 @@ from typing import Annotated, Any
 import orjson
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
-from goodstream.ci.history import DEFAULT_WINDOW_SECONDS, IMPORTED_RUN_ID, History, RunTotal
+from goodstream.ci.gate.slowdowns import lasting_slowdowns
+from goodstream.ci.history import (
+    DEFAULT_WINDOW_SECONDS,
+    IMPORTED_RUN_ID,
+    History,
+    RunTotal,
+    Slowdown,
+)
 from goodstream.ci.runs import Part, Run, Shard
 from goodstream.protos.limits import MAX_BASELINE_BYTES, MAX_TEST_SECONDS
 from goodstream.protos.versions import BASELINE_VERSION, require_version
@@ -24,6 +31,8 @@ class _StoredPart(BaseModel):
     passed: list[NonNegativeInt]
     seconds: list[_Seconds]
     not_passed: list[NonNegativeInt]
+    compile_seconds: list[_Seconds] = []
+    fixture_seconds: list[_Seconds] = []
 
 
 class _StoredShard(BaseModel):
@@ -33,6 +42,7 @@ class _StoredShard(BaseModel):
     attempt: int
     read_micros: int
     corrupt: bool
+    cut_short: bool = False
 
 
 class _StoredRun(BaseModel):
@@ -48,6 +58,8 @@ class _StoredFlavor(BaseModel):
     older_totals: list[tuple[_Seconds, _Seconds | None]]
     older_seconds: dict[str, Annotated[list[_Seconds], Field(min_length=1)]]
     trimmed_until: _Seconds | None
+    landmarks: list[_StoredRun] = []
+    slowdowns: list[tuple[str, str, _Seconds, str, _Seconds, _Seconds, bool]] = []
 
 
 class _Stored(BaseModel):
@@ -89,12 +101,33 @@ def load_baseline(
 
 
 def dump_baseline(
-    histories: Mapping[str, History], window_seconds: float = DEFAULT_WINDOW_SECONDS
+    histories: Mapping[str, History],
+    window_seconds: float = DEFAULT_WINDOW_SECONDS,
+    max_bytes: int = MAX_BASELINE_BYTES,
 ) -> bytes:
-    """Trims the histories to the window and writes them. Equal histories give equal bytes."""
+    """Trims the histories to the window, and further if they would not fit, and writes them.
+
+    Equal histories give equal bytes.
+
+    Raises:
+        ValueError: even one run of each flavor does not fit.
+    """
+    for flavor, history in histories.items():
+        history.slowdowns = lasting_slowdowns(flavor, history)
+        history.trim(window_seconds)
+    while len(data := _dump(histories, window_seconds)) > max_bytes:
+        shrunk = [history.halve() for history in histories.values()]
+        if not any(shrunk):
+            raise ValueError(
+                f"the baseline would take {len(data) // 10**6} MB with only its newest run, and "
+                f"the limit is {max_bytes // 10**6} MB: use shorter names or fewer tests"
+            )
+    return data
+
+
+def _dump(histories: Mapping[str, History], window_seconds: float) -> bytes:
     document: dict[str, object] = {}
     for flavor, history in histories.items():
-        history.trim(window_seconds)
         for test, seconds in history.usual_seconds(window_seconds).items():
             document[f"{flavor}::{test}"] = seconds
     document[_OUR_KEY] = {
@@ -122,47 +155,56 @@ def _load_histories(ours: object) -> dict[str, History]:
 
 
 def _load_history(stored: _StoredFlavor) -> History:
-    runs = {}
-    for run in stored.runs:
+    def load(run: _StoredRun) -> Run:
         shards = {name: _load_shard(shard, stored.tests) for name, shard in run.shards.items()}
-        runs[run.id] = Run(run.id, run.time, run.commit, shards)
-    totals = [RunTotal(*total) for total in stored.older_totals]
-    return History(runs, totals, stored.older_seconds, stored.trimmed_until)
+        return Run(run.id, run.time, run.commit, shards)
+
+    return History(
+        {run.id: load(run) for run in stored.runs},
+        [RunTotal(*total) for total in stored.older_totals],
+        stored.older_seconds,
+        stored.trimmed_until,
+        [load(run) for run in stored.landmarks],
+        [Slowdown(*each) for each in stored.slowdowns],
+    )
 
 
 def _load_shard(stored: _StoredShard, tests: list[str]) -> Shard:
     parts = {}
     for number, part in stored.parts.items():
         highest = max(part.passed + part.not_passed, default=-1)
-        if highest >= len(tests) or len(part.passed) != len(part.seconds):
+        split = {len(part.compile_seconds), len(part.fixture_seconds)}
+        lengths_agree = len(part.seconds) == len(part.passed) and split in ({0}, {len(part.passed)})
+        if highest >= len(tests) or not lengths_agree:
             raise ValueError("the baseline is damaged: a run's times do not match its tests")
         parts[number] = Part(
             [tests[index] for index in part.passed],
             part.seconds,
             [tests[index] for index in part.not_passed],
+            part.compile_seconds,
+            part.fixture_seconds,
         )
     return Shard(parts, **stored.model_dump(exclude={"parts"}))
 
 
 def _dump_history(history: History) -> dict[str, Any]:
-    runs = history.runs
-    parts = [part for run in runs for shard in run.shards.values() for part in shard.parts.values()]
+    shards = (shard for run in [*history.runs, *history.landmarks] for shard in run.shards.values())
+    parts = [part for shard in shards for part in shard.parts.values()]
     tests = sorted(set[str]().union(*(p.passed for p in parts), *(p.not_passed for p in parts)))
     indexes = {test: index for index, test in enumerate(tests)}
+
+    def dump(run: Run) -> dict[str, Any]:
+        shards = {name: _dump_shard(shard, indexes) for name, shard in run.shards.items()}
+        return {"id": run.id, "time": run.time, "commit": run.commit, "shards": shards}
+
     return {
         "tests": tests,
-        "runs": [
-            {
-                "id": run.id,
-                "time": run.time,
-                "commit": run.commit,
-                "shards": {name: _dump_shard(shard, indexes) for name, shard in run.shards.items()},
-            }
-            for run in runs
-        ],
+        "runs": [dump(run) for run in history.runs],
         "older_totals": [tuple(total) for total in history.older_totals],
         "older_seconds": history.older_seconds,
         "trimmed_until": history.trimmed_until,
+        "landmarks": [dump(run) for run in history.landmarks],
+        "slowdowns": [tuple(each) for each in history.slowdowns],
     }
 
 
@@ -172,6 +214,8 @@ def _dump_shard(shard: Shard, indexes: dict[str, int]) -> dict[str, Any]:
             "passed": [indexes[test] for test in part.passed],
             "seconds": part.seconds,
             "not_passed": [indexes[test] for test in part.not_passed],
+            "compile_seconds": part.compile_seconds,
+            "fixture_seconds": part.fixture_seconds,
         }
         for number, part in shard.parts.items()
     }

@@ -1,7 +1,11 @@
 """Which CI run this process belongs to."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+
+from goodstream.ci.gate.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -15,10 +19,15 @@ class RunContext:
     commit: str = ""
     github_event: str = ""
     github_ref: str = ""
+    enters_baseline: bool = True
 
     @classmethod
     def detect(
-        cls, environment: Mapping[str, str], now: float, run_time: float | None = None
+        cls,
+        environment: Mapping[str, str],
+        now: float,
+        run_time: float | None = None,
+        policy: Policy | None = None,
     ) -> "RunContext":
         """From GitHub Actions' variables. Elsewhere the run's time, in seconds, identifies it."""
         read_micros = round(now * 1e6)
@@ -29,18 +38,32 @@ class RunContext:
         attempt = environment.get("GITHUB_RUN_ATTEMPT") or "1"
         if not (attempt.isdecimal() and len(attempt) <= 4):
             raise ValueError(f"GITHUB_RUN_ATTEMPT must be a number below 10000, not {attempt!r}")
+        policy = policy or Policy()
+        # Never empty, which would mean outside GitHub Actions.
+        event = environment.get("GITHUB_EVENT_NAME") or "unknown"
+        ref = environment.get("GITHUB_REF", "")
+        branches = [policy.baseline_branch] if policy.baseline_branch else _defaults(environment)
         return cls(
             run_id=environment.get("GITHUB_RUN_ID") or id_by_time,
             run_micros=run_micros,
             read_micros=read_micros,
             attempt=int(attempt),
             commit=environment.get("GITHUB_SHA", ""),
-            # Never empty, which would mean outside GitHub Actions.
-            github_event=environment.get("GITHUB_EVENT_NAME") or "unknown",
-            github_ref=environment.get("GITHUB_REF", ""),
+            github_event=event,
+            github_ref=ref,
+            # The ref alone is not enough: `pull_request_target` runs report the default branch too.
+            enters_baseline=event in policy.baseline_events
+            and ref in [f"refs/heads/{branch}" for branch in branches],
         )
 
-    @property
-    def only_warns(self) -> bool:
-        """In GitHub Actions only pull requests fail: a red main or release helps nobody."""
-        return self.github_event not in ("", "pull_request")
+    def only_warns(self, policy: Policy) -> bool:
+        return self.github_event not in ("", *policy.failing_events)
+
+
+def _defaults(environment: Mapping[str, str]) -> list[str]:
+    """The repository's default branch, or the usual names if the event does not give it."""
+    try:
+        event = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes())
+        return [event["repository"]["default_branch"]]
+    except (KeyError, TypeError, OSError, ValueError):
+        return ["main", "master"]

@@ -5,14 +5,15 @@ from dataclasses import asdict
 
 from goodstream.ci.context import RunContext
 from goodstream.ci.junit import JUnitFile
+from goodstream.ci.plans import disagreement
 from goodstream.ci.shard import check_shard
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_MESSAGE_BYTES
 
 # The rest of a message is left for the other fields.
 _PART_BYTES = MAX_MESSAGE_BYTES - 100_000
-# A tag, a length and a double.
-_BYTES_BESIDE_NAME = 12
+# A tag, a length and three doubles.
+_BYTES_BESIDE_NAME = 28
 
 
 def shard_events(
@@ -29,13 +30,16 @@ def shard_events(
     Raises:
         ValueError: the pipeline would reject them.
     """
+    plans = [plan for file in files.values() if file for plan in file.plans]
+    shards_disagree = disagreement(plans) is not None
     events = []
     for name, file in files.items():
         parts = list(_parts(file)) if file else [EventBatch.CiShard(corrupt=True)]
         shared = EventBatch.CiShard(
             flavor=flavor,
             name=name,
-            expected_shards=expected_shards,
+            expected_shards=expected_shards or _planned_shards(file),
+            cut_short=shards_disagree or (file is not None and file.cut_short),
             last_part=len(parts) - 1,
             **asdict(context),
         )
@@ -47,8 +51,14 @@ def shard_events(
     return events
 
 
+def _planned_shards(file: JUnitFile | None) -> int | None:
+    """A file that holds several shards tells nothing of how many files there are."""
+    return file.plans[0].shards if file and len(file.plans) == 1 else None
+
+
 def _parts(file: JUnitFile) -> Iterator[EventBatch.CiShard]:
     part, room_bytes = EventBatch.CiShard(), _PART_BYTES
+    has_split = all(result.split for result in file.passed.values())
     for test in sorted([*file.passed, *file.not_passed]):
         size_bytes = len(test.encode()) + _BYTES_BESIDE_NAME
         if size_bytes > room_bytes:
@@ -58,6 +68,9 @@ def _parts(file: JUnitFile) -> Iterator[EventBatch.CiShard]:
         if test in file.passed:
             part.passed.append(test)
             part.passed_seconds.append(file.passed[test].seconds)
+            if has_split and (split := file.passed[test].split):
+                part.compile_seconds.append(split.compilation)
+                part.fixture_seconds.append(split.shared_fixtures)
         else:
             part.not_passed.append(test)
     yield part

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -22,6 +22,9 @@ MAX_TOTALS = 10_000
 GONE_AFTER_RUNS = 3
 # After this many incomplete runs in a row, their number of shards is the usual one.
 SHARD_MEMORY_RUNS = 10
+# Of the runs that are trimmed, a month of them stay this far apart, to show what creeps.
+LANDMARK_SECONDS = 3 * 86_400
+MAX_LANDMARKS = 10
 # A plain MaxText file is one run, with this ID and time 0. No event has an empty ID.
 IMPORTED_RUN_ID = ""
 
@@ -30,6 +33,19 @@ class RunTotal(NamedTuple):
     time: float
     # None if the run is incomplete.
     seconds: float | None
+
+
+class Slowdown(NamedTuple):
+    """A test that became slow in one of main's runs."""
+
+    test: str
+    run_id: str
+    time: float
+    commit: str
+    before_seconds: float
+    # It lasts while the test takes longer than this.
+    limit_seconds: float
+    is_own_time: bool
 
 
 @dataclass
@@ -41,6 +57,8 @@ class History:
     older_totals: list[RunTotal] = field(default_factory=list)
     older_seconds: dict[str, list[float]] = field(default_factory=dict)
     trimmed_until: float | None = None
+    landmarks: list[Run] = field(default_factory=list)
+    slowdowns: list[Slowdown] = field(default_factory=list)
 
     def add(self, events: Iterable[EventBatch.CiShard]) -> bool:
         """Takes in the events that may enter a baseline. Returns whether anything changed."""
@@ -61,6 +79,26 @@ class History:
     @property
     def runs(self) -> list[Run]:
         return sorted(self.runs_by_id.values(), key=_order)
+
+    @property
+    def has_split(self) -> bool:
+        """By the newest run: older ones would not know what has landed since."""
+        return next((run.has_split for run in reversed(self.runs) if run.seconds), False)
+
+    def own(self) -> "History":
+        """The runs that have the split, with each test's own time."""
+        return History(
+            {run.id: run.own for run in self.runs if run.has_split},
+            landmarks=[run.own for run in self.landmarks if run.has_split],
+            slowdowns=self.slowdowns,
+        )
+
+    def as_judged(self) -> "History":
+        """With the times by which the gate would judge a run like the newest."""
+        return self.own() if self.has_split else self
+
+    def until(self, time: float) -> "History":
+        return replace(self, runs_by_id={run.id: run for run in self.runs if run.time <= time})
 
     def complete_runs(self) -> list[Run]:
         return _complete(self.runs)
@@ -104,7 +142,7 @@ class History:
     def usual_seconds(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> dict[str, float]:
         """The median of each test that is not gone, in the window that ends at the newest run."""
         newest = max((run.time for run in self.runs_by_id.values()), default=0)
-        recent = self._without_gone(self.recent_seconds(newest, window_seconds))
+        recent = self.without_gone(self.recent_seconds(newest, window_seconds))
         return {test: round(median(seconds), 6) for test, seconds in recent.items()}
 
     def trim(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> None:
@@ -119,12 +157,26 @@ class History:
         complete = {run.id for run in self.complete_runs()}
         candidates = range(cut, max(cut - SHARD_MEMORY_RUNS, 0) - 1, -1)
         cut = next((index for index in candidates if runs[index].id in complete), cut)
-        if cut == 0:
-            return
-        removed, kept = runs[:cut], runs[cut:]
+        if cut > 0:
+            self._remove_oldest(cut, start)
 
+    def halve(self) -> bool:
+        """Makes room in a baseline that is too large. Returns whether there was any to make."""
+        can_shrink = len(self.runs_by_id) > 1 or bool(self.landmarks or self.older_seconds)
+        if len(self.runs_by_id) > 1:
+            self._remove_oldest(len(self.runs_by_id) // 2, 0)
+        self.landmarks, self.older_seconds = [], {}
+        return can_shrink
+
+    def _remove_oldest(self, count: int, totals_since: float) -> None:
+        runs = self.runs
+        removed, kept = runs[:count], runs[count:]
+        for run in removed:
+            due = self.landmarks[-1].time + LANDMARK_SECONDS if self.landmarks else 0
+            if run.seconds and run.id != IMPORTED_RUN_ID and run.time >= due:
+                self.landmarks = [*self.landmarks, run][-MAX_LANDMARKS:]
         totals = [*self.older_totals, *self._totals(removed)]
-        self.older_totals = [total for total in totals if total.time > start][-MAX_TOTALS:]
+        self.older_totals = [total for total in totals if total.time > totals_since][-MAX_TOTALS:]
         self.runs_by_id = {run.id: run for run in kept}
         self.trimmed_until = removed[-1].time
         # A test that is skipped for weeks, or whose shard is missing, keeps its last times.
@@ -132,7 +184,7 @@ class History:
         for run in kept:
             for test, seconds in run.seconds.items():
                 kept_seconds[test].append(seconds)
-        self.older_seconds = self._without_gone(self._top_up(kept_seconds, removed))
+        self.older_seconds = self.without_gone(self._top_up(kept_seconds, removed))
 
     def _totals(self, runs: list[Run]) -> list[RunTotal]:
         complete = {run.id for run in self.complete_runs()}
@@ -155,7 +207,7 @@ class History:
             test: seconds[len(newer.get(test, ())) - MIN_RUNS :] for test, seconds in found.items()
         }
 
-    def _without_gone(self, seconds: dict[str, list[float]]) -> dict[str, list[float]]:
+    def without_gone(self, seconds: dict[str, list[float]]) -> dict[str, list[float]]:
         """A test is gone once the newest complete runs lack it, and no run since has had it."""
         complete = self.complete_runs()
         if len(complete) < GONE_AFTER_RUNS:

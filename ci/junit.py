@@ -4,25 +4,27 @@ junitparser is no help here: it reads `0,03` as 3, and builds a tree that holds 
 """
 
 import hashlib
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree.ElementTree import ParseError, XMLParser
 
+from goodstream.ci import properties
+from goodstream.ci.junit_times import decimal_mark, seconds_of
+from goodstream.ci.plans import Plan
+from goodstream.ci.runs import Split
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
 from goodstream.protos.limits import MAX_TEST_SECONDS
 
 MAX_FILE_BYTES = 200_000_000
 
 _NOT_PASSED_ELEMENTS = {"failure", "error", "skipped"}
+# The last two are the failed tries of a test that then passed, in Surefire's format.
+_FAILED_ELEMENTS = {"failure", "error", "flakyFailure", "flakyError"}
 # GoogleTest and CTest mark a disabled test by this attribute alone.
 _NOT_RUN_STATUSES = {"notrun", "disabled"}
 _PYTEST_SUITE_NAMES = {"pytest", "pytest tests"}
-
-_PLAIN = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_DECIMAL_POINT = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+")
+_SPLIT_PROPERTIES = (properties.COMPILE_SECONDS, properties.FIXTURE_SECONDS)
 
 
 class NotJUnitError(ValueError):
@@ -35,6 +37,7 @@ class PassedTest:
     markers: frozenset[str] = frozenset()
     # Mocha and TestNG give several tests one name. `seconds` is then their sum.
     cases: int = 1
+    split: Split | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,14 @@ class JUnitFile:
     """One file's tests, named `<classname>.<name>`."""
 
     passed: dict[str, PassedTest]
+    # Every other test. Those that passed with no time are also in `untimed`.
     not_passed: frozenset[str]
+    untimed: frozenset[str] = frozenset()
+    retried_or_failed: frozenset[str] = frozenset()
+    # More than one if shards' files were merged.
+    plans: tuple[Plan, ...] = ()
+    # The session ended before its last test.
+    cut_short: bool = False
 
 
 def read_junit_file(path: Path) -> JUnitFile:
@@ -59,7 +69,7 @@ def read_junit_file(path: Path) -> JUnitFile:
         raise ValueError(f"it cannot be read: {error.strerror}") from None
     except (ParseError, LookupError) as error:
         raise ValueError(f"it is not well-formed XML: {error}") from None
-    return _merged(collector.cases, _decimal_mark(collector.times))
+    return _merged(collector)
 
 
 def shorten(name: str, most_chars: int) -> str:
@@ -76,7 +86,9 @@ class _Case:
     time: str
     passed: bool
     from_pytest: bool
+    has_failed: bool = False
     markers: set[str] = field(default_factory=set)
+    split: dict[str, str] = field(default_factory=dict)
 
 
 class _Collector:
@@ -85,6 +97,8 @@ class _Collector:
     def __init__(self) -> None:
         self.cases: list[_Case] = []
         self.times: set[str] = set()
+        self.plans: list[Plan] = []
+        self.cut_short = False
         self._case: _Case | None = None
         # For each open suite, whether pytest wrote it.
         self._from_pytest: list[bool] = []
@@ -99,11 +113,11 @@ class _Collector:
             raise NotJUnitError(f"it is not JUnit XML: its root element is {tag!r:.60}")
         elif tag == "testcase":
             self._start_case(attributes)
+        elif tag == "property":
+            self._add_property(attributes.get("name", ""), attributes.get("value", ""))
         elif self._case is not None:
-            if tag in _NOT_PASSED_ELEMENTS:
-                self._case.passed = False
-            elif tag == "property" and attributes.get("name") == "marker":
-                self._case.markers.add(attributes.get("value", ""))
+            self._case.passed &= tag not in _NOT_PASSED_ELEMENTS
+            self._case.has_failed |= tag in _FAILED_ELEMENTS
 
     def end(self, tag: str) -> None:
         tag = _without_namespace(tag)
@@ -112,10 +126,26 @@ class _Collector:
         elif tag == "testcase":
             self._case = None
 
+    def _add_property(self, name: str, value: str) -> None:
+        if name == properties.PLAN:
+            self.plans.append(Plan.parse(value))
+        elif name == properties.TESTS_NOT_RUN:
+            self.cut_short = True
+        elif self._case is not None and name == properties.MARKER:
+            self._case.markers.add(value)
+        elif self._case is not None and name in _SPLIT_PROPERTIES:
+            self._case.split[name] = value
+            # Whatever the suite is called.
+            self._case.from_pytest = True
+
     def _start_case(self, attributes: Mapping[str, str]) -> None:
         if len(self.cases) == MAX_TESTS:
             raise ValueError(f"it has more than {MAX_TESTS:,} tests")
         name = ".".join(filter(None, (attributes.get("classname"), attributes.get("name"))))
+        # The test in which pytest was stopped has no name. The other name is for its own crash.
+        if (self._from_pytest[-1] or self.cut_short) and name in ("", "pytest.internal"):
+            self.cut_short = True
+            return
         self._case = _Case(
             name=shorten(name or "unnamed", MAX_TEST_NAME_CHARS),
             time=_time(attributes),
@@ -135,52 +165,42 @@ def _time(attributes: Mapping[str, str]) -> str:
     return "".join(attributes.get("time", "").split()) or "0"
 
 
-def _merged(cases: list[_Case], decimal_mark: str | None) -> JUnitFile:
+def _merged(collector: _Collector) -> JUnitFile:
+    cases, mark = collector.cases, decimal_mark(collector.times)
     # pytest repeats a name only to run it again, and writes the failed tries as if they passed.
-    last_attempts = {case.name: case for case in cases if case.from_pytest}
+    last_tries = {case.name: case for case in cases if case.from_pytest}
     passed: dict[str, PassedTest] = {}
+    untimed, retried_or_failed = set(), set()
     for case in cases:
-        if not case.passed or (case.from_pytest and case is not last_attempts[case.name]):
+        is_retried = case.from_pytest and case is not last_tries[case.name]
+        if is_retried or case.has_failed:
+            retried_or_failed.add(case.name)
+        if is_retried or not case.passed:
             continue
-        test = PassedTest(_seconds(case, decimal_mark), frozenset(case.markers))
+        seconds = seconds_of(case.name, case.time, mark)
+        if seconds is None:
+            untimed.add(case.name)
+            continue
+        test = PassedTest(seconds, frozenset(case.markers), split=_split(case))
         if other := passed.get(case.name):
-            seconds = round(other.seconds + test.seconds, 9)
+            seconds = round(other.seconds + seconds, 9)
             test = replace(test, seconds=seconds, cases=other.cases + 1)
         if test.seconds > MAX_TEST_SECONDS:
             raise ValueError(f"test {case.name!r} took more than {MAX_TEST_SECONDS // 86_400} days")
         passed[case.name] = test
-    return JUnitFile(passed, frozenset(case.name for case in cases).difference(passed))
+    return JUnitFile(
+        passed,
+        not_passed=frozenset(case.name for case in cases).difference(passed),
+        untimed=frozenset(untimed).difference(passed),
+        retried_or_failed=frozenset(retried_or_failed),
+        plans=tuple(collector.plans),
+        cut_short=collector.cut_short,
+    )
 
 
-def _readings(time: str) -> dict[str, float]:
-    """The number, by the decimal mark that it would take. `1,234` has two."""
-    if _PLAIN.fullmatch(time):
-        return {".": float(time)}
-    readings = {}
-    if _DECIMAL_POINT.fullmatch(time):
-        readings["."] = float(time.replace(",", ""))
-    if _DECIMAL_COMMA.fullmatch(time):
-        readings[","] = float(time.replace(".", "").replace(",", "."))
-    return readings
-
-
-def _decimal_mark(times: Iterable[str]) -> str | None:
-    """The mark that the file's clear times use, if they agree on one."""
-    readings = (_readings(time) for time in times if not time.isdigit())
-    marks = {mark for reading in readings if len(reading) == 1 for mark in reading}
-    return marks.pop() if len(marks) == 1 else None
-
-
-def _seconds(case: _Case, decimal_mark: str | None) -> float:
-    readings = _readings(case.time)
-    if len(readings) == 1:
-        return readings.popitem()[1]
-    problem = f"test {case.name!r} has time {case.time!r:.40}"
-    if not readings:
-        raise ValueError(f"{problem}, which is not a number of seconds from 0 up")
-    if decimal_mark is None:
-        raise ValueError(
-            f"{problem}, which may be {readings['.']:g} or {readings[',']:g} seconds; "
-            "run the tests in a locale with a decimal point"
-        )
-    return readings[decimal_mark]
+def _split(case: _Case) -> Split | None:
+    if len(case.split) < len(_SPLIT_PROPERTIES):
+        return None
+    found = [seconds_of(case.name, case.split[name], ".") for name in _SPLIT_PROPERTIES]
+    usable = [seconds for seconds in found if seconds is not None and seconds <= MAX_TEST_SECONDS]
+    return Split(*usable) if usable == found else None

@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--goodstream-shard",
         metavar="K/N",
         type=_shard,
-        help="Run shard K of N, counted from 1. A class stays on one shard.",
+        help="Run shard K of N, counted from 1. Tests that belong together stay together.",
     )
     group.addoption(
         "--goodstream-durations",
@@ -36,20 +36,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("xmlpath", None):
-        config.pluginmanager.register(_MarkerWriter(), "goodstream-markers")
+        from goodstream.ci.pytest_report import ReportWriter
+        from goodstream.ci.pytest_timing import TimeSplitter
+
+        config.pluginmanager.register(ReportWriter(), "goodstream-report")
+        config.pluginmanager.register(TimeSplitter(config), "goodstream-timing")
     if config.getoption("goodstream_shard"):
         from goodstream.ci.pytest_shard import ShardSelector
 
         config.pluginmanager.register(ShardSelector(config), "goodstream-shard")
-
-
-class _MarkerWriter:
-    """pytest writes a test's user properties into the JUnit report, where the gate reads them."""
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        for item in session.items:
-            names = {marker.name for marker in item.iter_markers()}
-            item.user_properties.extend(("marker", name) for name in sorted(names))
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -7,7 +7,11 @@ from typing import Any
 
 import pytest
 
+from goodstream.ci import properties
 from goodstream.ci.durations import Durations, read_durations
+from goodstream.ci.plans import Plan
+from goodstream.ci.pytest_report import add_suite_property
+from goodstream.ci.pytest_ties import ties_of
 from goodstream.ci.split import PlannedShard, split
 
 # Each narrows the tests differently on each shard, so that some would silently run nowhere.
@@ -27,7 +31,8 @@ class ShardSelector:
         self._config = config
         self._number, self._shards = config.option.goodstream_shard
         self._durations = _load(config)
-        # Stays empty if the whole suite is.
+        # Both stay empty if the whole suite is.
+        self._plan = ""
         self._summary: list[str] = []
 
     # Last, to split what `-m`, `-k` and conftest files have left.
@@ -37,10 +42,13 @@ class ShardSelector:
             return
         node_ids = sorted({item.nodeid for item in items})
         flavor, seconds = self._seconds(node_ids)
-        plan = split(node_ids, seconds, self._shards, self._config.option.goodstream_cut_classes)
+        cut_classes = self._config.option.goodstream_cut_classes
+        plan = split(node_ids, seconds, self._shards, cut_classes, ties_of(items))
+        digest = hashlib.sha256(json.dumps([shard.node_ids for shard in plan]).encode())
+        self._plan = str(Plan(self._number, self._shards, digest.hexdigest()[:8]))
         self._summary = self._describe(plan, len(seconds), flavor)
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput[_WORKER_KEY] = self._summary
+            self._config.workeroutput[_WORKER_KEY] = self._plan, self._summary
 
         ours = set(plan[self._number - 1].node_ids)
         others = [item for item in items if item.nodeid not in ours]
@@ -51,9 +59,13 @@ class ShardSelector:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         # A worker that crashed has no output.
-        self._summary = getattr(node, "workeroutput", {}).get(_WORKER_KEY, self._summary)
+        if found := getattr(node, "workeroutput", {}).get(_WORKER_KEY):
+            self._plan, self._summary = found
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._plan:
+            add_suite_property(self._config, properties.PLAN, self._plan)
         # An empty suite still fails: it is a wrong path or marker, not a spare shard.
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._summary:
             session.exitstatus = pytest.ExitCode.OK
@@ -77,12 +89,8 @@ class ShardSelector:
     def _describe(self, plan: list[PlannedShard], known: int, flavor: str | None) -> list[str]:
         ours = plan[self._number - 1]
         tests = sum(len(shard.node_ids) for shard in plan)
-        digest = hashlib.sha256(json.dumps([shard.node_ids for shard in plan]).encode())
         estimate = f", about {ours.millis / 1000:,.0f} s" if known else ""
-        lines = [
-            f"shard {self._number}/{self._shards} of plan {digest.hexdigest()[:8]} "
-            f"has {len(ours.node_ids):,} of {tests:,} tests{estimate}"
-        ]
+        lines = [f"{self._plan} has {len(ours.node_ids):,} of {tests:,} tests{estimate}"]
         if self._durations is None:
             return [*lines, "split by count, as no durations file was named"]
         flavor = flavor or (None if known else self._config.option.goodstream_flavor)

@@ -4,8 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from goodstream.protos.events_pb2 import EventBatch
+
+
+class Split(NamedTuple):
+    """The seconds of a test's time that any other test might have paid. The rest is its own."""
+
+    compilation: float
+    shared_fixtures: float
 
 
 @dataclass(frozen=True)
@@ -15,6 +23,14 @@ class Part:
     passed: Sequence[str]
     seconds: Sequence[float]
     not_passed: Sequence[str] = ()
+    # Both are empty if the report has no split.
+    compile_seconds: Sequence[float] = ()
+    fixture_seconds: Sequence[float] = ()
+
+    def own(self) -> "Part":
+        times = zip(self.seconds, self.compile_seconds, self.fixture_seconds, strict=True)
+        own = [max(whole - compiling - fixtures, 0) for whole, compiling, fixtures in times]
+        return Part(self.passed, own, self.not_passed)
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Shard:
     attempt: int = 0
     read_micros: int = 0
     corrupt: bool = False
+    cut_short: bool = False
 
     @property
     def rank(self) -> tuple[bool, int, int]:
@@ -82,18 +99,63 @@ class Run:
     def total_seconds(self) -> float:
         return math.fsum(math.fsum(part.seconds) for part in self._parts())
 
+    @cached_property
+    def has_split(self) -> bool:
+        parts = [part for part in self._parts() if part.passed]
+        return bool(parts) and all(part.compile_seconds for part in parts)
+
+    @cached_property
+    def split(self) -> dict[str, Split]:
+        """Of each passed test. Only for a run that has the split, as are the next two."""
+        return {
+            test: Split(*times)
+            for part in self._parts()
+            for test, *times in zip(
+                part.passed, part.compile_seconds, part.fixture_seconds, strict=True
+            )
+        }
+
+    @cached_property
+    def split_total(self) -> Split:
+        return Split(
+            sum(math.fsum(part.compile_seconds) for part in self._parts()),
+            sum(math.fsum(part.fixture_seconds) for part in self._parts()),
+        )
+
+    @cached_property
+    def own(self) -> "Run":
+        """The same run with each test's own time."""
+        shards = {
+            name: replace(shard, parts={number: p.own() for number, p in shard.parts.items()})
+            for name, shard in self.shards.items()
+        }
+        return replace(self, shards=shards)
+
     def is_complete(self, earlier: "Run | None") -> bool:
         """Whether the run holds its whole suite. `earlier` is the last complete run before it."""
         shards = self.shards.values()
         # A run in which nothing passed, as after a collection error, says nothing of the suite.
         if not any(part.passed for part in self._parts()):
             return False
-        if any(len(shard.parts) <= shard.last_part for shard in shards):
+        if any(shard.cut_short or len(shard.parts) <= shard.last_part for shard in shards):
             return False
         if expected := max(shard.expected_shards for shard in shards):
             return len(shards) >= expected
         # The same tests on fewer shards lack nothing.
         return earlier is None or len(shards) >= len(earlier.shards) or self.tests >= earlier.tests
+
+    def why_incomplete(self) -> str:
+        """For a run that is known to be."""
+        shards = self.shards.values()
+        if self.corrupt:
+            return "a report is corrupt"
+        if not self.seconds:
+            return "no test passed"
+        if any(shard.cut_short for shard in shards):
+            return "some tests did not run"
+        expected = max(shard.expected_shards for shard in shards)
+        wanted = f"of {expected}" if expected else "and earlier runs had more"
+        return f"a shard is missing (found {len(shards)} {wanted})"
 
     def _parts(self) -> Iterator[Part]:
         if not self.corrupt:
@@ -102,7 +164,13 @@ class Run:
 
 
 def _shard(event: EventBatch.CiShard) -> Shard:
-    part = Part(list(event.passed), list(event.passed_seconds), list(event.not_passed))
+    part = Part(
+        list(event.passed),
+        list(event.passed_seconds),
+        list(event.not_passed),
+        list(event.compile_seconds),
+        list(event.fixture_seconds),
+    )
     return Shard(
         parts={event.part: part},
         last_part=event.last_part,
@@ -110,4 +178,5 @@ def _shard(event: EventBatch.CiShard) -> Shard:
         attempt=event.attempt,
         read_micros=event.read_micros,
         corrupt=event.corrupt,
+        cut_short=event.cut_short,
     )

@@ -17,8 +17,9 @@ _MAX_PART = 1_000
 
 
 def feeds_baseline(shard: EventBatch.CiShard) -> bool:
-    """In GitHub Actions only scheduled runs on main do. Elsewhere, all that is published does."""
-    # The ref alone is not enough: `pull_request_target` runs report main too.
+    if shard.HasField("enters_baseline"):
+        return shard.enters_baseline
+    # The rule of senders that have no settings for this.
     return (shard.github_event, shard.github_ref) in {("", ""), ("schedule", "refs/heads/main")}
 
 
@@ -62,5 +63,9 @@ def _check_tests(shard: EventBatch.CiShard) -> None:
         raise ValueError("a test is listed twice")
     for test in tests:
         check_range("the length of a test's name", len(test), 1, MAX_TEST_NAME_CHARS)
-    for seconds in shard.passed_seconds:
-        check_range("passed_seconds", seconds, 0, MAX_TEST_SECONDS)
+    split_lengths = {len(shard.compile_seconds), len(shard.fixture_seconds)}
+    if split_lengths not in ({0}, {len(shard.passed)}):
+        raise ValueError("compile_seconds and fixture_seconds must be empty, or as long as passed")
+    for field in "passed_seconds", "compile_seconds", "fixture_seconds":
+        for seconds in getattr(shard, field):
+            check_range(field, seconds, 0, MAX_TEST_SECONDS)

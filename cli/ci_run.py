@@ -10,10 +10,13 @@ import typer
 
 from goodstream.ci.context import RunContext
 from goodstream.ci.events import shard_events
+from goodstream.ci.gate.policy import Policy, load_policy
 from goodstream.ci.junit_folder import JUnitFolder, read_junit_folder
 from goodstream.cli.arguments import parse_time
 from goodstream.cli.errors import UsageError, warn
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import format_time
+from goodstream.protos.limits import MAX_RUN_AHEAD_SECONDS
 
 XmlDir = Annotated[Path, typer.Argument(help="A folder of JUnit XML reports, or one report.")]
 ExpectedShards = Annotated[
@@ -32,23 +35,52 @@ RunTime = Annotated[
         show_default="now",
     ),
 ]
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The settings, in TOML.", show_default="pyproject.toml"),
+]
 
 
 @dataclass(frozen=True)
 class CiRun:
+    policy: Policy
     context: RunContext
     folder: JUnitFolder
     # By flavor.
     events: dict[str, list[EventBatch.CiShard]]
 
+    @property
+    def only_warns(self) -> bool:
+        return self.context.only_warns(self.policy)
+
+    def why_not_kept(self) -> str:
+        """For a run that does not enter the baseline."""
+        events = " or ".join(self.policy.baseline_events)
+        branch = self.policy.baseline_branch or "the default branch"
+        return (
+            f"only {events} runs on {branch} enter it; "
+            "the settings baseline_events and baseline_branch change that"
+        )
+
+    def refuse_if_ahead(self) -> None:
+        """Such a run would be main's last one until its day came."""
+        if self.context.run_micros / 1e6 > time.time() + MAX_RUN_AHEAD_SECONDS:
+            date = format_time(self.context.run_micros / 1e6)
+            raise UsageError(f"--run-time {date} is in the future, so the run cannot be kept")
+
 
 def read_ci_run(
-    xml_dir: Path, flavor: str | None, expected_shards: int | None, run_time: str | None
+    xml_dir: Path,
+    flavor: str | None,
+    expected_shards: int | None,
+    run_time: str | None,
+    config: Path | None,
 ) -> CiRun:
     """Names on stderr the files that it cannot use."""
     run_seconds = None if run_time is None else parse_time(run_time, "--run-time")
     try:
-        context = RunContext.detect(os.environ, time.time(), run_seconds)
+        policy = load_policy(config)
+        context = RunContext.detect(os.environ, time.time(), run_seconds, policy)
         folder = read_junit_folder(xml_dir, flavor)
         events = {
             name: shard_events(name, shards, context, expected_shards)
@@ -60,4 +92,4 @@ def read_ci_run(
         warn(f"{str(path)!r} is left out: it is not JUnit XML")
     for problem in folder.problems:
         warn(problem)
-    return CiRun(context, folder, events)
+    return CiRun(policy, context, folder, events)

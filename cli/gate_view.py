@@ -6,14 +6,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from goodstream.ci.gate import github
+from goodstream.ci.gate.compare import TotalCheck
 from goodstream.ci.gate.remarks import Level, Remark, headline, remarks
 from goodstream.ci.gate.rule import Finding
 from goodstream.ci.gate.verdict import Verdict
+from goodstream.ci.runs import Split
 from goodstream.cli.errors import warn
 from goodstream.protos.formatting import printable
 
 _SUITE_KEYS = ("seconds", "usual_seconds", "limit_seconds")
-_FINDING_KEYS = ("test", "module", "kind", *_SUITE_KEYS, "lowest_seconds", "highest_seconds")
+_FINDING_KEYS = (
+    "test",
+    "module",
+    "kind",
+    *_SUITE_KEYS,
+    "lowest_seconds",
+    "highest_seconds",
+    "is_own_time",
+)
 
 
 def show_verdicts(
@@ -47,11 +57,25 @@ def show_verdicts(
             _append_summary(Path(summary_path), sections, outcome)
 
 
+def tell_workflow(output: str, environment: Mapping[str, str]) -> None:
+    """Sets an output of the step, in GitHub Actions."""
+    if path := environment.get("GITHUB_OUTPUT"):
+        try:
+            with Path(path).open("a") as file:
+                print(output, file=file)
+        except OSError as error:
+            warn(f"cannot write the step's output {path}: {error.strerror}")
+
+
 def _outcome(verdicts: Sequence[Verdict], only_warns: bool, has_problems: bool) -> str:
     if has_problems:
         reason = "reports are missing or cannot be used"
+    elif any(verdict.lost_tests for verdict in verdicts):
+        reason = "some tests ran nowhere"
     elif any(verdict.failed for verdict in verdicts):
         reason = "tests are slower than on main"
+    elif slower := ", ".join(verdict.flavor for verdict in verdicts if verdict.is_slower):
+        return f"PASS, but tests are slower than on main in {printable(slower)}, which is not gated"
     else:
         return "PASS"
     return f"PASS, as this run only warns, but {reason}" if only_warns else f"FAIL: {reason}"
@@ -77,10 +101,20 @@ def _as_json(verdict: Verdict) -> dict[str, object]:
         "gated": verdict.gated,
         "has_baseline": verdict.has_baseline,
         "incomplete": verdict.incomplete,
-        "suite": verdict.suite and {key: getattr(verdict.suite, key) for key in _SUITE_KEYS},
+        "lost_tests": verdict.lost_tests,
+        "suite": _total_as_json(verdict.suite),
+        **{name: _total_as_json(verdict.shared.get(name)) for name in Split._fields},
         "findings": [_finding_as_json(finding) for finding in verdict.findings],
         "new_tests": dict(verdict.new_tests),
+        "flaky_tests": verdict.flaky_tests,
+        "untimed_tests": verdict.untimed_tests,
     }
+
+
+def _total_as_json(check: TotalCheck | None) -> dict[str, object] | None:
+    if check is None:
+        return None
+    return {key: getattr(check, key) for key in (*_SUITE_KEYS, "failed")}
 
 
 def _finding_as_json(finding: Finding) -> dict[str, object]:

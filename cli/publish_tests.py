@@ -6,12 +6,15 @@ from typing import Annotated
 
 import typer
 
+from goodstream.ci.baseline import dump_baseline
+from goodstream.ci.history import History
 from goodstream.ci.junit import JUnitFile
-from goodstream.ci.shard import feeds_baseline
+from goodstream.ci.runs import Run
 from goodstream.cli import ci_run
 from goodstream.cli.errors import BAD_INPUT, UsageError, warn
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import printable
+from goodstream.protos.limits import MAX_FLAVOR_BYTES
 from goodstream.transport.destination import DestinationError, open_destination
 
 _SEND_TIMEOUT_SECONDS = 60
@@ -29,15 +32,19 @@ def publish_tests(
     expected_shards: ci_run.ExpectedShards = None,
     flavor: ci_run.Flavor = None,
     run_time: ci_run.RunTime = None,
+    config: ci_run.Config = None,
 ) -> None:
     """Publish a CI run's test durations."""
     try:
         target = open_destination(destination)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    run = ci_run.read_ci_run(xml_dir, flavor, expected_shards, run_time)
+    run = ci_run.read_ci_run(xml_dir, flavor, expected_shards, run_time, config)
+    run.refuse_if_ahead()
     if not run.events:
         raise UsageError(f"no JUnit reports to publish in {str(xml_dir)!r}")
+    for name, flavor_events in run.events.items():
+        _check_size(name, flavor_events)
 
     with closing(target):
         for name, flavor_events in run.events.items():
@@ -47,10 +54,17 @@ def publish_tests(
             except DestinationError as error:
                 raise UsageError(str(error)) from None
             print(f"{printable(name)}: {_summary(run.folder.flavors[name], expected_shards)}")
-    if not all(feeds_baseline(first) for first, *_ in run.events.values()):
-        warn("the baseline will not change: only scheduled runs on refs/heads/main enter it")
-    if run.folder.problems and not run.context.only_warns:
+    if not run.context.enters_baseline:
+        warn(f"the baseline will not change: {run.why_not_kept()}")
+    if run.folder.problems and not run.only_warns:
         raise typer.Exit(BAD_INPUT)
+
+
+def _check_size(flavor: str, events: list[EventBatch.CiShard]) -> None:
+    try:
+        dump_baseline({flavor: History({"": Run.of(events)})}, max_bytes=MAX_FLAVOR_BYTES)
+    except ValueError as error:
+        raise UsageError(f"the pipeline cannot keep {flavor}: {error}") from None
 
 
 def _summary(shards: Mapping[str, JUnitFile | None], expected_shards: int | None) -> str:

@@ -38,6 +38,9 @@ class Links:
     def job(self, name: str) -> str | None:
         return self.page("job", name=name) if self.is_live else self.anchors.get(name)
 
+    def test(self, flavor: str, test: str) -> str | None:
+        return f"./ci?{urlencode({'flavor': flavor, 'test': test})}" if self.is_live else None
+
     def job_between(self, name: str, since: float, until: float) -> str | None:
         if not self.is_live:
             return None

@@ -8,7 +8,7 @@ from typing import Any
 from goodstream.dashboard.job import job_view
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.render import render
-from goodstream.dashboard.suites import suite_view
+from goodstream.dashboard.suites import matching_tests, suite_view, test_view
 from goodstream.dashboard.usage import usage_view
 from goodstream.protos.periods import Period, parse_time, period_of
 from goodstream.results.bucket import Results
@@ -67,7 +67,7 @@ def _views(results: Results, links: Links, now: float) -> dict[str, Any]:
             chosen = [jobs[name] for key in "ab" if (name := query.get(key, "")) in jobs]
             return {"names": list(jobs), "comparison": compare(*chosen) if chosen[1:] else None}
         case "ci":
-            return {"suites": [suite_view(*each) for each in results.baselines().items()]}
+            return _ci(results, query)
     raise _NotFound("There is no such page.")
 
 
@@ -81,6 +81,18 @@ def _job(past: BucketPast, name: str, period: Period | None, now: float) -> dict
         begins = history_in_words(past.begins())
         raise _NotFound(f"The archive has no events of {name} {period.in_words()}. {begins}")
     return {"jobs": [job_view(snapshot, past.results.ledger(snapshot.job), now=now)]}
+
+
+def _ci(results: Results, query: Mapping[str, str]) -> dict[str, Any]:
+    baselines = results.baselines()
+    if test := query.get("test"):
+        flavor = query.get("flavor", "")
+        if flavor in baselines and (view := test_view(flavor, baselines[flavor], test)):
+            return {"test": view}
+        raise _NotFound(f"The flavor {flavor} has no test named {test}.")
+    if words := query.get("find"):
+        return {"matches": [matching_tests(*each, words) for each in baselines.items()]}
+    return {"suites": [suite_view(*each, time.time()) for each in baselines.items()]}
 
 
 def _period(query: Mapping[str, str]) -> Period:

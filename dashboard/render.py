@@ -9,7 +9,7 @@ import jinja2
 
 from goodstream.dashboard.job import JobView
 from goodstream.dashboard.links import Links
-from goodstream.dashboard.suites import SuiteView
+from goodstream.dashboard.suites import Matches, SuiteView, TestView
 from goodstream.dashboard.usage import UsageView, costliest_causes
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window, printable
@@ -42,6 +42,8 @@ def render(
     names: Sequence[str] | None = None,
     comparison: Comparison | None = None,
     suites: Sequence[SuiteView] | None = None,
+    matches: Sequence[Matches] | None = None,
+    test: TestView | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> bytes:
     """A page of the views that are given. `names` are the jobs that can be compared."""
@@ -55,6 +57,8 @@ def render(
         names=names,
         comparison=comparison,
         suites=suites,
+        matches=matches,
+        test=test,
         environment=environment or {},
     ).encode()
 

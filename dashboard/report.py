@@ -54,7 +54,7 @@ def bucket_report_page(
         messages,
         fleet=fleet,
         usage=usage if usage.groups else None,
-        suites=[suite_view(*each) for each in results.baselines().items()] or None,
+        suites=[suite_view(*each, time.time()) for each in results.baselines().items()] or None,
     )
 
 

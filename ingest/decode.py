@@ -10,7 +10,7 @@ from goodstream.ingest.log_entries import read_log_entry
 from goodstream.ingest.validate import check_event, check_job_name, check_version
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import format_duration
-from goodstream.protos.limits import EVENTS_VERSION, MAX_MESSAGE_BYTES
+from goodstream.protos.limits import EVENTS_VERSION, MAX_MESSAGE_BYTES, MAX_RUN_AHEAD_SECONDS
 
 # How far an event's time may lie from its publish time. The age is Pub/Sub's longest retention.
 MAX_AGE_SECONDS = 31 * 86_400
@@ -38,6 +38,10 @@ def decode(data: bytes, published_seconds: float) -> Decoded:
             if batch.job or batch.events:
                 raise ValueError("the batch holds both a CI shard and a job's events")
             check_shard(batch.ci_shard)
+            ahead_seconds = batch.ci_shard.run_micros / 1e6 - published_seconds
+            if ahead_seconds > MAX_RUN_AHEAD_SECONDS:
+                ahead = format_duration(ahead_seconds)
+                raise ValueError(f"the run is dated {ahead} after its publish time")
             return Decoded(batch)
         batch.job = check_job_name(batch.job)
     except ValueError as error:

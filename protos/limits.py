@@ -19,6 +19,10 @@ MAX_SPAN_SECONDS = 86_400
 MAX_TEST_SECONDS = 30 * 86_400
 MAX_SHARDS = 10_000
 MAX_BASELINE_BYTES = 500_000_000
+# Dataflow holds a value of up to 80 MB, and one flavor's baseline travels as one.
+MAX_FLAVOR_BYTES = 75_000_000
+# How far ahead of the clock a CI run may be dated.
+MAX_RUN_AHEAD_SECONDS = 86_400
 
 # A pipeline further behind the clock than this is in a backlog, and its figures are stale.
 MAX_LAG_SECONDS = 300

@@ -1,6 +1,7 @@
 """One flavor's runs on main, as the pipeline's state. Its stored form is the baseline itself."""
 
 import hashlib
+import logging
 import math
 from functools import cached_property
 from statistics import fmean, median
@@ -9,8 +10,11 @@ from goodstream.accounting.options import AccountOptions
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.history import History, RunTotal
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_FLAVOR_BYTES
 from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
 from goodstream.protos.versions import SUITE_SNAPSHOT_VERSION
+
+_log = logging.getLogger(__name__)
 
 # A flavor changes a few times a day, but may be restored from its bytes for every tick. Ticks
 # need only the totals, so those of each flavor's last baseline are remembered with its digest.
@@ -24,6 +28,7 @@ class SuiteHistory:
         self._flavor = key
         self._windows_seconds = options.windows_seconds
         self._history_seconds = options.history_seconds
+        self._last_that_fitted = stored
         # Both are None while they are out of date.
         self._stored = stored
         self._totals = None if stored is None else self._totals_of(stored)
@@ -54,8 +59,18 @@ class SuiteHistory:
 
     def dump(self) -> bytes:
         if self._stored is None:
-            self._stored = dump_baseline({self._flavor: self._history}, self._history_seconds)
+            try:
+                self._stored = self._dump(self._history)
+            except ValueError as error:
+                _log.error("the newest run of %r is left out: %s", self._flavor, error)
+                self._stored = self._last_that_fitted or self._dump(History())
+                del self._history
+                self._totals = None
+            self._last_that_fitted = self._stored
         return self._stored
+
+    def _dump(self, history: History) -> bytes:
+        return dump_baseline({self._flavor: history}, self._history_seconds, MAX_FLAVOR_BYTES)
 
     @cached_property
     def _history(self) -> History:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.imports import when_imported
 from goodstream.protos.limits import MAX_NAME_CHARS, MAX_SPAN_SECONDS
-from goodstream.trainers.imports import when_imported
 
 Event = EventBatch.Event
 

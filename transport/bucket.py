@@ -104,7 +104,7 @@ class _Folder:
                     draft.replace(path)
                     return True
                 os.utime(draft, (stamp_seconds, stamp_seconds))
-                with _locked(path.parent):
+                with locked(path.parent):
                     if path.exists() and path.stat().st_mtime_ns > draft.stat().st_mtime_ns:
                         return False
                     draft.replace(path)
@@ -125,7 +125,7 @@ class _Folder:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     import fcntl  # Not on Windows, where CI jobs only read.
 
     descriptor = os.open(folder, os.O_RDONLY)

@@ -35,14 +35,31 @@ class _TestLimits(BaseModel):
 class Policy(_TestLimits):
     suite_ratio: _Ratio = 1.2
     suite_seconds: _Seconds = 300
+    shared_ratio: _Ratio = 1.5
+    # None is `test_seconds`.
+    shared_seconds: _Seconds | None = None
     noise_seconds: _Seconds = 7.5
     noisy_module_seconds: _Seconds = 30
     report_only_flavors: list[_Name] = ["cpu", "decoupled"]
     warn_only_modules: list[_Name] = []
     modules: dict[_Name, _TestLimits] = {}
+    integration_markers: list[_Name] = ["integration_test"]
+    scheduled_markers: list[_Name] = ["scheduled_only"]
+    require_all_shards: bool = True
+    # These three apply in GitHub Actions. None is the repository's default branch.
+    baseline_branch: _Name | None = None
+    baseline_events: list[_Name] = ["schedule"]
+    # A red main or release helps nobody.
+    failing_events: list[_Name] = ["pull_request"]
 
-    def gates(self, flavor: str) -> bool:
-        return not any(word.lower() in flavor.lower() for word in self.report_only_flavors)
+    @property
+    def shared_limit(self) -> Limit:
+        seconds = self.test_seconds if self.shared_seconds is None else self.shared_seconds
+        return Limit(self.shared_ratio, seconds)
+
+    def report_only_word(self, flavor: str) -> str | None:
+        words = (word for word in self.report_only_flavors if word.lower() in flavor.lower())
+        return next(words, None)
 
     def only_warns_of(self, module: str) -> bool:
         return any(_names(name, module) for name in self.warn_only_modules)

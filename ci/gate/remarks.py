@@ -6,6 +6,7 @@ from enum import StrEnum
 from itertools import groupby
 from typing import NamedTuple
 
+from goodstream.ci.gate.compare import TotalCheck
 from goodstream.ci.gate.rule import Finding, Kind
 from goodstream.ci.gate.verdict import Verdict
 
@@ -31,7 +32,7 @@ class Remark(NamedTuple):
 
 def headline(verdict: Verdict) -> str:
     line = f"{verdict.flavor}: {verdict.passed:,} passed in {_seconds(verdict.passed_seconds)}"
-    if verdict.suite and not verdict.suite_failed:
+    if verdict.suite and not verdict.suite.failed:
         usual, limit = verdict.suite.usual_seconds, verdict.suite.limit_seconds
         counted = verdict.suite.seconds
         part = (
@@ -45,6 +46,9 @@ def remarks(verdict: Verdict, only_warns: bool) -> list[Remark]:
     """What fails comes first."""
     failing = Level.WARNING if only_warns or not verdict.gated else Level.ERROR
     found = list(_on_suite(verdict, failing))
+    if verdict.lost_tests:
+        level = Level.WARNING if only_warns else Level.ERROR
+        found.insert(0, Remark(level, SUITE, f"lost tests: {verdict.lost_tests}"))
     for finding in verdict.slow:
         text = f"is slow: {_times(finding)}, limit {_seconds(finding.limit_seconds)}"
         if finding.module in verdict.warn_only_modules:
@@ -65,32 +69,49 @@ def remarks(verdict: Verdict, only_warns: bool) -> list[Remark]:
 def _on_suite(verdict: Verdict, failing: Level) -> Iterator[Remark]:
     suite = verdict.suite
     if not verdict.has_baseline:
-        yield Remark(Level.NOTICE, SUITE, "has no baseline yet, so it passes")
+        yield Remark(Level.NOTICE, SUITE, "has no baseline yet, so its times pass")
     if verdict.incomplete:
         text = f"check and the dashboard totals are skipped: {verdict.incomplete}"
         yield Remark(Level.WARNING, SUITE, text)
     elif suite is None and verdict.has_baseline:
         yield Remark(Level.WARNING, SUITE, "check is skipped: main has none of its tests")
     elif suite and suite.failed:
-        text = (
-            f"is slow: {_seconds(suite.seconds)}, usually {_seconds(suite.usual_seconds)}, "
-            f"limit {_seconds(suite.limit_seconds)}"
-        )
+        text = f"is slow: {_total(suite)}"
         if new := verdict.new_tests:
             text += f"; new tests ({len(new):,}) take {_seconds(sum(s for _, s in new))}"
-            if suite.absent_seconds:
+            if verdict.absent_seconds:
                 text += (
-                    f"; {_seconds(suite.absent_seconds)} of main's tests are missing here, and a "
+                    f"; {_seconds(verdict.absent_seconds)} of main's tests are missing here, and a "
                     "renamed test is new until main has run it"
                 )
         yield Remark(failing, SUITE, text)
+    for name, check in verdict.shared.items():
+        if check.failed:
+            text = f"spends longer on {name.replace('_', ' ')}: {_total(check)}"
+            yield Remark(failing, SUITE, text)
+    if verdict.is_slower and not verdict.gated:
+        text = (
+            f"is not gated, as its name has {verdict.not_gated_by!r}; to gate it, set "
+            "report_only_flavors = [] under [tool.goodstream.gate]"
+        )
+        yield Remark(Level.WARNING, SUITE, text)
+    if verdict.lacks_split:
+        text = f"is judged by whole times, as {verdict.lacks_split} has no compilation times"
+        yield Remark(Level.NOTICE, SUITE, text)
 
 
 def _notes(verdict: Verdict) -> Iterator[Remark]:
+    for test in verdict.flaky_tests:
+        yield Remark(Level.NOTICE, test, "is flaky: it needed a retry")
+    for test in verdict.untimed_tests:
+        yield Remark(Level.NOTICE, test, "has no time in its report, so it is not judged")
     for finding in verdict.findings:
         if run := finding.since:
             since = run.commit[:12] or time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.time))
             text = f"is already slow on main since {since}: {_times(finding)}"
+            if finding.kind == Kind.CREEPING:
+                then, now = _seconds(finding.usual_seconds), _seconds(finding.seconds)
+                text = f"has crept from {then} to {now} since {since}, with no one run to blame"
             yield Remark(Level.NOTICE, finding.test, text)
     moved = (finding for finding in verdict.findings if finding.kind == Kind.MOVED)
     for module, group in groupby(moved, key=lambda finding: finding.module):
@@ -108,8 +129,14 @@ def _notes(verdict: Verdict) -> Iterator[Remark]:
 
 
 def _times(finding: Finding) -> str:
-    text = f"{_seconds(finding.seconds)}, usually {_seconds(finding.usual_seconds)}"
+    own = " of its own" if finding.is_own_time else ""
+    text = f"{_seconds(finding.seconds)}{own}, usually {_seconds(finding.usual_seconds)}"
     return f"{text} ({finding.lowest_seconds:,.1f} to {_seconds(finding.highest_seconds)})"
+
+
+def _total(check: TotalCheck) -> str:
+    usual, limit = _seconds(check.usual_seconds), _seconds(check.limit_seconds)
+    return f"{_seconds(check.seconds)}, usually {usual}, limit {limit}"
 
 
 def _seconds(seconds: float) -> str:

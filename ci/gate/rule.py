@@ -1,7 +1,7 @@
-"""When a test or a suite is slow."""
+"""When a test is slow."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
@@ -18,8 +18,12 @@ _MODULE_RUNS = 5
 # It takes this many runs to call a module noisy, judging by so many of its newest changes.
 _NOISY_AFTER_RUNS = 10
 _NOISY_CHANGES = 7
+# A spike is further from the other runs than this many times their whole spread.
+_SPIKE_SPREADS = 2
 # Beside `noise_seconds`, a long test's time may wander by this much between runs.
 _NOISE_RATIO = 1.05
+# A test creeps if each of this many newest times is over the limit of as many oldest ones.
+_CREEP_RUNS = 3
 
 
 class Kind(StrEnum):
@@ -29,6 +33,7 @@ class Kind(StrEnum):
     SLOW_ON_MAIN = "slow_on_main"
     MOVED = "moved"
     SEEN_ON_MAIN = "seen_on_main"
+    CREEPING = "creeping"
 
 
 @dataclass(frozen=True)
@@ -43,21 +48,9 @@ class Finding:
     limit_seconds: float
     # Against main's last run, over the tests that both have.
     module_change_seconds: float
-    # For SLOW_ON_MAIN, the first of the runs in which it has been slow.
+    # For SLOW_ON_MAIN, the first of the runs in which it has been slow. For CREEPING, the oldest.
     since: Run | None = None
-
-
-@dataclass(frozen=True)
-class SuiteCheck:
-    seconds: float
-    usual_seconds: float
-    limit_seconds: float
-    # What main's last run spent on tests that did not pass here.
-    absent_seconds: float
-
-    @property
-    def failed(self) -> bool:
-        return self.seconds > self.limit_seconds
+    is_own_time: bool = False
 
 
 class Main:
@@ -66,51 +59,58 @@ class Main:
     def __init__(self, history: History, as_of: float, flavor: str, policy: Policy) -> None:
         self._runs = history.recent_runs(as_of)
         self._seconds = history.recent_seconds(as_of)
+        self._all_runs = [*history.landmarks, *history.runs]
+        self._slowed = {slowdown.test for slowdown in history.slowdowns}
         self._policy = policy
         self._is_integration = "integration" in flavor.lower()
 
     def knows(self, test: str) -> bool:
         return test in self._seconds
 
-    def check_suite(self, tests: Mapping[str, PassedTest]) -> SuiteCheck | None:
-        """None if main has none of the tests, so that there is nothing to compare with."""
+    def usual_total(self, tests: Iterable[str]) -> float:
+        """Of those of the tests that main has."""
         known = [self._seconds[test] for test in tests if test in self._seconds]
-        if not known:
-            return None
         # A sum of medians would leave out costs that fall on a different test in each run, and
         # the last run holds what has just landed.
-        usual = max(sum(map(fmean, known)), sum(seconds[-1] for seconds in known))
-        total = sum(
-            result.seconds
-            for test, result in tests.items()
-            if test in self._seconds or "scheduled_only" not in result.markers
-        )
-        limit = Limit(self._policy.suite_ratio, self._policy.suite_seconds)
-        last = self._runs[-1].seconds if self._runs else {}
-        absent = sum(last[test] for test in last.keys() - tests.keys())
-        return SuiteCheck(total, usual, limit.above(usual), absent)
+        return max(sum(map(fmean, known)), sum(seconds[-1] for seconds in known))
 
     def check_tests(self, tests: Mapping[str, PassedTest]) -> list[Finding]:
-        """The tests over the policy's limit, by module and then by time added."""
+        """The tests over the policy's limit, by module and then time added; then those creeping."""
         limit_for = cache(self._policy.test_limit)
         by_module: dict[str, dict[str, float]] = defaultdict(dict)
-        over = []
+        over, creeping = [], []
         for test, result in tests.items():
             if test in self._seconds:
                 module = module_of(test)
                 by_module[module][test] = result.seconds
-                limit = limit_for(
-                    module, self._is_integration or "integration_test" in result.markers
-                )
+                is_marked = not result.markers.isdisjoint(self._policy.integration_markers)
+                limit = limit_for(module, self._is_integration or is_marked)
                 # The first comparison spares most tests their median.
                 if result.seconds > limit.seconds:
                     usual = median(self._seconds[test])
                     if result.seconds > limit.above(usual):
                         over.append((module, usual - result.seconds, test, limit.above(usual)))
+                    elif finding := self._creep(test, result.seconds, limit):
+                        creeping.append(finding)
         modules = {
             name: _Module(by_module[name], self._runs) for name in {each[0] for each in over}
         }
-        return [self._judge(test, modules[name], limit) for name, _, test, limit in sorted(over)]
+        judged = [self._judge(test, modules[name], limit) for name, _, test, limit in sorted(over)]
+        return judged + sorted(creeping, key=lambda each: each.usual_seconds - each.seconds)
+
+    def _creep(self, test: str, seconds: float, limit: Limit) -> Finding | None:
+        """Whether it is over the limit of main's oldest runs, though no one run made it so."""
+        runs = [run for run in self._all_runs if test in run.seconds]
+        times = [*(run.seconds[test] for run in runs), seconds]
+        oldest, newest = times[:_CREEP_RUNS], times[-_CREEP_RUNS:]
+        if len(times) < 2 * _CREEP_RUNS or min(newest) <= limit.above(max(oldest)):
+            return None
+        steps = pairwise(self._seconds[test])
+        if test in self._slowed or any(after > limit.above(before) for before, after in steps):
+            return None
+        usual = median(oldest)
+        figures = seconds, usual, min(oldest), max(oldest), limit.above(usual)
+        return Finding(test, module_of(test), Kind.CREEPING, *figures, 0, runs[0])
 
     def _judge(self, test: str, module: "_Module", policy_limit: float) -> Finding:
         seconds, earlier = module.seconds[test], self._seconds[test]
@@ -123,6 +123,8 @@ class Main:
             moved = seen = False
         else:
             no_slower = [run for run, change in changes if change <= noise.seconds]
+            if _is_lone_spike([change for _, change in changes], noise.seconds):
+                no_slower = []
             moved = _is_no_slower([change for _, change in changes[-_MODULE_RUNS:]], noise.seconds)
             seen = any(seconds <= noise.above(run.seconds[test]) for run in no_slower)
 
@@ -151,6 +153,18 @@ class Main:
             changes[-1][1] if changes else 0,
             slow_runs[-1] if kind == Kind.SLOW_ON_MAIN else None,
         )
+
+
+def _is_lone_spike(changes: list[float], noise_seconds: float) -> bool:
+    """Whether just one of main's runs had the module as slow, and it stands out from the rest.
+
+    `changes` says how much longer the module takes than in each of them, oldest first.
+    """
+    if len(changes) < _MODULE_RUNS or changes[-1] <= noise_seconds:
+        return False
+    spike, *others = sorted(changes)
+    spread = max(others) - min(others)
+    return min(others) > noise_seconds and min(others) - spike > _SPIKE_SPREADS * spread
 
 
 def _is_no_slower(changes: list[float], noise_seconds: float) -> bool:

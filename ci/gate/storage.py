@@ -1,6 +1,8 @@
 """Where the gate's baselines are read from and saved to."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from goodstream.ci.baseline import dump_baseline, load_baseline
@@ -8,7 +10,7 @@ from goodstream.ci.history import History
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_BASELINE_BYTES
 from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError, open_bucket
+from goodstream.transport.bucket import BucketError, locked, open_bucket
 
 
 def read_baselines(
@@ -34,19 +36,41 @@ def read_baselines(
 
 
 def save_baselines(
-    path: Path, histories: Mapping[str, History], events: Mapping[str, list[EventBatch.CiShard]]
+    path: Path,
+    histories: Mapping[str, History],
+    events: Mapping[str, list[EventBatch.CiShard]],
+    newest_time: float,
 ) -> None:
-    """Adds a run to the histories, and to what the file holds already. Raises ValueError."""
-    # A file that a script has only just made is empty.
-    merged = _read_file(path) if path.exists() and path.stat().st_size else {}
-    for flavor, history in histories.items():
-        for run in merged[flavor].runs if flavor in merged else []:
+    """Adds a run to the histories, and to what the file holds already. Raises ValueError.
+
+    Runs dated after `newest_time` are dropped.
+    """
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Another gate may be saving another flavor. Windows cannot lock a folder.
+        with locked(path.parent) if os.name == "posix" else nullcontext():
+            # A file that a script has only just made is empty.
+            stored = _read_file(path) if path.exists() and path.stat().st_size else {}
+            merged = {
+                flavor: history.until(newest_time)
+                for flavor, history in _merged(stored, histories).items()
+            }
+            for flavor, flavor_events in events.items():
+                merged.setdefault(flavor, History()).add(flavor_events)
+            write_file(path, dump_baseline(merged))
+    except OSError as error:
+        raise ValueError(f"cannot save the baseline {path}: {error.strerror}") from None
+
+
+def _merged(stored: dict[str, History], read: Mapping[str, History]) -> dict[str, History]:
+    """`read` is from before the lock was taken, or from a bucket."""
+    for flavor, history in read.items():
+        for run in stored[flavor].runs if flavor in stored else []:
             if history.trimmed_until is None or run.time > history.trimmed_until:
-                history.runs_by_id.setdefault(run.id, run)
-        merged[flavor] = history
-    for flavor, flavor_events in events.items():
-        merged.setdefault(flavor, History()).add(flavor_events)
-    write_file(path, dump_baseline(merged))
+                known = history.runs_by_id.get(run.id)
+                if known is None or len(run.shards) > len(known.shards):
+                    history.runs_by_id[run.id] = run
+    return stored | dict(read)
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -1,10 +1,12 @@
 """One flavor's verdict: its files, judged by the rule and the policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from goodstream.ci import plans
+from goodstream.ci.gate.compare import Comparison, TotalCheck
 from goodstream.ci.gate.policy import Policy
-from goodstream.ci.gate.rule import Finding, Kind, Main, SuiteCheck
+from goodstream.ci.gate.rule import Finding, Kind
 from goodstream.ci.history import History
 from goodstream.ci.junit import JUnitFile
 from goodstream.ci.runs import Run
@@ -15,15 +17,30 @@ class Verdict:
     flavor: str
     passed: int
     passed_seconds: float
-    gated: bool
+    # The word of `report_only_flavors` that the flavor's name has, if any.
+    not_gated_by: str | None
     has_baseline: bool
     # Why the run is not the whole suite, if it is not.
     incomplete: str | None
+    # Why its shards cannot have run each test, if they cannot.
+    lost_tests: str | None
     findings: list[Finding]
     warn_only_modules: frozenset[str]
-    suite: SuiteCheck | None
+    suite: TotalCheck | None
+    # Compilation and shared fixtures, if both this run and main have the split.
+    shared: dict[str, TotalCheck]
+    # Which side lacks the split, if only one does.
+    lacks_split: str | None
+    # What main's last run spent on tests that did not pass here.
+    absent_seconds: float
     # Slowest first, with their seconds.
     new_tests: list[tuple[str, float]]
+    flaky_tests: list[str]
+    untimed_tests: list[str]
+
+    @property
+    def gated(self) -> bool:
+        return self.not_gated_by is None
 
     @property
     def slow(self) -> list[Finding]:
@@ -31,15 +48,17 @@ class Verdict:
 
     @property
     def suite_failed(self) -> bool:
-        return self.suite is not None and self.suite.failed
+        return any(check.failed for check in (self.suite, *self.shared.values()) if check)
 
-    def blocks(self, finding: Finding) -> bool:
-        is_slow = finding.kind == Kind.SLOW
-        return self.gated and is_slow and finding.module not in self.warn_only_modules
+    @property
+    def is_slower(self) -> bool:
+        """Whether it would fail for its times if it were gated."""
+        blocking = (each for each in self.slow if each.module not in self.warn_only_modules)
+        return self.suite_failed or any(blocking)
 
     @property
     def failed(self) -> bool:
-        return (self.gated and self.suite_failed) or any(map(self.blocks, self.findings))
+        return self.lost_tests is not None or (self.gated and self.is_slower)
 
 
 def judge(
@@ -49,38 +68,44 @@ def judge(
     # A re-run is not its own baseline.
     earlier = {run_id: each for run_id, each in history.runs_by_id.items() if run_id != run.id}
     history = replace(history, runs_by_id=earlier)
-    results = [item for file in files.values() if file for item in file.passed.items()]
+    readable = [file for file in files.values() if file]
+    results = [item for file in readable for item in file.passed.items()]
     tests = dict(results)
-    main = Main(history, run.time, flavor, policy)
+    comparison = Comparison(flavor, tests, run, history, policy)
     has_baseline = bool(history.recent_runs(run.time))
-    incomplete = _why_incomplete(run, history)
-    findings = main.check_tests(tests)
-    new_tests = [
-        (test, result.seconds)
-        for test, result in tests.items()
-        if has_baseline and not main.knows(test) and "scheduled_only" not in result.markers
-    ]
+    incomplete = None if history.is_complete(run) else run.why_incomplete()
+    findings = comparison.findings()
+    new_tests = comparison.new_tests() if has_baseline else {}
+    lacks_split = None
+    if has_baseline and tests and run.has_split != history.has_split:
+        lacks_split = "main" if run.has_split else "this run"
+    # A retry may also be in a report of its own.
+    flaky = {test for file in readable for test in file.retried_or_failed if test in tests}
     return Verdict(
         flavor,
         passed=sum(result.cases for _, result in results),
         passed_seconds=round(sum(result.seconds for _, result in results), 6),
-        gated=policy.gates(flavor),
+        not_gated_by=policy.report_only_word(flavor),
         has_baseline=has_baseline,
         incomplete=incomplete,
+        lost_tests=None if run.corrupt else _why_tests_are_lost(readable, policy),
         findings=findings,
         warn_only_modules=frozenset(filter(policy.only_warns_of, {f.module for f in findings})),
-        suite=None if incomplete else main.check_suite(tests),
-        new_tests=sorted(new_tests, key=lambda item: (-item[1], item[0])),
+        suite=None if incomplete else comparison.suite(),
+        shared={} if incomplete else comparison.shared_totals(),
+        lacks_split=lacks_split,
+        absent_seconds=comparison.absent_seconds(),
+        new_tests=sorted(new_tests.items(), key=lambda item: (-item[1], item[0])),
+        flaky_tests=sorted(flaky),
+        untimed_tests=sorted(test for file in readable for test in file.untimed),
     )
 
 
-def _why_incomplete(run: Run, history: History) -> str | None:
-    if run.corrupt:
-        return "a report is corrupt"
-    if history.is_complete(run):
-        return None
-    if not run.seconds:
-        return "no test passed"
-    expected = max(shard.expected_shards for shard in run.shards.values())
-    wanted = f"of {expected}" if expected else "and earlier runs had more"
-    return f"a shard is missing (found {len(run.shards)} {wanted})"
+def _why_tests_are_lost(files: Sequence[JUnitFile], policy: Policy) -> str | None:
+    carried = [plan for file in files for plan in file.plans]
+    for file in files:
+        if file.cut_short and file.plans:
+            return f"shard {file.plans[0].number} stopped early, so some tests ran nowhere"
+    return plans.disagreement(carried) or (
+        plans.absence(carried) if policy.require_all_shards else None
+    )

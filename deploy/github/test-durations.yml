@@ -1,5 +1,6 @@
-# Judges a run's test-results-* artifacts. Only pull requests fail, and only scheduled runs on main
-# are saved, published and charted. It runs none of the project's code, since it may write.
+# Judges a run's test-results-* artifacts. The settings in .github/goodstream.toml say which runs
+# fail, and which are saved, published and charted. It runs none of the project's code, since it
+# may write.
 name: Test durations
 
 on:
@@ -27,16 +28,14 @@ jobs:
       id-token: write
       pull-requests: write
     # Runs that write to gh-pages take turns.
-    concurrency: test-durations-${{ github.event_name == 'schedule' && 'main' || github.run_id }}
+    concurrency: test-durations-${{ startsWith(github.ref, 'refs/heads/') && github.ref || github.run_id }}
     env:
-      FEEDS_BASELINE: ${{ github.event_name == 'schedule' && github.ref == 'refs/heads/main' }}
       SHARD_COUNT: ${{ inputs.shard_count }}
       BASELINE_FILE: dev/bench/per_test_baseline.json
     steps:
+      # Not a sparse checkout, in which the dashboard's action could not add its file.
       - name: Fetch the settings
         uses: actions/checkout@v5
-        with:
-          sparse-checkout: .github
 
       - name: Fetch the baseline from gh-pages
         uses: actions/checkout@v5
@@ -49,9 +48,7 @@ jobs:
           python-version: "3.12"
 
       - name: Install goodstream
-        env:
-          REQUIREMENT: ${{ vars.GOODSTREAM_REQUIREMENT }}
-        run: pip install "$REQUIREMENT"
+        run: pip install --requirement .github/goodstream-requirement.txt
 
       - name: Download the reports
         uses: actions/download-artifact@v5
@@ -83,15 +80,17 @@ jobs:
             --output-benchmark benchmark-results.json
 
       - name: Publish to the pipeline
-        if: ${{ !cancelled() && env.FEEDS_BASELINE == 'true' && steps.auth.outcome == 'success' }}
+        if: ${{ !cancelled() && steps.gate.outputs.saved == 'true' && steps.auth.outcome == 'success' }}
         env:
           TOPIC: ${{ vars.GOODSTREAM_TOPIC }}
-        run: goodstream publish-tests test-results --destination "$TOPIC" --expected-shards "$SHARD_COUNT"
+        run: |
+          goodstream publish-tests test-results --destination "$TOPIC" \
+            --config .github/goodstream.toml --expected-shards "$SHARD_COUNT"
 
       # With a bucket this is the copy that forks read. Without one it is the only baseline.
       - name: Push the baseline to gh-pages
         id: push
-        if: ${{ !cancelled() && env.FEEDS_BASELINE == 'true' && steps.gate.outcome == 'success' }}
+        if: ${{ !cancelled() && steps.gate.outputs.saved == 'true' }}
         working-directory: pages
         run: |
           git add --all
@@ -113,6 +112,7 @@ jobs:
 
       - name: Dashboard
         if: ${{ !cancelled() && steps.totals.outputs.found == 'true' }}
+        continue-on-error: true
         uses: benchmark-action/github-action-benchmark@v1
         with:
           # The chart's key: keep the name that your existing chart has.
@@ -122,7 +122,7 @@ jobs:
           gh-pages-branch: gh-pages
           benchmark-data-dir-path: dev/bench
           github-token: ${{ github.token }}
-          auto-push: ${{ env.FEEDS_BASELINE }}
+          auto-push: ${{ steps.gate.outputs.saved == 'true' }}
           alert-threshold: 120%
           # The totals include test counts, which must never fail a run.
           fail-on-alert: false

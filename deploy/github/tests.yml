@@ -133,11 +133,9 @@ jobs:
 
       # The plugin needs only pytest, so --no-deps leaves the project's own versions alone.
       - name: Install
-        env:
-          REQUIREMENT: ${{ vars.GOODSTREAM_REQUIREMENT }}
         run: |
           pip install . pytest
-          pip install --no-deps "$REQUIREMENT"
+          pip install --no-deps --requirement .github/goodstream-requirement.txt
 
       # Required: a shard that went on without the file would repeat some tests and miss others.
       - name: Download the pinned durations

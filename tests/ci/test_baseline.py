@@ -135,7 +135,7 @@ def test_an_incomplete_run_does_not_turn_complete_by_becoming_the_oldest():
 
 
 def test_a_test_is_gone_after_three_complete_runs_without_it():
-    events = [shard(0, {"a": 1, "b": 2}), *(shard(hour, {"a": 1}) for hour in range(4, 200, 4))]
+    events = [shard(0, {"a": 1, "b": 2}), *(shard(hour, {"a": 1}) for hour in range(8, 1000, 8))]
     assert history_of(events[:3]).usual_seconds() == {"a": 1, "b": 2}
     assert history_of(events[:4]).usual_seconds() == {"a": 1}
     assert b'"b"' not in dump_baseline({"unit": history_of(events)})

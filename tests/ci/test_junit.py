@@ -79,10 +79,18 @@ def test_an_ambiguous_time_is_not_guessed(read):
         read(junit(case("a", "1,234"), case("b", "3")))
 
 
-@pytest.mark.parametrize("time", ["-1", "nan", "inf", "1e999", "3s", "1,2,3", "1_0", "9999999"])
+@pytest.mark.parametrize(
+    "time", ["1e999", "3s", "1,2,3", "1_0", "9999999", "1" * 150_000 + "x"], ids=len
+)
 def test_a_bad_time_names_its_test(read, time):
     with pytest.raises(ValueError, match=r"test 'm.C.a'"):
         read(junit(case("a", time)))
+
+
+@pytest.mark.parametrize("time", ["NaN", "-nan", "Infinity", "undefined", "null", "-0.001"])
+def test_a_test_that_was_not_timed_spoils_no_other(read, time):
+    report = read(junit(case("a", time), case("b", 2)))
+    assert (seconds(report), report.untimed) == ({"m.C.b": 2}, {"m.C.a"})
 
 
 def test_only_the_last_attempt_of_a_pytest_rerun_counts(read):
@@ -127,7 +135,7 @@ def test_long_names_are_shortened_and_stay_distinct(read):
         (junit(case("a", 1))[:-5], "not well-formed"),
         ("<?xml version='1.0' encoding='nope'?><testsuite/>", "unknown encoding"),
         ("<coverage/>", "not JUnit XML"),
-        (junit("<testcase/>" * (MAX_TESTS + 1)), "more than 200,000 tests"),
+        (junit("<testcase name='a'/>" * (MAX_TESTS + 1)), "more than 200,000 tests"),
     ],
     ids=["empty", "cut", "encoding", "other", "many"],
 )

@@ -72,7 +72,7 @@ def test_the_split_follows_deselection_and_ignores_the_order(project):
     first, output = run_shard(project, "1/2", "-k", "not test_a")
     project.makeconftest("def pytest_collection_modifyitems(items): items.reverse()")
     second, other_output = run_shard(project, "2/2", "-k", "not test_a")
-    assert (first, second) == (["test_m.test_b", "test_m.test_d"], ["test_m.test_c"])
+    assert (first, second) == (["test_m.test_b"], ["test_m.test_c", "test_m.test_d"])
     assert re.search(r"plan \w+", output)[0] in other_output
     assert "split by count" in output
 

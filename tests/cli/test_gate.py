@@ -1,9 +1,13 @@
 import json
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.ci import HOUR, START, case, junit
+from goodstream.ci.baseline import dump_baseline, load_baseline
+from goodstream.ci.history import History
+from support.ci import HOUR, START, case, junit, shard
 from support.commands import goodstream
 from support.local_mode import eventually, up
 
@@ -183,3 +187,66 @@ def test_main_feeds_the_gate_through_the_pipeline(gate, write_reports, tmp_path)
         # Stopping drains the pipeline, so it has read the pull request's events.
         assert services.stop() == 0
         assert baseline.read_bytes() == from_main
+
+
+@pytest.mark.parametrize(
+    ("event", "branch", "default", "settings", "saved"),
+    [
+        ("schedule", "master", None, "", True),
+        ("schedule", "develop", "develop", "", True),
+        ("push", "main", "main", "", False),
+        ("push", "trunk", "trunk", "baseline_events = ['push']", True),
+        ("push", "main", "trunk", "baseline_events = ['push']", False),
+        ("push", "stable", "main", "baseline_events = ['push']\nbaseline_branch = 'stable'", True),
+    ],
+)
+def test_which_runs_are_saved(gate, tmp_path, event, branch, default, settings, saved):
+    config, payload, file, output = (tmp_path / name for name in "abcd")
+    config.write_text(f"[tool.goodstream.gate]\n{settings}")
+    payload.write_text(json.dumps({"repository": {"default_branch": default}} if default else {}))
+    env = on_github(event) | {"GITHUB_REF": f"refs/heads/{branch}"}
+    env |= {"GITHUB_EVENT_PATH": str(payload), "GITHUB_OUTPUT": str(output)}
+    done = gate({"unit-1": USUAL}, "--save-baseline", file, "--config", config, env=env)
+    assert (output.exists(), "baseline_events" in done.stderr) == (saved, not saved)
+    assert saved == (file.exists() and "unit::m.C.a" in json.loads(file.read_text()))
+
+
+def test_a_run_from_the_future_is_refused_and_one_that_was_saved_is_dropped(gate, tmp_path):
+    file, ahead = tmp_path / "baseline.json", time.time() + 365 * 86_400
+    done = gate({"unit-1": SLOW}, "--save-baseline", file, "--run-time", ahead)
+    assert (done.returncode, "in the future" in done.stderr, file.exists()) == (2, True, False)
+    history = History()
+    history.add([shard(0, {"m.C.a": 100}), shard((ahead - START) / HOUR, {"m.C.a": 200})])
+    file.write_bytes(dump_baseline({"unit": history}))
+    done = gate({"unit-1": SLOW}, "--baseline", file, "--save-baseline", file)
+    assert (done.returncode, "is left out: it is dated" in done.stderr) == (1, True)
+    assert load_baseline(file.read_bytes())["unit"].runs[-1].time < time.time()
+
+
+def test_gates_that_save_at_once_keep_every_flavor(write_reports, tmp_path):
+    file, many = tmp_path / "baseline.json", junit(*(case(str(n), 1) for n in range(5_000)))
+    folders = [write_reports({f"{flavor}-1": many}) for flavor in "abcd"]
+    flags = "--baseline", file, "--save-baseline", file
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(lambda each: goodstream("gate", each, *flags).returncode, folders))
+    assert sorted(load_baseline(file.read_bytes())) == list("abcd")
+
+
+def test_a_flavor_that_is_not_gated_says_how_to_gate_it(gate, tmp_path):
+    (tmp_path / "b.json").write_text('{"linux-cpu::m.C.a": 10}')
+    done = gate({"linux-cpu-1": SLOW}, "--baseline", tmp_path / "b.json")
+    assert (done.returncode, "set report_only_flavors = []" in done.stdout) == (0, True)
+    assert done.stdout.endswith("slower than on main in linux-cpu, which is not gated\n")
+
+
+def test_retries_count_once_and_are_listed_as_flaky(gate):
+    failed = case("other_file", 9, "<error/>") + case("repeated", 9, "<failure/>")
+    passed = case("repeated", 1) + case("surefire", 2, "<flakyFailure/>") + case("nan", "NaN")
+    reports = {
+        "unit-1": junit(failed, passed, case("broken", 9, "<failure/>"), suite="gradle"),
+        "unit-2": junit(case("other_file", 4), case("rerun", 9), case("rerun", 8)),
+    }
+    suite = json.loads(gate(reports, "--json").stdout)["suites"]["unit"]
+    assert (suite["passed"], suite["passed_seconds"]) == (4, 15)
+    assert suite["flaky_tests"] == ["m.C.other_file", "m.C.repeated", "m.C.rerun", "m.C.surefire"]
+    assert suite["untimed_tests"] == ["m.C.nan"]

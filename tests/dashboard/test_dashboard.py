@@ -44,7 +44,7 @@ def served(tmp_path_factory):
     store_job(folder, ten_hours("b/dead?", 4), chips=10)
     noisy = [5, 45, 5, 45, 5, 45, 5]
     runs = [
-        {"m.long": 99, "m.noisy": s, "m.slowed": 10 + 20 * (n > 3)} for n, s in enumerate(noisy)
+        {"m.long": 99, "n.noisy": s, "m.slowed": 10 + 20 * (n > 3)} for n, s in enumerate(noisy)
     ]
     store_runs(folder, "unit", runs)
     with dashboard(folder) as address:
@@ -69,8 +69,8 @@ def test_a_jobs_page(served):
 
 def test_the_ci_page(served):
     _, text = get(served[1] + "ci")
-    assert "three runs m.slowed +20s Slowest median m.long 1m 39s" in text
-    assert "between runs m.noisy ±40s" in text
+    assert "m.slowed from 10s to 30s since 2026-05-29 12:26:40 +20s Slowest median m.long" in text
+    assert "between runs n.noisy ±40s" in text
 
 
 def test_pages_follow_the_bucket_and_explain_its_faults(tmp_path):
@@ -101,7 +101,7 @@ def test_a_port_in_use_is_named(served):
 def test_a_report_from_a_bucket_has_all_three_views(served, tmp_path):
     assert goodstream("report", "--bucket", served[0], "--out", tmp_path / "r.html").returncode == 0
     text = words((tmp_path / "r.html").read_text())
-    assert all(part in text for part in ("75.0% Goodput", "4h Outage", "m.slowed +20s"))
+    assert all(part in text for part in ("75.0% Goodput", "4h Outage", "m.slowed from 10s to 30s"))
 
 
 def test_a_report_of_two_eventful_jobs_is_small(tmp_path):

@@ -12,7 +12,7 @@ from functools import cache, reduce, wraps
 from typing import Any, NamedTuple, ParamSpec
 
 from goodstream.protos.causes import EVAL
-from goodstream.trainers.imports import when_imported
+from goodstream.protos.imports import when_imported
 from goodstream.trainers.recorder import GoodputRecorder
 
 _log = logging.getLogger("goodstream")

@@ -47,7 +47,8 @@ def notes(judged):
         ([100], 200, True),
         ([100] * 30, 200, True),
         ([100, 135, 98, 128, 101], 135, False),
-        ([100] * 10 + [135] + [100] * 15, 135, False),
+        ([100] * 10 + [135] + [100] * 15, 135, True),
+        ([100] * 10 + [135, 100, 134] + [100] * 15, 135, False),
         ([100, 135, 98, 128] * 5, 150, False),
         ([100, 135, 98, 128] * 5, 170, True),
     ],
@@ -79,9 +80,9 @@ def test_time_that_moved_within_a_module_is_reported_under_the_module():
     assert kinds(main, {A: 70, B: 70, ELSEWHERE: 10}) == {B: "slow"}
 
 
-def test_one_spike_on_main_excuses_that_test_with_a_note_and_no_other():
+def test_spikes_that_recur_on_main_excuse_that_test_with_a_note_and_no_other():
     usual = {A: 100, B: 100}
-    main = [usual] * 5 + [{A: 300, B: 100}] + [usual] * 2
+    main = ([usual] * 3 + [{A: 300, B: 100}] + [usual] * 2) * 2
     assert "within main's own noise" in notes(verdict(main, {A: 290, B: 100}))[0]
     assert kinds(main, {A: 100, B: 290}) == {B: "slow"}
 

@@ -64,7 +64,7 @@ def _run(spec: "ModuleSpec | None") -> None:
 sys.path[:] = [each for each in sys.path if Path(each) != _FOLDER]
 if sys.version_info >= _LEAST_PYTHON:
     # By its path, since its package would bring in protobuf before the trainer has set that up.
-    _source = _FOLDER.parents[1] / "imports.py"
+    _source = _FOLDER.parents[2] / "protos" / "imports.py"
     _run(importlib.util.spec_from_file_location("_goodstream_imports", _source))
     atexit.register(_report_crash)
     for _name in _TELLING:

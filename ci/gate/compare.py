@@ -1,0 +1,104 @@
+"""Sets like against like: own times where both sides have the split, and whole times elsewhere."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import median
+
+from goodstream.ci.gate.policy import Limit, Policy
+from goodstream.ci.gate.rule import Finding, Main
+from goodstream.ci.history import History
+from goodstream.ci.junit import PassedTest
+from goodstream.ci.runs import Run, Split
+
+
+@dataclass(frozen=True)
+class TotalCheck:
+    seconds: float
+    usual_seconds: float
+    limit_seconds: float
+
+    @property
+    def failed(self) -> bool:
+        return self.seconds > self.limit_seconds
+
+
+class Comparison:
+    """One run's passed tests beside main's history."""
+
+    def __init__(
+        self,
+        flavor: str,
+        tests: Mapping[str, PassedTest],
+        run: Run,
+        history: History,
+        policy: Policy,
+    ) -> None:
+        self._tests, self._run, self._policy = tests, run, policy
+        self._recent = history.recent_runs(run.time)
+        self._whole = Main(history, run.time, flavor, policy)
+        self.uses_split = run.has_split and history.has_split
+        self._own = Main(history.own() if self.uses_split else History(), run.time, flavor, policy)
+        complete = {each.id for each in history.complete_runs()} if self.uses_split else set()
+        self._split_runs = [each for each in self._recent if each.has_split and each.id in complete]
+
+        own_seconds = run.own.seconds if self.uses_split else {}
+        self._by_own_time = {
+            test: replace(tests[test], seconds=seconds)
+            for test, seconds in own_seconds.items()
+            if self._own.knows(test)
+        }
+        self._by_whole_time = {
+            test: result for test, result in tests.items() if test not in self._by_own_time
+        }
+
+    def new_tests(self) -> dict[str, float]:
+        """Those that main lacks, but for ones that only scheduled runs have."""
+        return {
+            test: result.seconds
+            for test, result in self._tests.items()
+            if not self._whole.knows(test)
+            and result.markers.isdisjoint(self._policy.scheduled_markers)
+        }
+
+    def findings(self) -> list[Finding]:
+        own = [replace(each, is_own_time=True) for each in self._own.check_tests(self._by_own_time)]
+        return own + self._whole.check_tests(self._by_whole_time)
+
+    def shared_totals(self) -> dict[str, TotalCheck]:
+        """Compilation and shared fixtures, by the names of the fields of `Split`.
+
+        Any test may pay them, so main's count whole. What new tests pay is the suite's affair.
+        """
+        if not self._split_runs:
+            return {}
+        paid = [self._run.split[test] for test in self._tests if self._whole.knows(test)]
+        checks = {}
+        for index, name in enumerate(Split._fields):
+            totals = [
+                # Each shard sets up the session's fixtures, and compiles common functions, anew.
+                run.split_total[index] * max(len(self._run.shards) / len(run.shards), 1)
+                for run in self._split_runs
+            ]
+            usual = max(median(totals), totals[-1])
+            seconds = sum(split[index] for split in paid)
+            checks[name] = TotalCheck(seconds, usual, self._policy.shared_limit.above(usual))
+        return checks
+
+    def suite(self) -> TotalCheck | None:
+        """None if main has none of the tests, so that there is nothing to compare with."""
+        known = [result.seconds for test, result in self._tests.items() if self._whole.knows(test)]
+        if not known:
+            return None
+        if shared := self.shared_totals():
+            usual = self._own.usual_total(self._by_own_time)
+            usual += self._whole.usual_total(self._by_whole_time)
+            usual += sum(check.usual_seconds for check in shared.values())
+        else:
+            usual = self._whole.usual_total(self._tests)
+        limit = Limit(self._policy.suite_ratio, self._policy.suite_seconds)
+        return TotalCheck(sum(known) + sum(self.new_tests().values()), usual, limit.above(usual))
+
+    def absent_seconds(self) -> float:
+        """What main's last run spent on tests that did not pass here."""
+        last = self._recent[-1].seconds if self._recent else {}
+        return sum(last[test] for test in last.keys() - self._tests.keys())

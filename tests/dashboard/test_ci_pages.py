@@ -1,0 +1,70 @@
+import re
+import time
+from html import unescape
+
+import pytest
+
+from goodstream.ci.baseline import dump_baseline
+from goodstream.ci.history import History
+from goodstream.dashboard.pages import live_page
+from goodstream.protos.formatting import format_time
+from goodstream.results.bucket import Results
+from goodstream.transport import layout
+from goodstream.transport.bucket import open_bucket
+from support.ci import HOUR, START, shard
+
+NOW_HOUR = (time.time() - START) // HOUR
+TESTS = {f"m.C.test_{n}": 100 + n for n in range(20)}
+
+
+@pytest.fixture
+def page(tmp_path):
+    def page(events, **query):
+        history = History()
+        for event in events:
+            history.add([event])
+            data = dump_baseline({"unit": history})
+        open_bucket(tmp_path).write(layout.baseline("unit"), data)
+        html = live_page(Results(str(tmp_path)), "ci", query, {})[1].decode()
+        return " ".join(unescape(re.sub("<[^>]*>", " ", html.partition("<main>")[2])).split())
+
+    return page
+
+
+def test_a_slowdown_of_nightly_runs_has_its_run_commit_and_date(page):
+    hours = [NOW_HOUR - 24 * age for age in range(29, -1, -1)]
+    runs = [
+        shard(hour, TESTS | {"n.slowed": 20 + 60 * (n >= 6)}, run_id=str(n), commit=f"abc{n}")
+        for n, hour in enumerate(hours)
+    ]
+    since = format_time(START + hours[6] * HOUR)
+    assert f"n.slowed from 20s to 1m 20s since {since} (run 6, commit abc6) +1m" in page(runs)
+
+
+def test_any_test_can_be_found_with_its_times_by_run(page):
+    split = {"compile_seconds": [3] * 21, "fixture_seconds": [0.5] * 21}
+    runs = [shard(n, TESTS | {"m.<b>": 4 + n}, commit=f"abc{n}", **split) for n in range(3)]
+    assert "Compilation in the last run" in page(runs)
+    assert "1 found, with their medians m.<b> 5s" in page(runs, find="M.py::<B")
+    assert "No test has that" in page(runs, find="nothing")
+    assert re.search("abc2 6s 3s 0.5s .* abc0 4s", page(runs, flavor="unit", test="m.<b>"))
+    assert "has no test named x" in page(runs, flavor="unit", test="x")
+
+
+@pytest.mark.parametrize(
+    ("newest", "flaw"),
+    [
+        ({"seconds": TESTS, "expected_shards": 2}, "a shard is missing (found 1 of 2)"),
+        ({"seconds": {"m.a": 1}, "not_passed": ["m.b"]}, "only 1 of 2 tests passed"),
+    ],
+)
+def test_flawed_runs_are_marked_and_are_no_speed_up(page, newest, flaw):
+    runs = [shard(NOW_HOUR - 9, TESTS), *(shard(NOW_HOUR - age, **newest) for age in (5, 1))]
+    text = page(runs)
+    assert f"The newest 2 runs are left out of the suite's time: {flaw}." in text
+    assert f"36m 30s Last complete run, {format_time(START + (NOW_HOUR - 9) * HOUR)}" in text
+    assert " old, " not in text
+
+
+def test_old_runs_are_said_to_be(page):
+    assert "The newest run is 42d" in page([shard(NOW_HOUR - 42 * 24, TESTS)])
