@@ -16,7 +16,7 @@ from goodstream.ci.history import (
     RunTotal,
     Slowdown,
 )
-from goodstream.ci.runs import Part, Run, Shard
+from goodstream.ci.runs import Part, Run, Shard, Split
 from goodstream.protos.limits import MAX_BASELINE_BYTES, MAX_TEST_SECONDS
 from goodstream.protos.versions import BASELINE_VERSION, require_version
 
@@ -33,6 +33,7 @@ class _StoredPart(BaseModel):
     not_passed: list[NonNegativeInt]
     compile_seconds: list[_Seconds] = []
     fixture_seconds: list[_Seconds] = []
+    not_passed_split: tuple[_Seconds, _Seconds] = (0, 0)
 
 
 class _StoredShard(BaseModel):
@@ -183,6 +184,7 @@ def _load_shard(stored: _StoredShard, tests: list[str]) -> Shard:
             [tests[index] for index in part.not_passed],
             part.compile_seconds,
             part.fixture_seconds,
+            Split(*part.not_passed_split),
         )
     return Shard(parts, **stored.model_dump(exclude={"parts"}))
 
@@ -216,6 +218,7 @@ def _dump_shard(shard: Shard, indexes: dict[str, int]) -> dict[str, Any]:
             "not_passed": [indexes[test] for test in part.not_passed],
             "compile_seconds": part.compile_seconds,
             "fixture_seconds": part.fixture_seconds,
+            "not_passed_split": tuple(part.not_passed_split),
         }
         for number, part in shard.parts.items()
     }

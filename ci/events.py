@@ -73,4 +73,5 @@ def _parts(file: JUnitFile) -> Iterator[EventBatch.CiShard]:
                 part.fixture_seconds.append(split.shared_fixtures)
         else:
             part.not_passed.append(test)
+    part.not_passed_compile_seconds, part.not_passed_fixture_seconds = file.not_passed_split
     yield part

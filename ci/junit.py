@@ -12,7 +12,7 @@ from xml.etree.ElementTree import ParseError, XMLParser
 from goodstream.ci import properties
 from goodstream.ci.junit_times import decimal_mark, seconds_of
 from goodstream.ci.plans import Plan
-from goodstream.ci.runs import Split
+from goodstream.ci.runs import NO_SPLIT, Split, split_sum
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
 from goodstream.protos.limits import MAX_TEST_SECONDS
 
@@ -51,8 +51,9 @@ class JUnitFile:
     retried_or_failed: frozenset[str] = frozenset()
     # More than one if shards' files were merged.
     plans: tuple[Plan, ...] = ()
-    # The session ended before its last test.
+    # The session ended before its last test, or could not collect some.
     cut_short: bool = False
+    not_passed_split: Split = NO_SPLIT
 
 
 def read_junit_file(path: Path) -> JUnitFile:
@@ -89,6 +90,7 @@ class _Case:
     has_failed: bool = False
     markers: set[str] = field(default_factory=set)
     split: dict[str, str] = field(default_factory=dict)
+    retry_time: str = ""
 
 
 class _Collector:
@@ -118,6 +120,7 @@ class _Collector:
         elif self._case is not None:
             self._case.passed &= tag not in _NOT_PASSED_ELEMENTS
             self._case.has_failed |= tag in _FAILED_ELEMENTS
+            self.cut_short |= tag == "error" and attributes.get("message") == "collection failure"
 
     def end(self, tag: str) -> None:
         tag = _without_namespace(tag)
@@ -133,6 +136,8 @@ class _Collector:
             self.cut_short = True
         elif self._case is not None and name == properties.MARKER:
             self._case.markers.add(value)
+        elif self._case is not None and name == properties.RETRY_SECONDS:
+            self._case.retry_time, self._case.has_failed = value, True
         elif self._case is not None and name in _SPLIT_PROPERTIES:
             self._case.split[name] = value
             # Whatever the suite is called.
@@ -181,6 +186,8 @@ def _merged(collector: _Collector) -> JUnitFile:
         if seconds is None:
             untimed.add(case.name)
             continue
+        if case.retry_time:
+            seconds = max(seconds - (seconds_of(case.name, case.retry_time, ".") or 0), 0)
         test = PassedTest(seconds, frozenset(case.markers), split=_split(case))
         if other := passed.get(case.name):
             seconds = round(other.seconds + seconds, 9)
@@ -195,6 +202,9 @@ def _merged(collector: _Collector) -> JUnitFile:
         retried_or_failed=frozenset(retried_or_failed),
         plans=tuple(collector.plans),
         cut_short=collector.cut_short,
+        not_passed_split=split_sum(
+            _split(case) or NO_SPLIT for case in last_tries.values() if not case.passed
+        ),
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from goodstream.protos.limits import MAX_SHARDS
 
-_SHARDS_NAMED = 8
+SHARDS_NAMED = 8
 
 
 class Plan(NamedTuple):
@@ -35,7 +35,7 @@ def disagreement(plans: Iterable[Plan]) -> str | None:
     for (_, numbers), (_, others) in combinations(unfinished.items(), 2):
         if numbers != others:
             firsts = (Plan(min(found), *split) for split, found in unfinished.items())
-            named = ", ".join(map(str, sorted(firsts)[:_SHARDS_NAMED]))
+            named = ", ".join(map(str, sorted(firsts)[:SHARDS_NAMED]))
             return (
                 f"its shards disagree ({named}), so some tests ran twice and others nowhere; "
                 "each shard needs the same durations file, options and test IDs"
@@ -47,7 +47,7 @@ def absence(plans: Iterable[Plan]) -> str | None:
     """Says so if a plan has shards that left no report."""
     for (shards, _), found in _unfinished(plans).items():
         missing = [str(number) for number in range(1, shards + 1) if number not in found]
-        named = ", ".join(missing[:_SHARDS_NAMED]) + ", ..." * (len(missing) > _SHARDS_NAMED)
+        named = ", ".join(missing[:SHARDS_NAMED]) + ", ..." * (len(missing) > SHARDS_NAMED)
         return f"there is no report of shard {named} of {shards}, so some tests ran nowhere"
     return None
 

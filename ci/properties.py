@@ -4,6 +4,8 @@
 MARKER = "marker"
 COMPILE_SECONDS = "goodstream_compile_seconds"
 FIXTURE_SECONDS = "goodstream_fixture_seconds"
+# Only if its time includes a try that failed.
+RETRY_SECONDS = "goodstream_retry_seconds"
 
 # Of the suite.
 PLAN = "goodstream_plan"

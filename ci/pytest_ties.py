@@ -35,11 +35,17 @@ def _chains(items: Sequence[pytest.Item]) -> dict[str, str]:
         found = {leader(word) for word in words}
         leaders.update(dict.fromkeys(found, min(found)))
 
+    modules = _modules_by_name(items)
+    dependent = [item for item in items if item.get_closest_marker("dependency")]
+    if any(map(_calls_depends, dependent)):
+        join(*(module_path(item.nodeid) for item in dependent))
     for item in items:
         for marker in item.iter_markers():
             if marker.name in _ORDER_MARKERS:
                 # The whole module, since the test that is needed may have no marker.
-                join(module_path(item.nodeid), *_named_elsewhere(marker))
+                join(module_path(item.nodeid), *_named_elsewhere(marker, modules))
+            elif marker.name == "parametrize" and _has_no_order(marker):
+                join(_class_or_test(item), f"cases of {item.nodeid.partition('[')[0]}")
             elif marker.name == "xdist_group":
                 name = marker.args[0] if marker.args else marker.kwargs.get("name", "default")
                 join(_class_or_test(item), f"group {name}")
@@ -51,14 +57,36 @@ def _chains(items: Sequence[pytest.Item]) -> dict[str, str]:
     return {node_id: leader(word) for node_id, word in chains.items()}
 
 
-def _named_elsewhere(marker: pytest.Mark) -> Iterator[str]:
+def _modules_by_name(items: Sequence[pytest.Item]) -> dict[str, list[str]]:
+    """A marker may leave out a module's first folders."""
+    modules = defaultdict(list)
+    for path in {module_path(item.nodeid) for item in items}:
+        parts = path.split("/")
+        for first in range(len(parts)):
+            modules["/".join(parts[first:])].append(path)
+    return modules
+
+
+def _calls_depends(item: pytest.Item) -> bool:
+    """Then it says only as it runs which of the tests with a `dependency` marker it needs."""
+    code = getattr(getattr(item, "function", None), "__code__", None)
+    return code is not None and "depends" in code.co_names
+
+
+def _has_no_order(parametrize: pytest.Mark) -> bool:
+    """A set's order differs between processes, and so does the case that an ID like `x0` names."""
+    values = parametrize.args[1] if parametrize.args[1:] else parametrize.kwargs.get("argvalues")
+    return isinstance(values, set | frozenset)
+
+
+def _named_elsewhere(marker: pytest.Mark, modules: dict[str, list[str]]) -> Iterator[str]:
     """The modules and the aliases that a marker names."""
     is_wide = marker.name == "depends" or marker.kwargs.get("scope") in _WIDE_SCOPES
     for argument in _NAMING_ARGUMENTS:
         value = marker.kwargs.get(argument) or ()
         for name in map(str, value if isinstance(value, list | tuple | set) else [value]):
             if module_path(name).endswith(".py"):
-                yield module_path(name)
+                yield from modules.get(module_path(name), ())
             elif is_wide or argument == "name":
                 yield f"alias {name}"
 

@@ -28,7 +28,7 @@ class TimeSplitter:
         self._own_fixtures: list[Span] = []
         self._shared_fixtures: list[Span] = []
         self._teardown_starts: dict[object, float] = {}
-        self._compile_seconds = self._fixture_seconds = 0.0
+        self._compile_seconds = self._fixture_seconds = self._retry_seconds = 0.0
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
@@ -48,7 +48,7 @@ class TimeSplitter:
         start = perf_counter() - call.duration
         report = (yield).get_result()
         if call.when == "setup":
-            self._compile_seconds = self._fixture_seconds = 0.0
+            self._compile_seconds = self._fixture_seconds = self._retry_seconds = 0.0
         if call.when == "call" or not self._only_calls:
             self._count(call.when, start, report.duration)
         if call.when == "teardown":
@@ -56,8 +56,16 @@ class TimeSplitter:
                 (properties.COMPILE_SECONDS, f"{self._compile_seconds:.3f}"),
                 (properties.FIXTURE_SECONDS, f"{self._fixture_seconds:.3f}"),
             ]
+            if self._retry_seconds:
+                retried = properties.RETRY_SECONDS, f"{self._retry_seconds:.3f}"
+                report.user_properties.append(retried)
             for spans in self._compiling, self._own_fixtures, self._shared_fixtures:
                 spans.clear()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # pytest-retry gives a failed try an outcome of its own, which leaves only time in JUnit.
+        if not (report.passed or report.failed or report.skipped):
+            self._retry_seconds += report.duration
 
     def _spans_of(self, fixturedef: Any) -> list[Span]:
         return self._own_fixtures if fixturedef.scope == "function" else self._shared_fixtures

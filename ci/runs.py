@@ -1,7 +1,7 @@
 """One CI run of one flavor, joined from the events of its shards."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,13 @@ class Split(NamedTuple):
     shared_fixtures: float
 
 
+NO_SPLIT = Split(0, 0)
+
+
+def split_sum(splits: Iterable[Split]) -> Split:
+    return Split(*map(math.fsum, zip(NO_SPLIT, *splits, strict=True)))
+
+
 @dataclass(frozen=True)
 class Part:
     """The tests of one event."""
@@ -26,6 +33,7 @@ class Part:
     # Both are empty if the report has no split.
     compile_seconds: Sequence[float] = ()
     fixture_seconds: Sequence[float] = ()
+    not_passed_split: Split = NO_SPLIT
 
     def own(self) -> "Part":
         times = zip(self.seconds, self.compile_seconds, self.fixture_seconds, strict=True)
@@ -106,7 +114,7 @@ class Run:
 
     @cached_property
     def split(self) -> dict[str, Split]:
-        """Of each passed test. Only for a run that has the split, as are the next two."""
+        """Of each passed test. Only for a run that has the split, as are the next three."""
         return {
             test: Split(*times)
             for part in self._parts()
@@ -116,11 +124,16 @@ class Run:
         }
 
     @cached_property
+    def not_passed_split(self) -> Split:
+        return split_sum(part.not_passed_split for part in self._parts())
+
+    @cached_property
     def split_total(self) -> Split:
-        return Split(
-            sum(math.fsum(part.compile_seconds) for part in self._parts()),
-            sum(math.fsum(part.fixture_seconds) for part in self._parts()),
+        passed = (
+            Split(math.fsum(part.compile_seconds), math.fsum(part.fixture_seconds))
+            for part in self._parts()
         )
+        return split_sum([*passed, self.not_passed_split])
 
     @cached_property
     def own(self) -> "Run":
@@ -170,6 +183,7 @@ def _shard(event: EventBatch.CiShard) -> Shard:
         list(event.not_passed),
         list(event.compile_seconds),
         list(event.fixture_seconds),
+        Split(event.not_passed_compile_seconds, event.not_passed_fixture_seconds),
     )
     return Shard(
         parts={event.part: part},

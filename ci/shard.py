@@ -66,6 +66,8 @@ def _check_tests(shard: EventBatch.CiShard) -> None:
     split_lengths = {len(shard.compile_seconds), len(shard.fixture_seconds)}
     if split_lengths not in ({0}, {len(shard.passed)}):
         raise ValueError("compile_seconds and fixture_seconds must be empty, or as long as passed")
+    for field in "not_passed_compile_seconds", "not_passed_fixture_seconds":
+        check_range(field, getattr(shard, field), 0, MAX_TEST_SECONDS * MAX_TESTS)
     for field in "passed_seconds", "compile_seconds", "fixture_seconds":
         for seconds in getattr(shard, field):
             check_range(field, seconds, 0, MAX_TEST_SECONDS)

@@ -190,7 +190,7 @@ class EventBatch(_message.Message):
         unseen: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ...) -> None: ...
     class CiShard(_message.Message):
-        __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed", "compile_seconds", "fixture_seconds", "cut_short", "enters_baseline")
+        __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed", "compile_seconds", "fixture_seconds", "not_passed_compile_seconds", "not_passed_fixture_seconds", "cut_short", "enters_baseline")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]
         RUN_ID_FIELD_NUMBER: _ClassVar[int]
         RUN_MICROS_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +209,8 @@ class EventBatch(_message.Message):
         NOT_PASSED_FIELD_NUMBER: _ClassVar[int]
         COMPILE_SECONDS_FIELD_NUMBER: _ClassVar[int]
         FIXTURE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        NOT_PASSED_COMPILE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        NOT_PASSED_FIXTURE_SECONDS_FIELD_NUMBER: _ClassVar[int]
         CUT_SHORT_FIELD_NUMBER: _ClassVar[int]
         ENTERS_BASELINE_FIELD_NUMBER: _ClassVar[int]
         flavor: str
@@ -229,9 +231,11 @@ class EventBatch(_message.Message):
         not_passed: _containers.RepeatedScalarFieldContainer[str]
         compile_seconds: _containers.RepeatedScalarFieldContainer[float]
         fixture_seconds: _containers.RepeatedScalarFieldContainer[float]
+        not_passed_compile_seconds: float
+        not_passed_fixture_seconds: float
         cut_short: bool
         enters_baseline: bool
-        def __init__(self, flavor: _Optional[str] = ..., run_id: _Optional[str] = ..., run_micros: _Optional[int] = ..., commit: _Optional[str] = ..., github_event: _Optional[str] = ..., github_ref: _Optional[str] = ..., name: _Optional[str] = ..., expected_shards: _Optional[int] = ..., attempt: _Optional[int] = ..., read_micros: _Optional[int] = ..., corrupt: bool = ..., part: _Optional[int] = ..., last_part: _Optional[int] = ..., passed: _Optional[_Iterable[str]] = ..., passed_seconds: _Optional[_Iterable[float]] = ..., not_passed: _Optional[_Iterable[str]] = ..., compile_seconds: _Optional[_Iterable[float]] = ..., fixture_seconds: _Optional[_Iterable[float]] = ..., cut_short: bool = ..., enters_baseline: bool = ...) -> None: ...
+        def __init__(self, flavor: _Optional[str] = ..., run_id: _Optional[str] = ..., run_micros: _Optional[int] = ..., commit: _Optional[str] = ..., github_event: _Optional[str] = ..., github_ref: _Optional[str] = ..., name: _Optional[str] = ..., expected_shards: _Optional[int] = ..., attempt: _Optional[int] = ..., read_micros: _Optional[int] = ..., corrupt: bool = ..., part: _Optional[int] = ..., last_part: _Optional[int] = ..., passed: _Optional[_Iterable[str]] = ..., passed_seconds: _Optional[_Iterable[float]] = ..., not_passed: _Optional[_Iterable[str]] = ..., compile_seconds: _Optional[_Iterable[float]] = ..., fixture_seconds: _Optional[_Iterable[float]] = ..., not_passed_compile_seconds: _Optional[float] = ..., not_passed_fixture_seconds: _Optional[float] = ..., cut_short: bool = ..., enters_baseline: bool = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SENT_MICROS_FIELD_NUMBER: _ClassVar[int]
     PUBLISHED_MICROS_FIELD_NUMBER: _ClassVar[int]

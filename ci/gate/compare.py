@@ -1,14 +1,15 @@
 """Sets like against like: own times where both sides have the split, and whole times elsewhere."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import median
 
-from goodstream.ci.gate.policy import Limit, Policy
+from goodstream.ci.gate.policy import Limit, Policy, module_of
 from goodstream.ci.gate.rule import Finding, Main
 from goodstream.ci.history import History
 from goodstream.ci.junit import PassedTest
-from goodstream.ci.runs import Run, Split
+from goodstream.ci.runs import Run, Split, split_sum
 
 
 @dataclass(frozen=True)
@@ -71,18 +72,25 @@ class Comparison:
         """
         if not self._split_runs:
             return {}
-        paid = [self._run.split[test] for test in self._tests if self._whole.knows(test)]
-        checks = {}
-        for index, name in enumerate(Split._fields):
-            totals = [
-                # Each shard sets up the session's fixtures, and compiles common functions, anew.
-                run.split_total[index] * max(len(self._run.shards) / len(run.shards), 1)
+        known = (self._run.split[test] for test in self._tests if self._whole.knows(test))
+        paid = split_sum([*known, self._run.not_passed_split])
+        # Each shard sets up the session's fixtures, and compiles common functions, anew.
+        usual = _usual(
+            [
+                _scaled(run.split_total, len(self._run.shards) / len(run.shards))
                 for run in self._split_runs
             ]
-            usual = max(median(totals), totals[-1])
-            seconds = sum(split[index] for split in paid)
-            checks[name] = TotalCheck(seconds, usual, self._policy.shared_limit.above(usual))
-        return checks
+        )
+        limit = self._policy.shared_limit
+        # So does each shard that gets a part of a module. That takes longer to work out.
+        if any(seconds > limit.above(usual[index]) for index, seconds in enumerate(paid)):
+            shards = _shards_by_module(self._run)
+            as_cut = _usual([_total_if_cut_over(shards, run) for run in self._split_runs])
+            usual = Split(*map(max, usual, as_cut))
+        return {
+            name: TotalCheck(paid[index], usual[index], limit.above(usual[index]))
+            for index, name in enumerate(Split._fields)
+        }
 
     def suite(self) -> TotalCheck | None:
         """None if main has none of the tests, so that there is nothing to compare with."""
@@ -93,6 +101,7 @@ class Comparison:
             usual = self._own.usual_total(self._by_own_time)
             usual += self._whole.usual_total(self._by_whole_time)
             usual += sum(check.usual_seconds for check in shared.values())
+            usual -= sum(self._run.not_passed_split)
         else:
             usual = self._whole.usual_total(self._tests)
         limit = Limit(self._policy.suite_ratio, self._policy.suite_seconds)
@@ -102,3 +111,27 @@ class Comparison:
         """What main's last run spent on tests that did not pass here."""
         last = self._recent[-1].seconds if self._recent else {}
         return sum(last[test] for test in last.keys() - self._tests.keys())
+
+
+def _usual(totals: list[Split]) -> Split:
+    """The last run holds what has just landed."""
+    return Split(*(max(median(each), each[-1]) for each in zip(*totals, strict=True)))
+
+
+def _scaled(split: Split, ratio: float) -> Split:
+    return Split(*(seconds * max(ratio, 1) for seconds in split))
+
+
+def _shards_by_module(run: Run) -> Counter[str]:
+    return Counter(
+        module
+        for shard in run.shards.values()
+        for module in {module_of(test) for part in shard.parts.values() for test in part.passed}
+    )
+
+
+def _total_if_cut_over(shards: Counter[str], run: Run) -> Split:
+    """What the run would have paid, had each module been on so many shards."""
+    ratios = {module: shards[module] / had for module, had in _shards_by_module(run).items()}
+    passed = (_scaled(split, ratios[module_of(test)]) for test, split in run.split.items())
+    return split_sum([*passed, run.not_passed_split])

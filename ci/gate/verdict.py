@@ -103,9 +103,12 @@ def judge(
 
 def _why_tests_are_lost(files: Sequence[JUnitFile], policy: Policy) -> str | None:
     carried = [plan for file in files for plan in file.plans]
-    for file in files:
-        if file.cut_short and file.plans:
-            return f"shard {file.plans[0].number} stopped early, so some tests ran nowhere"
+    short = [file for file in files if file.cut_short]
+    if carried and short:
+        # A shard whose xdist worker crashed has no plan.
+        names = [f"shard {file.plans[0].number}" if file.plans else "a shard" for file in short]
+        named = ", ".join(sorted(set(names))[: plans.SHARDS_NAMED])
+        return f"{named} stopped early or could not collect a module, so some tests ran nowhere"
     return plans.disagreement(carried) or (
         plans.absence(carried) if policy.require_all_shards else None
     )

@@ -89,6 +89,54 @@ def test_only_what_is_in_the_reported_time_is_split_off(pytester):
     assert found["test_last"] == at_least(0.2, 0, 0)
 
 
+def test_a_try_that_leaves_only_its_time_in_the_report_is_taken_off(pytester):
+    """As pytest-retry reports one."""
+    pytester.makeconftest(
+        """
+        import copy, pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_makereport(item, call):
+            report = copy.copy((yield).get_result())
+            if call.when == "call":
+                report.outcome, report.duration = "retried", 50
+                item.ihook.pytest_runtest_logreport(report=report)
+        def pytest_report_teststatus(report):
+            return ("retried", "R", "RETRY") if report.outcome == "retried" else None
+        """
+    )
+    pytester.makepyfile(test_a="def test_it(): pass")
+    assert sum(times(pytester)["test_it"]) < 10
+    assert read_junit_file(pytester.path / "out.xml").retried_or_failed == {"test_a.test_it"}
+
+
+COSTLY = "import time, pytest\n@pytest.fixture(scope='module')\ndef model(): time.sleep(1)\n"
+
+
+def gate_after(pytester, main, change):
+    """Each of the two is the arguments for each of its shards."""
+    pytester.makepyprojecttoml("[tool.goodstream.gate]\nshared_seconds = 0.5")
+    for hour, (folder, shards) in enumerate({"main": main, "change": change}.items()):
+        for number, arguments in enumerate(shards):
+            pytester.runpytest(f"--junitxml={folder}/test-results-unit-{number}.xml", *arguments)
+        baseline = "--baseline=main.json", "--save-baseline=main.json"
+        done = goodstream("gate", folder, "--json", "--run-time", START + hour * HOUR, *baseline)
+    return json.loads(done.stdout)["suites"]["unit"]["shared_fixtures"]
+
+
+def test_a_test_that_is_expected_to_fail_may_pay_for_a_fixture(pytester):
+    tests = "@pytest.mark.xfail\ndef test_1(model): 1 / 0\ndef test_2(model): pass"
+    pytester.makepyfile(test_a=COSTLY + tests)
+    total = gate_after(pytester, [[]], [["test_a.py::test_2", "test_a.py::test_1"]])
+    assert (total["failed"], total["usual_seconds"] >= 1) == (False, True)
+
+
+def test_a_module_that_is_cut_sets_up_its_fixtures_twice(pytester):
+    tests = "def test_1(model): pass\ndef test_2(model): pass"
+    pytester.makepyfile(test_a=COSTLY + tests, test_b="def test_3(): pass")
+    total = gate_after(pytester, [["test_a.py"], ["test_b.py"]], [["-k1"], ["-knot 1"]])
+    assert (total["failed"], total["seconds"] >= 2) == (False, True)
+
+
 @pytest.mark.slow
 def test_compilation_is_measured_though_a_test_is_the_first_to_import_jax(pytester):
     pytester.makepyfile(

@@ -85,6 +85,36 @@ def test_tests_that_need_each_other_stay_on_one_shard(pytester, first, second):
     assert shards == [{"test_a.test_it", "test_b.test_it"}, {"test_c.test_it"}, set()]
 
 
+def test_a_marker_may_name_a_module_without_its_folder(pytester):
+    second = "import pytest\n@pytest.mark.order(after='test_a.py::test_it')\ndef test_it(): pass"
+    pytester.makepyfile(**{"unit/test_a": "def test_it(): pass", "unit/test_b": second})
+    assert list(map(len, run_shards(pytester, 2))) == [2, 0]
+
+
+def test_a_test_may_say_as_it_runs_what_it_needs(pytester):
+    marked = "import pytest\ndepends = print\n@pytest.mark.dependency()\ndef test_it(): {}".format
+    pytester.makepyfile(test_a=marked("pass"), test_b=marked("depends('test_a.py::test_it')"))
+    assert list(map(len, run_shards(pytester, 2))) == [2, 0]
+
+
+def test_cases_from_a_set_are_not_dealt_by_their_position(pytester):
+    pytester.makepyfile(EIGHT.replace("range(8)", "{(letter, 1) for letter in 'abcdefgh'}"))
+    assert list(map(len, run_shards(pytester, 2))) == [8, 0]
+
+
+def test_a_module_that_cannot_be_collected_is_lost(pytester):
+    pytester.makepyfile(test_a=EIGHT, test_b="import not_installed")
+    run_shards(pytester, 2, "--continue-on-collection-errors")
+    status, verdict = gate()
+    assert (status, verdict["lost_tests"].startswith("shard 1, shard 2 stopped")) == (1, True)
+
+
+def test_a_shard_whose_worker_crashed_stopped_early(pytester):
+    pytester.makepyfile(EIGHT.replace("pass", "n == 0 and __import__('os')._exit(1)"))
+    run_shards(pytester, 2, "-n1", "--max-worker-restart=0")
+    assert gate()[1]["lost_tests"].startswith("a shard stopped early")
+
+
 def test_a_session_fixture_is_set_up_on_few_shards(pytester):
     pytester.makeconftest(
         "import pytest\n"
