@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from goodstream.cli.arguments import BUCKET_HELP, TIME_HELP, parse_time
+from goodstream.cli.arguments import BUCKET_HELP, TIME_HELP
 from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.logs import LOGS_HELP, all_events, open_logs
 from goodstream.cli.progress import progress_bar
 from goodstream.ingest.replay import Replay
-from goodstream.protos.periods import Period, period_of
+from goodstream.protos import periods
 from goodstream.results.bucket import Results
 from goodstream.results.past import BucketPast, LogsPast, Past
 from goodstream.transport.bucket import BUCKET_VARIABLE
@@ -57,11 +57,8 @@ def open_past(
             yield LogsPast(replay, advance)
 
 
-def parse_period(since: str | None, until: str | None) -> Period:
+def parse_period(since: str | None, until: str | None) -> periods.Period:
     try:
-        return period_of(
-            None if since is None else parse_time(since, "--since"),
-            None if until is None else parse_time(until, "--until"),
-        )
+        return periods.parse_period(since, until)
     except ValueError as error:
-        raise UsageError(f"--since and --until: {error}") from None
+        raise UsageError(f"--since or --until: {error}") from None

@@ -18,7 +18,7 @@ from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.protos.formatting import format_time
 from goodstream.results.bucket import Results
 from goodstream.results.past import BucketPast
-from goodstream.results.words import history_in_words
+from goodstream.results.words import archive_in_words
 from goodstream.transport.bucket import BucketError
 
 
@@ -70,7 +70,7 @@ def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -
         which = "any job" if job is None else f"a job named {job!r}"
         raise UsageError(
             f"the archive has no events of {which} up to {format_time(as_of)} UTC. "
-            + history_in_words(results.history_begins())
+            + archive_in_words(results.archive_begins(job))
         )
     for snapshot in jobs:
         if any(each.kind == "missing_start" for each in snapshot.warnings):

@@ -76,7 +76,10 @@ def _print_table(groups: Sequence[Usage], total: Usage, by: str, title: str) -> 
 
     def add(name: str, group: Usage, style: str = "") -> None:
         hours = map(format_hours, (group.chip_hours, group.lost_chip_hours))
-        table.add_row(literal(name), *hours, f"{group.goodput_percent:.1f}%", style=style)
+        # A cause or a reason is a part of the time, with no goodput of its own.
+        has_goodput = group is total or by not in ("cause", "reason")
+        goodput = f"{group.goodput_percent:.1f}%" if has_goodput else ""
+        table.add_row(literal(name), *hours, goodput, style=style)
 
     for group in groups:
         add(group_in_words(group.group, by), group)

@@ -64,7 +64,8 @@ def job_view(
         until = max(now, snapshot.as_of) if is_given_up else snapshot.as_of
         halted = stopped_at(snapshot), until - stopped_at(snapshot)
     charts = _charts(snapshot, samples, period) if samples else None
-    return JobView(snapshot, advise(snapshot), charts, outages_of(snapshot), halted, period)
+    advice = advise(snapshot, "this period") if period else advise(snapshot)
+    return JobView(snapshot, advice, charts, outages_of(snapshot), halted, period)
 
 
 def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | None) -> JobCharts:

@@ -10,14 +10,14 @@ from goodstream.dashboard.links import Links
 from goodstream.dashboard.render import render
 from goodstream.dashboard.suites import matching_tests, suite_view, test_view
 from goodstream.dashboard.usage import usage_view
-from goodstream.protos.periods import Period, parse_time, period_of
+from goodstream.protos.periods import Period, parse_period
 from goodstream.results.bucket import Results
 from goodstream.results.compare import compare
 from goodstream.results.fleet import ORDERS, fleet_of
 from goodstream.results.health import freshness, is_stale
 from goodstream.results.past import BucketPast
 from goodstream.results.usage import check_grouping
-from goodstream.results.words import history_in_words
+from goodstream.results.words import archive_in_words
 
 _USUAL_USAGE = "30d"
 
@@ -64,7 +64,10 @@ def _views(results: Results, links: Links, now: float) -> dict[str, Any]:
             return {"usage": usage_view("Usage", past, period, by)}
         case "compare":
             jobs = {each.job: each for each in results.jobs()}
-            chosen = [jobs[name] for key in "ab" if (name := query.get(key, "")) in jobs]
+            names = [query[key] for key in "ab" if query.get(key)]
+            if unknown := [name for name in names if name not in jobs]:
+                raise _NotFound(f"There is no job named {unknown[0]}.")
+            chosen = [jobs[name] for name in names]
             return {"names": list(jobs), "comparison": compare(*chosen) if chosen[1:] else None}
         case "ci":
             return _ci(results, query)
@@ -78,7 +81,7 @@ def _job(past: BucketPast, name: str, period: Period | None, now: float) -> dict
     if snapshot is None:
         raise _NotFound(f"There is no job named {name}.")
     if period:
-        begins = history_in_words(past.begins())
+        begins = archive_in_words(past.results.archive_begins(name))
         raise _NotFound(f"The archive has no events of {name} {period.in_words()}. {begins}")
     return {"jobs": [job_view(snapshot, past.results.ledger(snapshot.job), now=now)]}
 
@@ -96,8 +99,4 @@ def _ci(results: Results, query: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _period(query: Mapping[str, str]) -> Period:
-    since, until = (query.get(name) for name in ("since", "until"))
-    return period_of(
-        parse_time(since, is_utc=True) if since else None,
-        parse_time(until, is_utc=True) if until else None,
-    )
+    return parse_period(query.get("since") or None, query.get("until") or None, is_utc=True)

@@ -16,7 +16,7 @@ from goodstream.results.bucket import Results
 from goodstream.results.fleet import Fleet, fleet_of
 from goodstream.results.health import freshness, is_stale
 from goodstream.results.past import CHARTED, BucketPast, Past
-from goodstream.results.words import history_in_words
+from goodstream.results.words import archive_in_words
 
 # The worst jobs get their charts, at about 200 KB each. The others are rows of the fleet.
 MAX_JOB_VIEWS = 25
@@ -45,7 +45,7 @@ def bucket_report_page(
     if period:
         return period_page(past, period, messages)
     if as_of is not None:
-        messages.append(history_in_words(past.begins()))
+        messages.append(archive_in_words(results.archive_begins()))
         return replayed_page(past.as_of(as_of, options=CHARTED), messages)
     fleet = fleet_of(results.jobs(), health.as_of if health else 0)
     usage = usage_view("Usage", past, Period(max(fleet.now - _USAGE_SECONDS, 0)), None)
@@ -66,8 +66,15 @@ def replayed_page(jobs: Iterable[tuple[Ledger, JobSnapshot]], messages: Sequence
 
 def period_page(past: Past, period: Period, messages: Sequence[str]) -> bytes:
     usage = usage_view("Fleet", past, period, "job")
-    found = (past.during(each.group, period) for each in usage.groups[:MAX_JOB_VIEWS])
-    jobs = [job_view(each.snapshot, each.ledger, period=period) for each in found if each]
+    jobs, missing = [], []
+    for group in usage.groups[:MAX_JOB_VIEWS]:
+        if found := past.during(group.group, period):
+            jobs.append(job_view(found.snapshot, found.ledger, period=period))
+        else:
+            missing.append(group.group)
+    if missing:
+        note = f"The archive has no events of this period for {', '.join(missing)}."
+        messages = [*messages, note]
     return _page(jobs, messages, usage=usage)
 
 

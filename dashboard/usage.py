@@ -15,6 +15,8 @@ from goodstream.results.words import format_hours, in_words, known_cause, usage_
 _DAY_SECONDS = 86_400
 # Of a day's width, on each side of its column.
 _GAP_SECONDS = _DAY_SECONDS // 12
+# A shorter axis would be marked in hours.
+_FEWEST_DAYS = 7
 _CAUSES_IN_A_TOOLTIP = 3
 
 
@@ -62,7 +64,8 @@ def _chart(days: Sequence[JobDay]) -> Markup:
         by_day[each.day].append(each)
     order = {cause: place for place, cause in enumerate(costliest_causes(total_of(days)))}
     columns = [_column(total_of(by_day[day], day), order) for day in sorted(by_day)]
-    span = columns[0].start - _GAP_SECONDS, columns[-1].end + _GAP_SECONDS
+    start, end = columns[0].start - _GAP_SECONDS, columns[-1].end + _GAP_SECONDS
+    span = min(start, end - _FEWEST_DAYS * _DAY_SECONDS), end
     return stacked_chart(columns, "Lost chip-hours by day", "{:,g}".format, span=span)
 
 

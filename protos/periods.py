@@ -11,6 +11,8 @@ from goodstream.protos.limits import MAX_TIME_SECONDS
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _DATE = r"\d{4}-\d\d-\d\d"
+# As epoch seconds, 2026 and 20260131 would both be in 1970.
+_DATE_WITHOUT_DASHES = r"20\d\d(\d\d){0,2}"
 
 
 class Period(NamedTuple):
@@ -20,8 +22,10 @@ class Period(NamedTuple):
     until: float = math.inf
 
     def in_words(self) -> str:
-        since = f"from {format_time(self.since)}" if self.since else "from the beginning"
-        return since + (f" to {format_time(self.until)}" if self.until < math.inf else " on")
+        if self.until == math.inf:
+            return f"since {format_time(self.since)}" if self.since else "over all time"
+        until = format_time(self.until)
+        return f"from {format_time(self.since)} to {until}" if self.since else f"until {until}"
 
 
 def parse_time(text: str, is_utc: bool = False) -> float:
@@ -50,8 +54,14 @@ def parse_time(text: str, is_utc: bool = False) -> float:
     return seconds
 
 
-def period_of(since: float | None, until: float | None) -> Period:
-    period = Period(since or 0, math.inf if until is None else until)
+def parse_period(since: str | None, until: str | None, is_utc: bool = False) -> Period:
+    for text in since, until:
+        if text and re.fullmatch(_DATE_WITHOUT_DASHES, text.strip()):
+            raise ValueError(f"{text!r} would be seconds since 1970; write a date as 2026-01-31")
+    period = Period(
+        0 if since is None else parse_time(since, is_utc),
+        math.inf if until is None else parse_time(until, is_utc),
+    )
     if period.since >= period.until:
-        raise ValueError("the period ends before it begins")
+        raise ValueError("the period must end after it begins")
     return period

@@ -46,6 +46,7 @@ class Advice:
 @dataclass(frozen=True)
 class _Period:
     name: str
+    since: float
     figures: Figures
     disruptions: list[Disruption]
     has_start: bool
@@ -80,15 +81,20 @@ class _Period:
             yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
 
 
-def advise(snapshot: JobSnapshot) -> list[Advice]:
-    """An outage that goes on, and then the largest first. There is nothing for a healthy job."""
-    life = _Period("its life", snapshot.cumulative, list(snapshot.recent_disruptions), True)
+def advise(snapshot: JobSnapshot, covers: str = "its life") -> list[Advice]:
+    """An outage that goes on, and then the largest first. There is nothing for a healthy job.
+
+    `covers` names the time of the snapshot's cumulative figures.
+    """
+    disruptions = list(snapshot.recent_disruptions)
+    life = _Period(covers, snapshot.started_at, snapshot.cumulative, disruptions, True)
     recent = life
     size = max(snapshot.windows, default=0)
     since = snapshot.as_of - size
     if size and since > snapshot.started_at and snapshot.state != State.FINISHED:
         records = [each for each in life.disruptions if each.at + each.seconds_down > since]
-        recent = _Period(f"the last {format_window(size)}", snapshot.windows[size], records, False)
+        name = f"the last {format_window(size)}"
+        recent = _Period(name, since, snapshot.windows[size], records, False)
     not_resuming = [*_not_resuming(recent)]
     # Failures of which nothing is known are alike only in that no restart resumes.
     is_explained = not_resuming and snapshot.last_failure.reason == Reason.UNKNOWN
@@ -157,13 +163,14 @@ def _faulty_host(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
 def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
     """Given however long the life has been: it will go on."""
     since, elapsed = stopped_at(snapshot), life.figures.elapsed_seconds
-    seconds = min(snapshot.as_of - since, elapsed)
+    given_up_at = snapshot.last_event_at + ABANDON_MS / 1_000
+    seconds = min(min(snapshot.as_of, given_up_at) - since, elapsed)
     if snapshot.state in HALTED and seconds >= _MIN_STOPPED_SECONDS:
         sign = (
             "Its process is alive, but" if snapshot.state == State.STALLED else "It is not running:"
         )
         evidence = f"{sign} it has taken no step since {format_time(since)} UTC."
-        if snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000:
+        if snapshot.as_of >= given_up_at:
             evidence += " After a day of silence it was given up on, and no more time is counted."
         action = "Find out why the job has stopped, and restart it."
         yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
@@ -249,20 +256,22 @@ def _recompiling(period: _Period) -> Iterator[Advice]:
 
 
 def _slow_restarts(period: _Period) -> Iterator[Advice]:
-    gaps, down, starting, stopped_at = [], 0.0, 0.0, None
+    gaps, down, starting, excess, stopped_at = [], 0.0, 0.0, 0.0, None
     for record in period.disruptions:
         stopped_at = record.at if stopped_at is None else stopped_at
         if record.HasField("seconds_to_first_step"):
             restarted_at = record.at + record.seconds_down
-            gaps.append(restarted_at + record.seconds_to_first_step - stopped_at)
+            stepped_at = restarted_at + record.seconds_to_first_step
+            gaps.append(stepped_at - stopped_at)
+            # An outage may have begun before the period.
+            excess += max(stepped_at - max(stopped_at + _GOOD_RESTART_SECONDS, period.since), 0)
             down += restarted_at - stopped_at
             starting += record.seconds_to_first_step
             stopped_at = None
     if gaps:
-        excess = sum(max(gap - _GOOD_RESTART_SECONDS, 0) for gap in gaps)
         usual = f", and the median {duration(median(gaps))}" if len(gaps) > 1 else ""
         yield from period.advice(
-            # An outage may have begun before the period.
+            # Not all of an outage need have been counted.
             min(excess, sum(period.figures.badput_seconds.values())),
             "Restart the job sooner after a failure."
             if down > starting

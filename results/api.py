@@ -14,7 +14,7 @@ from goodstream.ingest.text_formats import pattern_format
 from goodstream.ingest.times import zone_named
 from goodstream.ingest.validate import check_job_name
 from goodstream.protos.as_json import to_dict
-from goodstream.protos.periods import parse_time, period_of
+from goodstream.protos.periods import parse_period, parse_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.bucket import Results
 from goodstream.results.compare import compare
@@ -82,7 +82,7 @@ class Jobs:
     ) -> list[dict[str, Any]]:
         """`by` is `job`, `cause`, `reason` or `label:KEY`. The most lost come first."""
         check_grouping(by)
-        days = self._past.job_days(period_of(_seconds(since), _seconds(until)))
+        days = self._past.job_days(parse_period(_text(since), _text(until)))
         return [each.as_dict() for each in usage_by(days, by)]
 
     def compare(self, first: str, second: str) -> dict[str, Any]:
@@ -94,13 +94,13 @@ class Jobs:
         raise KeyError(job)
 
     def _snapshots(self, job: str | None, as_of: Time | None) -> list[JobSnapshot]:
-        if (seconds := _seconds(as_of)) is None:
+        if (text := _text(as_of)) is None:
             return self._past.newest(job)
-        found = (each.snapshot for each in self._past.as_of(seconds, job))
+        found = (each.snapshot for each in self._past.as_of(parse_time(text), job))
         return sorted(found, key=lambda each: each.job)
 
 
-def _seconds(time: Time | None) -> float | None:
+def _text(time: Time | None) -> str | None:
     if time is None:
         return None
-    return parse_time(time.isoformat() if isinstance(time, date) else str(time))
+    return time.isoformat() if isinstance(time, date) else str(time)

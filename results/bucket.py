@@ -1,6 +1,6 @@
 """Reads the pipeline's results back from the bucket."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
@@ -89,10 +89,14 @@ class Results:
                 return seconds_of(first)
         return None
 
+    def archive_begins(self, job: str | None = None) -> str | None:
+        """The oldest day with events of that job, or of any."""
+        days = (day for folder in self._archives(job) for day in self._days(folder, Period()))
+        return min(map(layout.day_in, days), default=None)
+
     def archives(self, job: str | None, period: Period) -> Iterator[Iterator[JobEvent]]:
         """The events of that job, or of each, on the days that the period touches."""
-        named = [] if job is None else [layout.archive_of(job.strip())]
-        for folder in named or self._bucket.folders(layout.ARCHIVE):
+        for folder in self._archives(job):
             days = (self._read_all(day, archive.load) for day in self._days(folder, period))
             yield (event for day in days for events in day for event in events)
 
@@ -106,6 +110,11 @@ class Results:
                 f"{self.location} is no goodstream bucket, or no pipeline has written to it yet"
                 + (hint if "bucket/" in folders else "")
             )
+
+    def _archives(self, job: str | None) -> Sequence[str]:
+        if job is None:
+            return self._bucket.folders(layout.ARCHIVE)
+        return [layout.archive_of(job.strip())]
 
     def _days(self, prefix: str, period: Period) -> list[str]:
         first, last = (

@@ -26,19 +26,21 @@ class Difference:
     def in_words(self) -> tuple[str, str, str, str]:
         """The same four, as a table shows them."""
         unit = {STEP_TIME: "%", DISRUPTIONS: ""}.get(self.measure, " points")
+        # Disruptions are rare enough to need another decimal.
+        places = 2 if self.measure == DISRUPTIONS else 1
         return (
             _WORDS.get(self.measure) or in_words(self.measure),
-            self._value_in_words(self.first),
-            self._value_in_words(self.second),
-            "-" if self.difference is None else f"{self.difference:+z,.1f}{unit}",
+            self._value_in_words(self.first, places),
+            self._value_in_words(self.second, places),
+            "-" if self.difference is None else f"{self.difference:+z,.{places}f}{unit}",
         )
 
-    def _value_in_words(self, value: float | None) -> str:
+    def _value_in_words(self, value: float | None, places: int) -> str:
         if value is None:
             return "-"
         if self.measure == STEP_TIME:
             return format_duration(value)
-        return f"{value:,.1f}" + "%" * (self.measure != DISRUPTIONS)
+        return f"{value:,.{places}f}" + "%" * (self.measure != DISRUPTIONS)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,10 @@ def _list_from_text(value: Any) -> Any:
     """Reads `a,b` and `[a, b]`, with or without quotes."""
     if not isinstance(value, str):
         return value
-    items = (item.strip().strip("'\"") for item in value.strip().strip("[]()").split(","))
+    text = value.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1]
+    items = (item.strip().strip("'\"") for item in text.split(","))
     return [item for item in items if item]
 
 

@@ -122,7 +122,7 @@ def test_a_report_of_two_eventful_jobs_is_small(tmp_path):
         ("--out r.html", "either log files or --bucket"),
         ("log --bucket b --out r.html", "either log files or --bucket"),
         ("--bucket b --as-of 5 --since 3 --out r.html", "either --as-of, or --since"),
-        ("--bucket b --since 5 --until 3 --out r.html", "ends before it begins"),
+        ("--bucket b --since 5 --until 3 --out r.html", "must end after it begins"),
         ("log --out log", "is one of the logs"),
     ],
 )

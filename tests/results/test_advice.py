@@ -4,7 +4,10 @@ import re
 
 import pytest
 
+from goodstream.protos.periods import Period
 from goodstream.results.advice import advise
+from goodstream.results.bucket import Results
+from goodstream.results.past import BucketPast
 from support.bucket import store_job
 from support.commands import goodstream
 from support.host_and_device import HostAndDevice
@@ -130,3 +133,18 @@ def test_loads_are_blamed_if_they_hold_the_device_up_or_may(measured, load_secon
     job = HostAndDevice(0, 1, measured=measured, load_seconds=load_seconds).start().train(100)
     advised = [each.action for each in advise(replayed(job.events, job.now))]
     assert advised == ["Speed up or prefetch the input pipeline."] * is_advised
+
+
+def test_advice_recovers_no_more_than_was_counted(tmp_path):
+    abandoned = SimulatedJob(step_seconds=600).start().train(144).crash(9 * 86_400)
+    [advice] = advise(snapshot_of(abandoned))
+    assert advice.points == pytest.approx(50, abs=1)
+
+    job = SimulatedJob(step_seconds=600).start().train(9).save().crash(5 * 3_600)
+    since = job.now - 3_600
+    job.start(9).train(9).span("data_loading", 4_000, "DATA_LOADING_SYNC")
+    job.train(9)
+    store_job(tmp_path, job)
+    found = BucketPast(Results(str(tmp_path))).during("job", Period(since, job.now))
+    [advice] = [each for each in advise(found.snapshot) if each.action.startswith("Restart")]
+    assert advice.seconds == pytest.approx(3_600, abs=100)

@@ -140,6 +140,23 @@ def test_the_table_and_a_spreadsheet_keep_names_as_text(month):
     assert sorted(row["group"] for row in rows) == ["'=deep", "long", "nightly"]
 
 
+def test_a_part_of_an_hour_is_called_an_estimate(month):
+    def said(until):
+        period = "--since", "2026-05-02", "--until", until
+        return goodstream("usage", "--bucket", month[0], *period).stderr
+
+    assert "estimates" in said("2026-05-02T00:30:00Z")
+    assert "estimates" not in said("2026-05-02T01:00:00Z")
+
+
+def test_a_report_names_the_jobs_whose_events_have_left_the_archive(month, tmp_path):
+    bucket = shutil.copytree(month[0], tmp_path / "bucket")
+    shutil.rmtree(bucket / "events/long")
+    period = "--since", "2026-05-02", "--until", "2026-05-03"
+    goodstream("report", "--bucket", bucket, *period, "--out", tmp_path / "r.html")
+    assert "no events of this period for long" in (tmp_path / "r.html").read_text()
+
+
 def test_compare_puts_the_largest_difference_first(month):
     (found,) = lines("compare", "long", "=deep", month[1])
     assert found == Jobs.from_logs(month[1]).compare("long", "=deep")
@@ -157,10 +174,13 @@ def test_compare_puts_the_largest_difference_first(month):
     ("arguments", "words"),
     [
         ("usage --by team", "--by: 'team' is not job, cause, reason or label:KEY"),
-        ("usage --since yesterday", "--since: 'yesterday' is not a time"),
+        ("usage --since yesterday", "'yesterday' is not a time"),
+        ("usage --since 2026", "write a date as 2026-01-31"),
+        ("usage --until 20260531", "write a date as 2026-01-31"),
+        ("usage --since 2026-05-02 --until 2026-05-02", "must end after it begins"),
         ("usage --json --csv", "either --json or --csv"),
         ("compare long nope", "no figures for a job named"),
-        ("status long --as-of 2026-04-30", "history begins at 2026-05-01"),
+        ("status long --as-of 2026-04-30", "events in the archive are of 2026-05-01"),
     ],
 )
 def test_bad_questions(month, arguments, words):

@@ -84,6 +84,7 @@ def test_a_list_may_be_typed_in_the_usual_ways(text):
 def test_labels_may_be_json():
     config = GoodputConfig(goodput_labels='{"team": "a,b", "tier": 2}')
     assert config.goodput_labels == {"team": "a,b", "tier": "2"}
+    assert GoodputConfig(goodput_labels="team=a (eu)").goodput_labels == {"team": "a (eu)"}
 
 
 @pytest.mark.parametrize(
