@@ -12,8 +12,12 @@ from goodstream.ci.junit import PassedTest
 from goodstream.ci.runs import Run
 
 # A slowdown has lasted once there are this many runs since, and this share of them is slow.
+# The same share of the runs before it must not be.
 _LASTING_RUNS = 3
 _LASTING_SHARE = 0.8
+# The oldest runs are not judged again: most of what the gate knew of them has been dropped since.
+_UNJUDGED_SHARE = 1 / 3
+_FEWEST_RUNS_BEFORE = 2
 # The pipeline and the pages do not know a repository's settings.
 _POLICY = Policy()
 
@@ -28,8 +32,9 @@ def lasting_slowdowns(flavor: str, history: History) -> list[Slowdown]:
     found |= {(each.test, each.time): each for each in history.slowdowns}
     lasting = []
     for each in found.values():
-        times = [s for _, s in times_of(each.test, own if each.is_own_time else whole)]
-        if times and median(times[-_LASTING_RUNS:]) > each.limit_seconds:
+        series = times_of(each.test, own if each.is_own_time else whole)
+        since = [seconds for run, seconds in series if run.time >= each.time]
+        if since and _has_lasted(since, each.limit_seconds):
             lasting.append(each)
     present = history.without_gone({each.test: [] for each in lasting})
     return sorted(
@@ -47,6 +52,11 @@ def creeping_tests(flavor: str, history: History) -> list[Finding]:
 
 def times_of(test: str, runs: Sequence[Run]) -> list[tuple[Run, float]]:
     return [(run, run.seconds[test]) for run in runs if test in run.seconds]
+
+
+def _has_lasted(times: list[float], limit: float) -> bool:
+    is_mostly_slow = sum(seconds > limit for seconds in times) >= _LASTING_SHARE * len(times)
+    return is_mostly_slow and median(times[-_LASTING_RUNS:]) > limit
 
 
 def _new_slowdowns(flavor: str, history: History) -> Iterator[Slowdown]:
@@ -68,11 +78,12 @@ def _new_slowdowns(flavor: str, history: History) -> Iterator[Slowdown]:
         series = times_of(test, runs)
         times = [seconds for _, seconds in series]
         limit = _POLICY.test_limit(module_of(test), is_integration=False)
-        for index in range(1, len(times) - _LASTING_RUNS + 1):
+        first = max(int(_UNJUDGED_SHARE * len(times)), _FEWEST_RUNS_BEFORE)
+        for index in range(first, len(times) - _LASTING_RUNS + 1):
             # Asking the gate takes long, so only runs after which the time stayed up get to it.
             least = limit.above(median(times[:index]))
-            slow = [seconds > least for seconds in times[index:]]
-            if not slow[0] or sum(slow) < _LASTING_SHARE * len(slow):
+            was_fast = sum(seconds <= least for seconds in times[:index]) >= _LASTING_SHARE * index
+            if not (was_fast and times[index] > least and _has_lasted(times[index:], least)):
                 continue
             run = series[index][0]
             if finding := slow_in(run.id).get(test):

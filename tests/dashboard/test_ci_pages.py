@@ -1,3 +1,4 @@
+import random
 import re
 import time
 from html import unescape
@@ -39,6 +40,17 @@ def test_a_slowdown_of_nightly_runs_has_its_run_commit_and_date(page):
     ]
     since = format_time(START + hours[6] * HOUR)
     assert f"n.slowed from 20s to 1m 20s since {since} (run 6, commit abc6) +1m" in page(runs)
+
+
+def test_noise_is_no_slowdown_however_long_the_history_slides(page):
+    chance = random.Random(0)
+
+    def times(run):
+        noisy = {f"n.noisy_{n}": chance.choice([30, 90, 100, 110]) for n in range(20)}
+        return noisy | {"o.slowed": 20 + 60 * (run >= 50)}
+
+    text = page([shard(NOW_HOUR - 4 * (70 - run), times(run)) for run in range(70)])
+    assert re.findall(r"(\S+) from \d[^a-z]*[ms]", text) == ["o.slowed"]
 
 
 def test_any_test_can_be_found_with_its_times_by_run(page):
