@@ -64,7 +64,7 @@ def job_view(
         until = max(now, snapshot.as_of) if is_given_up else snapshot.as_of
         halted = stopped_at(snapshot), until - stopped_at(snapshot)
     charts = _charts(snapshot, samples, period) if samples else None
-    advice = advise(snapshot, "this period") if period else advise(snapshot)
+    advice = advise(snapshot, period)
     return JobView(snapshot, advice, charts, outages_of(snapshot), halted, period)
 
 

@@ -12,6 +12,7 @@ from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration as duration
 from goodstream.protos.formatting import format_time, format_window
+from goodstream.protos.periods import Period
 from goodstream.protos.reasons import NOTICES, Reason
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
 from goodstream.results.words import failure_in_words, present_failure, reason_in_words, stopped_at
@@ -81,13 +82,15 @@ class _Period:
             yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
 
 
-def advise(snapshot: JobSnapshot, covers: str = "its life") -> list[Advice]:
+def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
     """An outage that goes on, and then the largest first. There is nothing for a healthy job.
 
-    `covers` names the time of the snapshot's cumulative figures.
+    With a period, the snapshot's cumulative figures are that period's.
     """
     disruptions = list(snapshot.recent_disruptions)
-    life = _Period(covers, snapshot.started_at, snapshot.cumulative, disruptions, True)
+    name = "this period" if period else "its life"
+    has_start = period is None or snapshot.started_at > period.since
+    life = _Period(name, snapshot.started_at, snapshot.cumulative, disruptions, has_start)
     recent = life
     size = max(snapshot.windows, default=0)
     since = snapshot.as_of - size

@@ -145,6 +145,8 @@ def test_advice_recovers_no_more_than_was_counted(tmp_path):
     job.start(9).train(9).span("data_loading", 4_000, "DATA_LOADING_SYNC")
     job.train(9)
     store_job(tmp_path, job)
-    found = BucketPast(Results(str(tmp_path))).during("job", Period(since, job.now))
-    [advice] = [each for each in advise(found.snapshot) if each.action.startswith("Restart")]
+    period = Period(since, job.now)
+    found = advise(BucketPast(Results(str(tmp_path))).during("job", period).snapshot, period)
+    [advice] = [each for each in found if each.action.startswith("Restart")]
+    assert "over this period" in advice.evidence
     assert advice.seconds == pytest.approx(3_600, abs=100)
