@@ -241,7 +241,10 @@ def test_a_job_that_restarts_for_weeks_keeps_its_figures_and_a_bounded_state():
         ledger = Ledger("job", OPTIONS, stored)
         ledger.add(batch(events_of(job)))
         job.entries.clear()
-        snapshot, stored = ledger.tick(job.now), ledger.dump()
+        snapshot = ledger.tick(job.now)
+        # As the pipeline does. Totals stay in the ledger until they are in the bucket.
+        ledger.history.note_written(ledger.history.changed_days())
+        stored = ledger.dump()
         sizes.append(len(stored))
     assert sizes[13] < 1.03 * sizes[7]
     assert_true_to(job, snapshot)
