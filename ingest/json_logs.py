@@ -97,8 +97,8 @@ def _steps_and_loads(values: list[Any]) -> tuple[list[JobEvent], list[int]]:
 
 def _series(time_key: str, entries: list[Any]) -> Series:
     seconds = _numbers([entry[time_key] for entry in entries], MAX_TIME_SECONDS)
-    # As `to_ms` would round their microseconds.
-    times_ms = [int(each * 1000.0 + 0.5005) for each in seconds]
+    # Exactly as `to_ms` rounds an event's microseconds, so that a log and a stream agree.
+    times_ms = [(round(each * 1e6) + 500) // 1000 for each in seconds]
     if time_key != _STEP_TIME:
         return Series(KIND_BY_TIME_KEY[time_key], times_ms, [0] * len(entries))
     logged = _numbers([entry[STEP_KEY] for entry in entries], MAX_STEP)

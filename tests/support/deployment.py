@@ -74,6 +74,9 @@ def deployment(folder, pubsub_host=None):
 def _check_uploads(uploads):
     by_name = defaultdict(list)
     for name, seconds, metadata in uploads:
+        # The archive's objects are only ever added, so they need no stamp.
+        if name.startswith(_PREFIX + layout.ARCHIVE):
+            continue
         by_name[name].append((seconds, float(metadata["goodstream-stamp"])))
     for name, writes in by_name.items():
         for (earlier, old_stamp), (later, new_stamp) in itertools.pairwise(writes):
