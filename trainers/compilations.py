@@ -1,6 +1,8 @@
 """Hears from JAX what it compiles, and makes events of that."""
 
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
@@ -9,6 +11,7 @@ from goodstream.protos.limits import MAX_NAME_CHARS, MAX_SPAN_SECONDS
 
 Event = EventBatch.Event
 
+_MONITORING = "jax.monitoring"
 # A function is traced, lowered and then compiled. JAX tells of each stage when it ends.
 _BEFORE_COMPILING = (
     "/jax/core/compile/jaxpr_trace_duration",
@@ -22,23 +25,32 @@ _LONGEST_GAP_SECONDS = 0.1
 _MAX_NAMES = 10_000
 
 
-def listen_for_compilations(publish: Callable[[Event], None]) -> None:
-    """From when the trainer has imported JAX. `publish` is called on the compiling thread."""
+class CompilationListener:
+    """Listens from when the trainer has imported JAX. `publish` runs on the compiling thread."""
 
-    def register(monitoring: Any) -> None:
-        monitoring.register_event_time_span_listener(_Listener(publish))
-
-    when_imported("jax.monitoring", register)
-
-
-class _Listener:
     def __init__(self, publish: Callable[[Event], None]) -> None:
         self._publish = publish
+        self._registrations = 0
         self._compiled: set[str] = set()
         # The newest stage: its function, when that function's first stage began, and its end.
         self._last = ("", 0.0, 0.0)
+        when_imported(_MONITORING, self._register)
 
-    def __call__(self, stage: str, start: float, end: float, **details: object) -> None:
+    def renew(self) -> None:
+        """Tunix removes all of JAX's listeners when it closes a trainer."""
+        if _MONITORING in sys.modules:
+            when_imported(_MONITORING, self._register)
+
+    def _register(self, monitoring: Any) -> None:
+        self._registrations += 1
+        monitoring.register_event_time_span_listener(partial(self._hear, self._registrations))
+
+    def _hear(
+        self, registration: int, stage: str, start: float, end: float, **details: object
+    ) -> None:
+        # JAX does not say whether the earlier ones are still there.
+        if registration != self._registrations:
+            return
         if stage != _COMPILING and stage not in _BEFORE_COMPILING:
             return
         function = _function_name(str(details.get("fun_name", "")))

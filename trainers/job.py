@@ -11,7 +11,7 @@ from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures, lead_host
-from goodstream.trainers.compilations import listen_for_compilations
+from goodstream.trainers.compilations import CompilationListener
 from goodstream.trainers.config import (
     GoodputConfig,
     as_goodput_config,
@@ -124,6 +124,7 @@ class Job:
         self.publisher.start_heartbeat()
         self.publisher.hurry()
         self._listen_for_signals()
+        _compilations.renew()
 
     def first_step(self) -> None:
         self.has_stepped = True
@@ -348,4 +349,4 @@ def _after_fork_in_child() -> None:
 
 call_after_fork(_after_fork_in_child)
 # Before any job starts, so as to know which functions have been compiled already.
-listen_for_compilations(_publish_compilation)
+_compilations = CompilationListener(_publish_compilation)

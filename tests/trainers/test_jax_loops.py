@@ -172,6 +172,22 @@ def test_jax_may_be_imported_after_the_job_has_started(path):
 
 
 @pytest.mark.slow
+def test_each_start_hears_a_compilation_once_though_the_listeners_were_cleared(path):
+    script = """
+        import jax
+        for start in range(4):
+            with goodput_job(config):
+                now = time.time()
+                stage = "/jax/core/compile/backend_compile_duration"
+                jax.monitoring.record_event_time_span(stage, now, now + 0.01, fun_name="f")
+            if start == 1:
+                jax.monitoring.clear_event_listeners()
+    """
+    assert run_trainer(script, path) == (0, [])
+    assert len(of_kind(read_events(path), Event.COMPILATION)) == 4
+
+
+@pytest.mark.slow
 def test_the_exit_status_is_the_trainers_though_a_result_is_still_awaited(path):
     script = PRELUDE.format(
         body=textwrap.indent(
