@@ -36,9 +36,11 @@ deploy: $(INSTALLED)
 	$(BIN)/goodstream run --runner DataflowRunner --subscription '$(SUBSCRIPTION)' \
 		--bucket '$(BUCKET)' --region '$(REGION)' $(FLAGS)
 
-# Many tests wait for servers and timers, so more workers than cores pay off.
+# Many tests wait for servers and timers, so more workers than cores pay off. The demo runs alone:
+# on busy cores the device idles between its steps, which the trainer's own clock counts as work.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow' --ignore tests/test_demo.py
+	$(BIN)/pytest -m 'not slow' tests/test_demo.py
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow
