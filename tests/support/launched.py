@@ -70,9 +70,12 @@ def assert_agrees_with_recording(path, *logs):
 
     read, recorded = replay(*logs), replay(path)
     as_of = min(read["as_of"], recorded["as_of"])
-    window = int(as_of - max(read["started_at"], recorded["started_at"]))
-    both = [replay(*each, "--as-of", as_of, "--windows", window) for each in (logs, [path])]
-    read, recorded = (job["windows"][str(window)] for job in both)
+    shared_seconds = as_of - max(read["started_at"], recorded["started_at"])
+    read, recorded = (replay(*each, "--as-of", as_of)["cumulative"] for each in (logs, [path]))
+    # A window this short would be coarser than the job, as its edge is only exact to ten seconds.
+    # None is needed: what only one of them covers is start-up.
+    for figures in read, recorded:
+        figures["goodput_percent"] = 100 * figures["productive_seconds"] / shared_seconds
     for name in "steps_lost", "disruptions", "goodput_percent":
         print(f"{name}: {read[name]} from the logs, {recorded[name]} recorded")
     assert read["disruptions"] == recorded["disruptions"] == 1
