@@ -139,10 +139,16 @@ class History:
             inside[test][:0] = older
         return dict(inside)
 
-    def usual_seconds(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> dict[str, float]:
-        """The median of each test that is not gone, in the window that ends at the newest run."""
+    def newest_seconds(
+        self, window_seconds: float = DEFAULT_WINDOW_SECONDS
+    ) -> dict[str, list[float]]:
+        """Each test's times in the window that ends at the newest run."""
         newest = max((run.time for run in self.runs_by_id.values()), default=0)
-        recent = self.without_gone(self.recent_seconds(newest, window_seconds))
+        return self.recent_seconds(newest, window_seconds)
+
+    def usual_seconds(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> dict[str, float]:
+        """The median of those, for each test that is not gone."""
+        recent = self.without_gone(self.newest_seconds(window_seconds))
         return {test: round(median(seconds), 6) for test, seconds in recent.items()}
 
     def trim(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> None:

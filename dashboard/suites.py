@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 from markupsafe import Markup
 
-from goodstream.ci.gate.slowdowns import creeping_tests, lasting_slowdowns, times_of
+from goodstream.ci.gate.slowdowns import creeping_tests, lasting_slowdowns, times_around, times_of
 from goodstream.ci.history import DEFAULT_WINDOW_SECONDS, IMPORTED_RUN_ID, History
 from goodstream.ci.runs import Run, Split
 from goodstream.dashboard.charts import Curve, line_chart, sparkline
@@ -71,7 +71,7 @@ def suite_view(flavor: str, history: History, now: float) -> SuiteView:
     flawed = {row.run.time for row in rows if row.flaw}
     totals = [(time, s) for time, s in history.totals() if s and time not in flawed]
     judged = history.as_judged()
-    recent = _recent(judged)
+    recent = judged.without_gone(judged.newest_seconds())
 
     def top(measure: Callable[[list[float]], float]) -> list[TestRow]:
         ranked = heapq.nlargest(_TESTS_LISTED, ((measure(recent[test]), test) for test in recent))
@@ -92,7 +92,7 @@ def suite_view(flavor: str, history: History, now: float) -> SuiteView:
 
 def matching_tests(flavor: str, history: History, words: str) -> Matches:
     """The slowest of the tests whose names have all the words."""
-    recent = history.recent_seconds(max((run.time for run in history.runs), default=0))
+    recent = history.newest_seconds()
     wanted = words.lower().replace("::", " ").replace(".py", " ").replace("/", " ").split()
     tests = set(recent).union(*(run.tests for run in history.runs))
     found = [test for test in tests if all(word in test.lower() for word in wanted)]
@@ -148,19 +148,13 @@ def _notices(rows: list[RunRow], now: float) -> Iterator[str]:
         yield f"The newest {which} left out of the suite's time: {newest.flaw}."
 
 
-def _recent(history: History) -> dict[str, list[float]]:
-    newest = max((run.time for run in history.runs), default=0)
-    return history.without_gone(history.recent_seconds(newest))
-
-
 def _slowed(flavor: str, history: History) -> Iterator[TestRow]:
-    whole, own = history.runs, history.own().runs
     for each in lasting_slowdowns(flavor, history):
-        times = [seconds for _, seconds in times_of(each.test, own if each.is_own_time else whole)]
+        times = [seconds for _, seconds in times_around(each, history)]
         since = _run_in_words(each.run_id, each.commit, each.time)
         yield _slowed_row(each.test, each.before_seconds, times, f"since {since}")
+    judged = history.as_judged()
     for finding in creeping_tests(flavor, history):
-        judged = history.as_judged()
         series = times_of(finding.test, [*judged.landmarks, *judged.runs])
         since = f"little by little since {format_time(series[0][0].time)}"
         yield _slowed_row(finding.test, finding.usual_seconds, [s for _, s in series], since)

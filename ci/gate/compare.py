@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import median
 
 from goodstream.ci.gate.policy import Limit, Policy, module_of
@@ -65,6 +66,7 @@ class Comparison:
         own = [replace(each, is_own_time=True) for each in self._own.check_tests(self._by_own_time)]
         return own + self._whole.check_tests(self._by_whole_time)
 
+    @cached_property
     def shared_totals(self) -> dict[str, TotalCheck]:
         """Compilation and shared fixtures, by the names of the fields of `Split`.
 
@@ -97,7 +99,7 @@ class Comparison:
         known = [result.seconds for test, result in self._tests.items() if self._whole.knows(test)]
         if not known:
             return None
-        if shared := self.shared_totals():
+        if shared := self.shared_totals:
             usual = self._own.usual_total(self._by_own_time)
             usual += self._whole.usual_total(self._by_whole_time)
             usual += sum(check.usual_seconds for check in shared.values())

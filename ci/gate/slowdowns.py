@@ -27,13 +27,11 @@ def lasting_slowdowns(flavor: str, history: History) -> list[Slowdown]:
 
     The history remembers them, so they outlive the runs that show them.
     """
-    whole, own = history.runs, history.own().runs
     found = {(each.test, each.time): each for each in _new_slowdowns(flavor, history)}
     found |= {(each.test, each.time): each for each in history.slowdowns}
     lasting = []
     for each in found.values():
-        series = times_of(each.test, own if each.is_own_time else whole)
-        since = [seconds for run, seconds in series if run.time >= each.time]
+        since = [seconds for run, seconds in times_around(each, history) if run.time >= each.time]
         if since and _has_lasted(since, each.limit_seconds):
             lasting.append(each)
     present = history.without_gone({each.test: [] for each in lasting})
@@ -52,6 +50,11 @@ def creeping_tests(flavor: str, history: History) -> list[Finding]:
 
 def times_of(test: str, runs: Sequence[Run]) -> list[tuple[Run, float]]:
     return [(run, run.seconds[test]) for run in runs if test in run.seconds]
+
+
+def times_around(slowdown: Slowdown, history: History) -> list[tuple[Run, float]]:
+    """Its test's times, of the kind in which it was found."""
+    return times_of(slowdown.test, (history.own() if slowdown.is_own_time else history).runs)
 
 
 def _has_lasted(times: list[float], limit: float) -> bool:

@@ -92,7 +92,7 @@ def judge(
         findings=findings,
         warn_only_modules=frozenset(filter(policy.only_warns_of, {f.module for f in findings})),
         suite=None if incomplete else comparison.suite(),
-        shared={} if incomplete else comparison.shared_totals(),
+        shared={} if incomplete else comparison.shared_totals,
         lacks_split=lacks_split,
         absent_seconds=comparison.absent_seconds(),
         new_tests=sorted(new_tests.items(), key=lambda item: (-item[1], item[0])),
