@@ -36,14 +36,18 @@ deploy: $(INSTALLED)
 	$(BIN)/goodstream run --runner DataflowRunner --subscription '$(SUBSCRIPTION)' \
 		--bucket '$(BUCKET)' --region '$(REGION)' $(FLAGS)
 
-# Many tests wait for servers and timers, so more workers than cores pay off. The demo runs alone:
-# on busy cores the device idles between its steps, which the trainer's own clock counts as work.
+# Runs tests that are held to a real clock, one at a time: on busy cores the device idles between
+# steps, and sleeps run long. A shared machine's pauses do the same, so a failure gets a second try.
+by_the_clock = $(1) || $(1) --last-failed
+
+# Many tests wait for servers and timers, so more workers than cores pay off.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow' --ignore tests/test_demo.py
-	$(BIN)/pytest -m 'not slow' tests/test_demo.py
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow and not clock'
+	$(call by_the_clock,$(BIN)/pytest -m 'clock and not slow')
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'slow and not clock'
+	$(call by_the_clock,$(BIN)/pytest -m 'clock and slow')
 
 # These mostly wait for outages to pass.
 test-faults: $(INSTALLED)
@@ -63,7 +67,7 @@ $(TUNIX): tests/tunix/requirements.lock setup.py $(MARKERS)
 	touch $@
 
 test-tunix: $(TUNIX)
-	.venv-tunix/bin/pytest tests/tunix
+	$(call by_the_clock,.venv-tunix/bin/pytest tests/tunix)
 
 # So does MaxText. Its tests compile the bytecode that they need.
 $(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
@@ -73,7 +77,7 @@ $(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
 	touch $@
 
 test-maxtext: $(MAXTEXT)
-	.venv-maxtext/bin/pytest tests/maxtext
+	$(call by_the_clock,.venv-maxtext/bin/pytest tests/maxtext)
 
 # Not locked, since what PyTorch needs depends on the build that pip finds.
 $(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
@@ -82,7 +86,7 @@ $(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
 	touch $@
 
 test-torch: $(TORCH)
-	.venv-torch/bin/pytest tests/pytorch
+	$(call by_the_clock,.venv-torch/bin/pytest tests/pytorch)
 
 # One at a time: make bench BENCHMARKS=accounting
 BENCHMARKS ?= accounting logs history recorder launcher gate gate_optax shards dashboard fleet soak

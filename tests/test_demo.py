@@ -27,6 +27,7 @@ def assert_left_no_process(demo):
         os.killpg(demo.pid, signal.SIGKILL)
 
 
+@pytest.mark.clock
 def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     demo = start_demo(tmp_path)
     output, errors = demo.communicate(timeout=400)

@@ -73,6 +73,7 @@ def at_least(*seconds):
 
 
 @pytest.mark.parametrize("options", [[], ["-n1", "-o", "junit_suite_name=other"]])
+@pytest.mark.clock
 def test_shared_fixtures_are_not_a_tests_own_time(pytester, options):
     pytester.makepyfile(FIXTURES)
     found = times(pytester, *options)
@@ -83,6 +84,7 @@ def test_shared_fixtures_are_not_a_tests_own_time(pytester, options):
     assert found["test_last"] == at_least(0.2, 0, 0.6)
 
 
+@pytest.mark.clock
 def test_only_what_is_in_the_reported_time_is_split_off(pytester):
     pytester.makepyfile(FIXTURES)
     found = times(pytester, "-o", "junit_duration_report=call")
@@ -138,6 +140,7 @@ def test_a_module_that_is_cut_sets_up_its_fixtures_twice(pytester):
 
 
 @pytest.mark.slow
+@pytest.mark.clock
 def test_compilation_is_measured_though_a_test_is_the_first_to_import_jax(pytester):
     pytester.makepyfile(
         models=MODELS,
@@ -160,6 +163,7 @@ def test_compilation_is_measured_though_a_test_is_the_first_to_import_jax(pytest
 
 
 @pytest.mark.slow
+@pytest.mark.clock
 def test_the_gate_sees_through_compilation_in_shuffled_orders(pytester, monkeypatch):
     pytester.makepyfile(models=MODELS, conftest="import jax; jax.numpy.ones(1)")
     for name in "abc":

@@ -63,6 +63,7 @@ def share(snapshot, cause):
         pytest.param("pass", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.clock
 def test_a_host_that_runs_ahead_never_lets_the_device_idle(path, result):
     own, snapshot = run_loop(
         f"""
@@ -81,6 +82,7 @@ def test_a_host_that_runs_ahead_never_lets_the_device_idle(path, result):
     assert life["step_seconds"] == pytest.approx(life["elapsed_seconds"] / 40, rel=0.05)
 
 
+@pytest.mark.clock
 def test_a_loop_that_is_starved_from_its_first_step(path):
     """The load looks at the last step only to time it."""
     own, snapshot = run_loop(
@@ -102,6 +104,7 @@ def test_a_loop_that_is_starved_from_its_first_step(path):
 
 
 @pytest.mark.slow
+@pytest.mark.clock
 def test_a_load_inside_the_step_holds_it_up(path):
     own, snapshot = run_loop(
         """
@@ -119,6 +122,7 @@ def test_a_load_inside_the_step_holds_it_up(path):
 
 
 @pytest.mark.slow
+@pytest.mark.clock
 def test_loads_that_are_hidden_behind_the_steps_cost_nothing(path):
     own, snapshot = run_loop(
         """
@@ -139,6 +143,7 @@ def test_loads_that_are_hidden_behind_the_steps_cost_nothing(path):
 
 
 @pytest.mark.slow
+@pytest.mark.clock
 def test_recompiling_in_the_middle_of_training_is_compilation_and_named(path):
     own, snapshot = run_loop(
         """
