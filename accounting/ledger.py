@@ -41,7 +41,7 @@ _DEFAULT_HEARTBEAT_MS = 30 * SECOND_MS
 
 
 class Ledger:
-    """The account of one job. docs/ledger.md explains what it keeps."""
+    """The account of one job. docs/architecture.md explains what it keeps."""
 
     def __init__(self, key: str, options: AccountOptions, stored: bytes | None = None) -> None:
         self._job, self._options = key, options

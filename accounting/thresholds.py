@@ -1,4 +1,4 @@
-"""The numbers that several rules share. docs/goodput.md states them."""
+"""The numbers that several rules share."""
 
 from goodstream.accounting.rows import DAY_MS, MINUTE_MS
 

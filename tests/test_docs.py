@@ -5,22 +5,29 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from functools import cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import pytest
 
+from goodstream.ci.gate.policy import Policy
 from goodstream.cli.main import COMMANDS
 from goodstream.protos.causes import Cause
+from goodstream.protos.reasons import Reason
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.trainers import GoodputConfig
 from support.ci import case, junit
 from support.commands import goodstream
 from support.ledgers import write_log
+from support.local_mode import eventually, up
 from support.outputs import Megatron
 from support.simulator import SimulatedJob
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MONITOR = ROOT / "docs/monitor.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need Google Cloud, or run until they are stopped. Other tests cover them.
 NOT_LOCAL = re.compile(
@@ -41,14 +48,26 @@ def commands(page):
     return found
 
 
-def run(command, folder):
+def run(command, folder, variables=None):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path}
+    environment = os.environ | {"PATH": path} | (variables or {})
     done = subprocess.run(
         command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
+
+
+def words_of(command):
+    """Without the variables that are set before it."""
+    return dropwhile(lambda word: "=" in word, shlex.split(command, comments=True))
+
+
+def first_column(name, heading):
+    """The names in code spans at the start of each row of that section's table."""
+    section = (ROOT / "docs" / name).read_text().split(f"# {heading}\n")[1].split("\n## ")[0]
+    cells = re.findall(r"^\|(.*?)\|", section, re.MULTILINE)
+    return sorted(re.findall(r"`(\w+)`", " ".join(cells)))
 
 
 @cache
@@ -66,9 +85,7 @@ def test_links_flags_and_code(page):
             assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
     for block in blocks(page, "python"):
         compile(block, page.name, "exec")
-    for program, name, *words in (
-        [*shlex.split(command, comments=True), ""] for command in commands(page)
-    ):
+    for program, name, *words in ([*words_of(command), ""] for command in commands(page)):
         # `run` hands the flags that it does not know to Beam.
         if program == "goodstream" and name != "run":
             assert name in COMMANDS
@@ -92,7 +109,7 @@ def test_the_instrumented_loop_runs(name, tmp_path):
     [
         pytest.param(page, marks=[pytest.mark.slow] if page.name != "README.md" else [])
         for page in PAGES
-        if not all(map(NOT_LOCAL.search, commands(page)))
+        if page != MONITOR and not all(map(NOT_LOCAL.search, commands(page)))
     ],
     ids=lambda page: page.name,
 )
@@ -115,6 +132,58 @@ def test_local_commands_run(page, tmp_path):
             # The examples learn in tests of their own.
             short = " steps=2 width=16 layers=1" if "trainers.examples" in command else ""
             run(command + short, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_guide_to_monitoring_can_be_followed(tmp_path):
+    (tmp_path / "train.py").write_text(blocks(PAGES[0], "python")[0])
+    start, train, status, usage = commands(MONITOR)
+    assert start == "goodstream up"
+    with up(tmp_path / "up") as local:
+        run(train, tmp_path, local.env)
+        eventually(lambda: "finished" in goodstream("status", env=local.env).stdout)
+        assert "my-run: finished at step 99" in run(status, tmp_path, local.env)
+        eventually(lambda: "vision" in run(usage, tmp_path, local.env))
+
+
+def test_the_guide_to_a_past_run_shows_real_output(tmp_path):
+    job = Megatron(target=6_000, start=1_769_840_000).start()
+    job.train(1_000).save(30).train(1_000).save(30).train(700)
+    job.say(
+        " 3: Traceback (most recent call last):",
+        ' 3:   File "train.py", line 9, in <module>',
+        " 3: torch.OutOfMemoryError: CUDA out of memory.",
+    ).write(tmp_path / "llama/1.out")
+    job.wait(1_500).start(resumed=2_000)
+    for _ in range(4):
+        job.train(1_000).save(30)
+    job.finish().write(tmp_path / "llama/2.out")
+    command, *shown = blocks(ROOT / "docs/past-run.md", "console")[0].splitlines()
+    printed = " ".join(run(command.removeprefix("$ "), tmp_path, {"COLUMNS": "120"}).split())
+    lines = [" ".join(line.removesuffix("...").split()) for line in shown]
+    assert [line for line in lines if line not in printed] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "names"),
+    [
+        ("trainers.md", "Settings", GoodputConfig.model_fields),
+        ("failures.md", "Reasons", Reason),
+        ("snapshots.md", "JSON snapshots", {*JobSnapshot.DESCRIPTOR.fields_by_name} - {"version"}),
+    ],
+    ids=["settings", "reasons", "fields"],
+)
+def test_a_table_has_the_codes_names(page, heading, names):
+    assert first_column(page, heading) == sorted(names)
+
+
+def test_the_policy_shown_has_every_setting_and_its_default():
+    (text,) = blocks(ROOT / "docs/gate.md", "toml")
+    table = tomllib.loads(text)["tool"]["goodstream"]["gate"]
+    assert set(table) == set(Policy.model_fields)
+    examples = {"shared_seconds", "baseline_branch", "warn_only_modules", "modules"}
+    shown = Policy.model_validate(table)
+    assert shown.model_dump(exclude=examples) == Policy().model_dump(exclude=examples)
 
 
 def test_the_table_of_causes_is_the_codes():
