@@ -11,25 +11,27 @@ from typing import Annotated
 import typer
 
 from goodstream.cli import streaming
-from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.errors import BAD_INPUT, UsageError, warn
 from goodstream.cli.logs import LOGS_HELP, JobName, Pattern, Timezone, all_events, open_logs
 from goodstream.cli.progress import progress_bar
 from goodstream.ingest.batches import batches_of
-from goodstream.ingest.decode import MAX_AGE_SECONDS, MAX_AHEAD_SECONDS
+from goodstream.ingest.decode import MAX_AHEAD_SECONDS
 from goodstream.ingest.gathered import JobEvents, gather
 from goodstream.ingest.logs import Logs
 from goodstream.protos.formatting import format_duration, format_time, printable
+from goodstream.protos.limits import MAX_EVENT_AGE_SECONDS
+from goodstream.trainers.config import variable_value
 from goodstream.transport import destination as destinations
+from goodstream.transport import spool
 from goodstream.transport.destination import Destination, DestinationError
 
 _POLL_SECONDS = 2
 _SEND_SECONDS = 30
 # So that an event which is in time when it is checked still is when it arrives.
-_MAX_AGE_SECONDS = MAX_AGE_SECONDS - 3_600
+_MAX_AGE_SECONDS = MAX_EVENT_AGE_SECONDS - 3_600
 
 
 def publish(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help=LOGS_HELP)],
     destination: Annotated[
         str,
         typer.Option(
@@ -38,6 +40,10 @@ def publish(
             help="projects/P/topics/T, or a file.",
         ),
     ],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help=LOGS_HELP, show_default="the spool"),
+    ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep reading growing and new files, until Ctrl-C.")
     ] = False,
@@ -45,34 +51,78 @@ def publish(
     timezone: Timezone = None,
     pattern: Pattern = None,
 ) -> None:
-    """Send the events of logs to the pipeline's topic, or to a file. It is safe to repeat."""
-    logs = open_logs(paths, job, timezone, pattern)
+    """Send the events of logs, or of the spool, to the topic or a file. It is safe to repeat."""
+    if not paths and (follow or job or timezone or pattern):
+        raise UsageError("--follow, --job, --timezone and --pattern need a PATH")
+    logs = open_logs(paths, job, timezone, pattern) if paths else None
     address = _checked_address(destination, logs)
+    if logs:
+        _leave_out_foreign_spool_files(logs, address)
     is_topic = not destinations.is_file(address)
     with closing(destinations.open_destination(address)) as opened:
         try:
-            if follow:
+            if logs is None:
+                _publish_spool(address, opened)
+            elif follow:
                 _follow(logs, opened, is_topic)
             else:
                 _publish_once(logs, opened, is_topic)
+                for file in logs.files.values():
+                    if spool.is_meant_for(file.path, address):
+                        spool.remove_delivered(file.path, file.status)
         except DestinationError as error:
             raise UsageError(
                 f"{error}. Some events may have arrived; it is safe to repeat"
             ) from None
 
 
-def _checked_address(destination: str, logs: Logs) -> str:
+def _checked_address(destination: str, logs: Logs | None) -> str:
     try:
         address = destinations.check_address(destination)
         file = Path(address).expanduser()
-        if destinations.is_file(address) and file.resolve() in map(Path.resolve, logs.paths):
+        paths = logs.paths if logs else []
+        if destinations.is_file(address) and file.resolve() in map(Path.resolve, paths):
             raise ValueError(f"{address} is one of the logs")
         destinations.check_writable(address)
     except (ValueError, DestinationError) as error:
         raise UsageError(f"--destination: {error}") from None
-    if destinations.is_file(address):
+    if logs and destinations.is_file(address):
         logs.leave_out(file)
     return address
+
+
+def _leave_out_foreign_spool_files(logs: Logs, address: str) -> None:
+    """Naming one sends it all the same, which is the remedy for a mistyped topic."""
+    for file in logs.files.values():
+        if spool.is_spool_file(file.path) and not spool.is_meant_for(file.path, address):
+            if file.is_named:
+                warn(f"{file.path} was meant for another destination, so it stays in the spool")
+            else:
+                warn(f"left out {file.path}, which is meant for another destination")
+                logs.leave_out(file.path)
+
+
+def _publish_spool(address: str, destination: Destination) -> None:
+    opened = spool.open_spool(variable_value("goodput_spool_dir"), address)
+    if opened is None:
+        raise UsageError("the spool is off, so give a PATH")
+    paths, is_whole = opened.waiting(warn), True
+    for path in paths:
+        try:
+            batches = spool.deliver(path, lambda batch: destination.send(batch, _SEND_SECONDS))
+        except spool.SpoolError as error:
+            warn(str(error))
+            is_whole = False
+            continue
+        if batches:
+            count = sum(len(batch.events) for batch in batches)
+            print(f"{printable(batches[0].job)}: published {count:,} events")
+        elif path.exists():
+            print(f"Another process is sending {path}.")
+    if not paths:
+        print(f"No events wait for {address} in {opened.folder}.")
+    if not is_whole:
+        raise typer.Exit(BAD_INPUT)
 
 
 def _publish_once(logs: Logs, destination: Destination, is_topic: bool) -> None:
@@ -144,7 +194,7 @@ def _untimely(job: str, events: JobEvents) -> str | None:
     if events.oldest_ms < oldest_ms:
         return (
             f"{job!r} has events from {format_time(events.oldest_ms / 1000)} UTC, and the pipeline "
-            f"takes none older than {format_duration(MAX_AGE_SECONDS)}; "
+            f"takes none older than {format_duration(MAX_EVENT_AGE_SECONDS)}; "
             "`goodstream replay` and `goodstream report` read logs of any age"
         )
     if events.newest_ms > newest_ms:

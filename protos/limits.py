@@ -13,6 +13,8 @@ MAX_LABELS = 16
 MAX_EXCLUDED = 16
 # The year 2200. A later time is milliseconds given as seconds, or garbage.
 MAX_TIME_SECONDS = 7_258_118_400
+# The pipeline takes no older event. It is Pub/Sub's longest retention.
+MAX_EVENT_AGE_SECONDS = 31 * 86_400
 # A save, a restore or a compilation.
 MAX_SPAN_SECONDS = 86_400
 
@@ -23,6 +25,9 @@ MAX_BASELINE_BYTES = 500_000_000
 MAX_FLAVOR_BYTES = 75_000_000
 # How far ahead of the clock a CI run may be dated.
 MAX_RUN_AHEAD_SECONDS = 86_400
+
+# A job whose name starts so is `goodstream probe`'s. It dies on purpose, and alarms no one.
+PROBE_PREFIX = "goodstream-probe-"
 
 # A pipeline further behind the clock than this is in a backlog, and its figures are stale.
 MAX_LAG_SECONDS = 300

@@ -1,5 +1,7 @@
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,9 @@ for name in list(os.environ):
         "_EMULATOR_HOST"
     ):
         del os.environ[name]
+# Nor may it touch the user's spool. This folder serves the fixtures that outlive a test.
+_state_home = tempfile.TemporaryDirectory(prefix="goodstream-tests-")
+os.environ["XDG_STATE_HOME"] = _state_home.name
 # Hundreds of tests start a Python, and each would compile goodstream again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Under `nohup` or in the background, the commands under test would inherit these as ignored.
@@ -20,11 +25,14 @@ for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
         signal.signal(number, lambda *_: None)
 
 
+@pytest.fixture(autouse=True)
+def spool_folder(monkeypatch):
+    """Each test has its own, or one test's trainer would send what another's left."""
+    with tempfile.TemporaryDirectory(dir=_state_home.name, ignore_cleanup_errors=True) as home:
+        monkeypatch.setenv("XDG_STATE_HOME", home)
+        yield Path(home, "goodstream", "spool")
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "events.jsonl"
-
-
-def pytest_collection_modifyitems(items):
-    """The demo takes longest, so it starts first."""
-    items.sort(key=lambda item: item.path.name != "test_demo.py")

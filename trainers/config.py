@@ -21,6 +21,7 @@ from pydantic import (
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import has_control_characters, printable
+from goodstream.transport import spool
 from goodstream.transport.destination import check_address, is_file
 
 _log = logging.getLogger("goodstream")
@@ -45,6 +46,13 @@ def _not_bool(value: Any) -> Any:
 def _address(value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     return check_address(value) if isinstance(value, str) and value.strip() else value
+
+
+def _folder(value: Any) -> Any:
+    """YAML reads `off` as False."""
+    if value is False:
+        return spool.OFF
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _list_from_text(value: Any) -> Any:
@@ -104,6 +112,8 @@ class GoodputConfig(BaseModel):
     ] = 0
     goodput_flush_timeout_seconds: Annotated[_Seconds, Field(gt=0)] = 10
     goodput_send_evidence: bool = True
+    # Where undelivered events wait, or "off". By default it is in the user's home.
+    goodput_spool_dir: Annotated[str, BeforeValidator(_folder), AfterValidator(_printable)] = ""
 
     monitor_goodput: bool = False
     monitor_step_time_deviation: bool = True
@@ -223,6 +233,11 @@ def read_setting(config: object, name: str, missing: object = None) -> Any:
 def _from_environment(model: type[BaseModel]) -> dict[str, str]:
     variables = {name: _variable_for(name) for name in model.model_fields}
     return {name: os.environ[each].strip() for name, each in variables.items() if each}
+
+
+def variable_value(name: str) -> str:
+    """What the environment gives for one setting, unchecked."""
+    return _from_environment(GoodputConfig).get(name, "")
 
 
 def _variable_for(name: str) -> str | None:

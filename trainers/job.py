@@ -24,6 +24,7 @@ from goodstream.trainers.launcher import frames, link
 from goodstream.trainers.signals import SignalListener, call_after_fork, is_fatal, on_main_thread
 from goodstream.transport.destination import open_destination
 from goodstream.transport.publisher import Publisher, now_micros
+from goodstream.transport.spool import open_spool
 
 Event = EventBatch.Event
 
@@ -50,13 +51,16 @@ class Job:
         self._config = config
         self._described: dict[str, object] = {}
         self._launcher = link.launcher_address()
+        destination = config.goodput_destination
         self.publisher = Publisher(
             get_goodput_job_name(config),
-            self._launcher or config.goodput_destination,
+            self._launcher or destination,
             self._settings(),
             self._may_publish,
             link.ToLauncher if self._launcher else open_destination,
             self._look_around,
+            # A launcher has its own.
+            None if self._launcher else open_spool(config.goodput_spool_dir, destination),
         )
         self.running = False
         self.has_stepped = False

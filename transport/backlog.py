@@ -51,12 +51,18 @@ class Backlog:
         with self._front:
             taken = self.entries[:most]
             del self.entries[: len(taken)]
-            if taken and self._dropped:
-                micros = taken[-1][1]
-                notice = Event(kind=Event.DROPPED, time_micros=micros, count=self._dropped)
-                taken.append((Event.DROPPED, micros, notice))
+            if taken:
+                taken += self._notice(taken)
                 self._dropped = 0
         return taken
+
+    def peek(self, most: int) -> list[list[Entry]]:
+        """What `take` would give, again and again until nothing is left."""
+        entries = self.entries[:]
+        parts = [entries[start : start + most] for start in range(0, len(entries), most)]
+        if parts:
+            parts[0] += self._notice(parts[0])
+        return parts
 
     def shed(self) -> bool:
         """Halves the backlog at least, if it is over its limit. Never waits for another thread."""
@@ -70,6 +76,11 @@ class Backlog:
         finally:
             self._front.release()
         return True
+
+    def _notice(self, taken: list[Entry]) -> list[Entry]:
+        micros = taken[-1][1]
+        notice = Event(kind=Event.DROPPED, time_micros=micros, count=self._dropped)
+        return [(Event.DROPPED, micros, notice)] if notice.count else []
 
 
 def _thinned(entries: list[Entry]) -> list[Entry]:

@@ -8,10 +8,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.transport.backlog import MAX_ENTRIES, Backlog, Entry, Event, Kind
 from goodstream.transport.destination import Destination, open_destination
+from goodstream.transport.spare_copy import SpareCopy
+from goodstream.transport.spool import Spool, SpoolError, deliver, is_of_job
 
 _log = logging.getLogger("goodstream")
 
@@ -26,6 +29,13 @@ _LONGEST_RETRY_SECONDS = 4.0
 _SETTINGS_PERIOD_SECONDS = 600.0
 # The sender sheds at MAX_ENTRIES. Callers do it only when the sender is stuck in a send.
 _CALLER_SHEDS_AT = 2 * MAX_ENTRIES
+# A flush that takes longer has the events copied to the spool, since SIGKILL may follow SIGTERM.
+PATIENCE_SECONDS = 0.5
+# How often they are copied in an outage, and how long a stop waits for the disk.
+_COPY_PERIOD_SECONDS = 30.0
+_COPY_TIMEOUT_SECONDS = 5.0
+# For how long at a time the thread takes up files that other jobs left in the spool.
+_OTHERS_TURN_SECONDS = 1.0
 
 
 def now_micros() -> int:
@@ -37,6 +47,13 @@ class _Flush:
     deadline: float
     then_stop: bool
     delivered: queue.SimpleQueue[bool] = field(default_factory=queue.SimpleQueue)
+
+    def wait(self, until: float) -> bool | None:
+        """None if there is no answer by then, or by the deadline."""
+        try:
+            return self.delivered.get(timeout=max(min(until, self.deadline) - time.monotonic(), 0))
+        except queue.Empty:
+            return None
 
 
 class Publisher:
@@ -52,6 +69,7 @@ class Publisher:
             which any rank may report.
         connect: makes the destination from the address.
         look_around: called on the thread several times a second, while there are heartbeats.
+        spool: keeps what cannot be delivered. What earlier processes left in it is sent.
 
     Attributes:
         job: may be changed while events are held.
@@ -65,6 +83,7 @@ class Publisher:
         may_publish: Callable[[], bool | None] = lambda: True,
         connect: Callable[[str], Destination] = open_destination,
         look_around: Callable[[], None] = lambda: None,
+        spool: Spool | None = None,
     ) -> None:
         self.job = job
         # Set by whoever records the job's start.
@@ -75,6 +94,9 @@ class Publisher:
         self._warned: set[str] = set()
         self._announced_micros = 0
         self._parents_destinations: list[object] = []
+        self._spool = spool
+        # The files that earlier processes left, once the thread has looked.
+        self._left: list[Path] | None = None
         self._reset()
 
     def _reset(self) -> None:
@@ -82,6 +104,9 @@ class Publisher:
         self._backlog = Backlog()
         # A batch whose send failed may have arrived, so it is sent again as it is, never shed.
         self._unconfirmed: EventBatch | None = None
+        # Held while events move from the backlog to that batch, and are in neither.
+        self._packing = threading.Lock()
+        self._copy = self._spool and SpareCopy(self._spool, self._undelivered)
         self._wakeups: queue.SimpleQueue[_Flush | None] = queue.SimpleQueue()
         self._sender: threading.Thread | None = None
         self._sender_slot = threading.Lock()
@@ -94,6 +119,7 @@ class Publisher:
         """Leaves the waiting events, the heartbeat and the connection to the parent."""
         # Kept alive, because collecting a gRPC channel would close it under the parent.
         self._parents_destinations.append(self._destination)
+        self._left = self._left and []
         self._reset()
 
     def add(self, kind: Kind, time_micros: int, detail: Event | int = 0) -> None:
@@ -142,7 +168,7 @@ class Publisher:
         return self._flush(_Flush(time.monotonic() + timeout_seconds, then_stop=False))
 
     def stop(self, timeout_seconds: float) -> bool:
-        """Flushes, and ends the thread. Events that were not delivered stay queued."""
+        """Flushes, and ends the thread. What was not delivered is spooled, and stays queued."""
         self.stop_heartbeat()
         began = time.monotonic()
         # A job's end, the contexts around it and the interpreter's exit each stop the publisher.
@@ -150,14 +176,17 @@ class Publisher:
         if began - self._gave_up_at < timeout_seconds:
             if self._sender is not None:
                 self._wakeups.put(_Flush(began, then_stop=True))
+            self._settle_copy(is_delivered=False)
             return False
         delivered = self._flush(_Flush(began + timeout_seconds, then_stop=True))
         sender = self._sender
         if sender is not None and sender.is_alive():
             sender.join(_POLL_SECONDS + max(began + timeout_seconds - time.monotonic(), 0))
+        fate = self._settle_copy(delivered)
         if not delivered:
             self._gave_up_at = time.monotonic()
-            self.warn_once("undelivered", f"gave up on the last events after {timeout_seconds:g} s")
+            message = f"gave up on the last events after {timeout_seconds:g} s"
+            self.warn_once(f"undelivered {fate}", f"{message}. {fate}" if fate else message)
         return delivered
 
     def warn_once(self, topic: str, message: str) -> None:
@@ -170,10 +199,28 @@ class Publisher:
             return True
         self._wakeups.put(flush)
         self._start_sender()
-        try:
-            return flush.delivered.get(timeout=max(flush.deadline - time.monotonic(), 0))
-        except queue.Empty:
-            return False
+        delivered = flush.wait(time.monotonic() + PATIENCE_SECONDS)
+        if not delivered and self._copy:
+            self._copy.renew()
+        return bool(flush.wait(math.inf) if delivered is None else delivered)
+
+    def _settle_copy(self, is_delivered: bool) -> str:
+        return self._copy.settle(is_delivered, _COPY_TIMEOUT_SECONDS) if self._copy else ""
+
+    def _undelivered(self) -> list[EventBatch] | None:
+        """On the spare copy's thread."""
+        allowed = self._may_publish()
+        if allowed is None:
+            return None
+        with self._packing:
+            unconfirmed, parts = self._unconfirmed, self._backlog.peek(_BATCH_EVENTS)
+        batches = [self._pack(part, allowed) for part in parts]
+        if unconfirmed is not None:
+            events = unconfirmed.events
+            batches.insert(
+                0, EventBatch(job=self.job, start_id=unconfirmed.start_id, events=events)
+            )
+        return [batch for batch in batches if batch.events]
 
     def _announce(self) -> None:
         self._settings_due = time.monotonic() + _SETTINGS_PERIOD_SECONDS
@@ -214,7 +261,7 @@ class Publisher:
         beat_at = time.monotonic()
         retry_at = 0.0
         retry_seconds = _POLL_SECONDS
-        due = False
+        due = is_reachable = False
         while True:
             interval_seconds = self._settings.heartbeat_micros / 1e6
             at_once = self._settings.sends_at_once
@@ -235,6 +282,7 @@ class Publisher:
             if flushes or (due and time.monotonic() >= retry_at):
                 stops = [flush.deadline for flush in flushes if flush.then_stop]
                 delivered = self._deliver(min(stops, default=math.inf))
+                is_reachable = bool(delivered)
                 if delivered:
                     due, retry_seconds = False, _POLL_SECONDS
                 elif delivered is not None:
@@ -247,6 +295,7 @@ class Publisher:
             flushes = [flush for flush in flushes if flush.deadline > now]
             for flush in answered:
                 flush.delivered.put(bool(delivered))
+            is_reachable = is_reachable and self._send_other_jobs_files()
             if any(flush.then_stop for flush in answered) and not self._beating:
                 return
 
@@ -268,32 +317,70 @@ class Publisher:
 
     def _deliver(self, deadline: float) -> bool | None:
         """Sends the backlog. True if none of it is left, False on failure, None if it is held."""
+        began = time.monotonic()
         try:
             allowed = self._may_publish()
             if allowed is None:
                 return None
-            if self._unconfirmed is not None:
-                self._send(self._unconfirmed, deadline)
+            if allowed:
+                self._send_this_jobs_files(deadline)
+            self._send_unconfirmed(deadline)
             # Counted first, so that a busy trainer cannot keep a flush waiting.
             for _ in range(math.ceil(len(self._backlog.entries) / _BATCH_EVENTS)):
-                entries = self._backlog.take(_BATCH_EVENTS)
-                if not allowed:
-                    entries = [entry for entry in entries if entry[0] == Event.FAILURE]
-                if entries:
-                    self._send(self._pack(entries), deadline)
+                with self._packing:
+                    batch = self._pack(self._backlog.take(_BATCH_EVENTS), allowed)
+                    self._unconfirmed = batch if batch.events else None
+                self._send_unconfirmed(deadline)
         except Exception as error:  # Whatever it is, the thread must live to try again.
             self.warn_once("send", f"{error}. Training goes on, and events are kept and retried")
+            if self._copy:
+                self._copy.renew(if_older_than_seconds=_COPY_PERIOD_SECONDS)
+            return False
+        if self._copy:
+            self._copy.note_delivery(began)
+        return True
+
+    def _send_this_jobs_files(self, deadline: float) -> None:
+        """They go first: the pipeline does not count what lies hours behind the newest event."""
+        if self._left is None:
+            self._left = self._spool.waiting(self._warn_of_spool) if self._spool else []
+        for path in [each for each in self._left if is_of_job(each, self.job)]:
+            self._send_file(path, deadline)
+            self._left.remove(path)
+
+    def _send_other_jobs_files(self) -> bool:
+        """Takes one turn. False on failure."""
+        until = time.monotonic() + _OTHERS_TURN_SECONDS
+        try:
+            while self._left and time.monotonic() < until:
+                self._send_file(self._left[0], math.inf)
+                del self._left[0]
+        except Exception:  # This job's own next batch will say what is wrong.
             return False
         return True
 
-    def _send(self, batch: EventBatch, deadline: float) -> None:
-        self._unconfirmed = batch
-        self._destination.send(batch, min(_SEND_TIMEOUT_SECONDS, deadline - time.monotonic()))
-        self._unconfirmed = None
-        self._gave_up_at = -math.inf
+    def _send_file(self, path: Path, deadline: float) -> None:
+        try:
+            deliver(path, lambda batch: self._send(batch, deadline))
+        except SpoolError as error:
+            self._warn_of_spool(str(error))
 
-    def _pack(self, entries: list[Entry]) -> EventBatch:
+    def _warn_of_spool(self, message: str) -> None:
+        self.warn_once(message, message)
+
+    def _send_unconfirmed(self, deadline: float) -> None:
+        if self._unconfirmed is not None:
+            self._send(self._unconfirmed, deadline)
+            self._unconfirmed = None
+            self._gave_up_at = -math.inf
+
+    def _send(self, batch: EventBatch, deadline: float) -> None:
+        self._destination.send(batch, min(_SEND_TIMEOUT_SECONDS, deadline - time.monotonic()))
+
+    def _pack(self, entries: list[Entry], allowed: bool) -> EventBatch:
         batch = EventBatch(job=self.job, start_id=self.start_id)
+        if not allowed:
+            entries = [entry for entry in entries if entry[0] == Event.FAILURE]
         for kind, time_micros, detail in entries:
             if isinstance(detail, int):
                 batch.events.add(kind=kind, time_micros=time_micros, step=detail)

@@ -24,6 +24,7 @@ _NOT_FOR_MAXTEXT = (
     "goodput_flush_timeout_seconds",
     "goodput_labels",
     "goodput_send_evidence",
+    "goodput_spool_dir",
     "goodput_target_steps",
     "goodput_upload_interval_seconds",
     "rolling_windows_seconds",

@@ -16,7 +16,7 @@ from goodstream.trainers.job import LONGEST_HOLD_SECONDS
 from goodstream.trainers.launcher import frames
 from goodstream.trainers.launcher.launched_job import LaunchedJob
 from goodstream.trainers.launcher.post_mortem import PostMortem
-from goodstream.transport.publisher import now_micros
+from goodstream.transport.publisher import PATIENCE_SECONDS, now_micros
 
 Event = EventBatch.Event
 
@@ -103,6 +103,8 @@ class Launch:
                 job.note_preemption()
         if number in _STOPPING:
             self._report(self._newest(), failures.from_signal(signal.Signals(number)), time_micros)
+            # SIGKILL may come before the trainer's end, so the events go out or to the spool now.
+            self._newest().publisher.flush(PATIENCE_SECONDS)
 
     def tick(self) -> float:
         """Does what is due. Returns the seconds until the next call is, at most."""

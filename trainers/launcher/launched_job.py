@@ -7,6 +7,7 @@ from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.config import GoodputConfig, job_settings
 from goodstream.trainers.job import new_start_id, this_process
 from goodstream.transport.publisher import Publisher, now_micros
+from goodstream.transport.spool import open_spool
 
 Event = EventBatch.Event
 
@@ -41,7 +42,11 @@ class LaunchedJob:
         self.silent_since = math.inf
         self._own_settings = self._settings = job_settings(config)
         self.publisher = Publisher(
-            name, config.goodput_destination, self._settings, lambda: self.may_publish
+            name,
+            config.goodput_destination,
+            self._settings,
+            lambda: self.may_publish,
+            spool=open_spool(config.goodput_spool_dir, config.goodput_destination),
         )
         self.publisher.start_id = new_start_id()
         self._stands_for_trainer = False

@@ -23,6 +23,7 @@ GOODPUT = {
     "goodput_flush_timeout_seconds": ("3", 3),
     "goodput_target_steps": ("1000", 1000),
     "goodput_send_evidence": ("false", False),
+    "goodput_spool_dir": ("off", "off"),
     "monitor_goodput": ("1", True),
     "monitor_step_time_deviation": ("false", False),
     "enable_rolling_window_goodput": ("False", False),
