@@ -17,7 +17,7 @@ from goodstream.pipeline.launch import project_of
 
 # Dataflow runs one job of a name at a time. Two would each get half of the subscription's messages.
 DEFAULT_JOB_NAME = "goodstream"
-# Dataflow's own limit is 100. docs/deploy.md works out what 10,000 jobs need.
+# Dataflow's own limit is 100. On paper, this is enough for 10,000 jobs.
 DEFAULT_MAX_WORKERS = 10
 
 _EMULATOR_VARIABLES = ("PUBSUB_EMULATOR_HOST", "STORAGE_EMULATOR_HOST")
@@ -29,12 +29,18 @@ class DeployError(Exception):
 
 def complete(options: PipelineOptions, subscription: str, bucket: str) -> None:
     """Fills in the defaults and checks the result. Opens no connection."""
-    options.view_as(StandardOptions).runner = "DataflowRunner"
     options.view_as(StandardOptions).streaming = True
     cloud = options.view_as(GoogleCloudOptions)
     cloud.enable_streaming_engine = True
     cloud.project = project_of(subscription, options)
     cloud.job_name = cloud.job_name or DEFAULT_JOB_NAME
+    complete_any(options, bucket)
+
+
+def complete_any(options: PipelineOptions, bucket: str) -> None:
+    """The part of `complete` that a batch job needs too."""
+    options.view_as(StandardOptions).runner = "DataflowRunner"
+    cloud = options.view_as(GoogleCloudOptions)
     cloud.temp_location = cloud.temp_location or f"{bucket.rstrip('/')}/dataflow/temp"
     cloud.staging_location = cloud.staging_location or f"{bucket.rstrip('/')}/dataflow/staging"
     workers = options.view_as(WorkerOptions)

@@ -2,10 +2,15 @@
 
 import logging
 import os
+from typing import Any
 
+import google.auth
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 from google.api_core import exceptions
+from google.auth import impersonated_credentials
 from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import RefreshError
+from google.auth.transport.requests import Request
 from google.cloud import dataflow_v1beta3 as dataflow
 from google.cloud.pubsub_v1 import SubscriberClient
 
@@ -18,10 +23,11 @@ _log = logging.getLogger(__name__)
 
 def check_subscription(subscription: str, cloud: GoogleCloudOptions) -> None:
     """Dataflow would take the job, start its workers and only then fail."""
-    if cloud.no_auth and not os.environ.get("PUBSUB_EMULATOR_HOST"):
+    emulated = os.environ.get("PUBSUB_EMULATOR_HOST")
+    if cloud.no_auth and not emulated:
         return
     try:
-        with SubscriberClient() as client:
+        with SubscriberClient(credentials=None if emulated else _credentials(cloud)) as client:
             found = client.get_subscription(subscription=subscription, timeout=_TIMEOUT_SECONDS)
     except exceptions.NotFound:
         raise DeployError(
@@ -35,6 +41,7 @@ def check_subscription(subscription: str, cloud: GoogleCloudOptions) -> None:
         "exactly-once delivery": found.enable_exactly_once_delivery,
         "message ordering": found.enable_message_ordering,
         "a dead-letter topic": found.dead_letter_policy.dead_letter_topic,
+        "a retry policy": "retry_policy" in found,
         "a push endpoint": found.push_config.push_endpoint,
     }
     if features := [name for name, is_on in unsupported.items() if is_on]:
@@ -50,15 +57,42 @@ def check_running_job(cloud: GoogleCloudOptions) -> None:
     if state is None:
         if cloud.update:
             raise DeployError(f"--update: there is no running {job}; leave it out to start one")
+    elif state == "draining":
+        # An update is Google's remedy for a drain that is stuck.
+        if not cloud.update:
+            raise DeployError(
+                f"the {job} is draining: wait until it has stopped, or add --update to replace it"
+            )
     elif state != "running":
         raise DeployError(f"the {job} is {state}: wait until it runs or has stopped")
     elif not cloud.update:
         raise DeployError(f"the {job} is running: add --update to replace it and keep its state")
 
 
+def _credentials(cloud: GoogleCloudOptions) -> Any:
+    """Whom Beam will submit as. Its own function would retry, and then go on anonymously."""
+    if cloud.no_auth:
+        return AnonymousCredentials()  # type: ignore[no-untyped-call]
+    own, _ = google.auth.default(scopes=cloud.gcp_oauth_scopes)
+    if not cloud.impersonate_service_account:
+        return own
+    *delegates, account = cloud.impersonate_service_account.split(",")
+    kind: Any = impersonated_credentials.Credentials
+    borrowed = kind(own, account, cloud.gcp_oauth_scopes, delegates)
+    try:
+        # Within a gRPC call, a refusal would pass for an outage.
+        borrowed.refresh(Request())
+    except RefreshError as error:
+        raise DeployError(
+            f"cannot act as {account}: that needs roles/iam.serviceAccountTokenCreator on it, "
+            f"with iamcredentials.googleapis.com enabled: {error}"
+        ) from error
+    return borrowed
+
+
 def _active_state(cloud: GoogleCloudOptions) -> str | None:
     client = dataflow.JobsV1Beta3Client(
-        credentials=AnonymousCredentials() if cloud.no_auth else None,
+        credentials=_credentials(cloud),
         client_options={"api_endpoint": (cloud.dataflow_endpoint or "").rstrip("/") or None},
         transport="rest",
     )

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
@@ -37,20 +38,33 @@ def build(subscription: str, settings: Settings, options: PipelineOptions) -> be
 
 
 def submit(subscription: str, settings: Settings, options: PipelineOptions) -> str:
-    """Returns a line for the user once Dataflow has the job, and does not wait for it to start."""
+    """Hands over the streaming job."""
     complete(options, subscription, settings.bucket)
+
+    def check() -> None:
+        preflight.check_subscription(subscription, options.view_as(GoogleCloudOptions))
+        preflight.check_running_job(options.view_as(GoogleCloudOptions))
+
+    return hand_over(lambda: build(subscription, settings, options), options, check)
+
+
+def hand_over(
+    build_job: Callable[[], beam.Pipeline],
+    options: PipelineOptions,
+    check: Callable[[], None] = lambda: None,
+) -> str:
+    """Returns a line for the user once Dataflow has the job, and does not wait for it to start."""
     cloud = options.view_as(GoogleCloudOptions)
     dry_run = options.view_as(TestOptions).dry_run
     try:
         if not (dry_run or cloud.template_location):
-            preflight.check_subscription(subscription, cloud)
-            preflight.check_running_job(cloud)
+            check()
         else:
             # Beam would look for the job to replace even so.
             cloud.update = False
         with tempfile.TemporaryDirectory() as folder:
             _ship_package(options.view_as(SetupOptions), Path(folder))
-            result: Any = build(subscription, settings, options).run()
+            result: Any = build_job().run()
     except GoogleAuthError as error:
         raise DeployError(
             f"cannot sign in to Google Cloud; try `gcloud auth application-default login`: {error}"

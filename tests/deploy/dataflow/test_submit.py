@@ -88,6 +88,7 @@ def test_a_dry_run_asks_nothing_of_the_service(service):
     [
         (grpc.StatusCode.NOT_FOUND, "`goodstream provision` creates it"),
         ({"enable_exactly_once_delivery": True}, "has exactly-once delivery, which"),
+        ({"retry_policy": {}}, "has a retry policy, which"),
         ({"dead_letter_policy": {"dead_letter_topic": "t"}}, "has a dead-letter topic, which"),
         # These get as far as the next check.
         (grpc.StatusCode.PERMISSION_DENIED, "no running job"),
