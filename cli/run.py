@@ -20,6 +20,7 @@ def run(
     windows: streaming.Windows = DEFAULT_WINDOWS,
     tick_seconds: streaming.TickSeconds = 60,
     grace_seconds: streaming.GraceSeconds = 60,
+    metrics: streaming.Metrics = "all",
     workload_metrics: streaming.WorkloadMetrics = None,
 ) -> None:
     """Run the pipeline on a Pub/Sub subscription, here or on Dataflow.
@@ -53,7 +54,7 @@ def run(
             "--bucket: workers on other machines need gs://bucket/prefix, not a folder"
         )
     settings = streaming.checked_settings(
-        bucket, windows, tick_seconds, grace_seconds, workload_metrics
+        bucket, windows, tick_seconds, grace_seconds, workload_metrics, metrics
     )
     try:
         if direct:

@@ -19,6 +19,13 @@ TickSeconds = Annotated[float, typer.Option(help="Time between results, from 1 t
 GraceSeconds = Annotated[
     float, typer.Option(help="How far results trail the clock, so that events can arrive.")
 ]
+Metrics = Annotated[
+    str,
+    typer.Option(
+        help="Which series go to Cloud Monitoring: all, or essential, which is at most 25 a job "
+        "and enough for the alerts and the fleet dashboard."
+    ),
+]
 WorkloadMetrics = Annotated[
     str | None,
     typer.Option(
@@ -37,6 +44,7 @@ def checked_settings(
     tick_seconds: float,
     grace_seconds: float,
     workload_metrics: str | None = None,
+    metrics: str = "all",
 ) -> Settings:
     """Also creates the bucket, if it is a folder."""
     for flag, seconds, least in (
@@ -49,6 +57,10 @@ def checked_settings(
         raise UsageError(
             f"--workload-metrics: {workload_metrics!r} is not a zone or region like us-central2-b"
         )
+    if metrics not in ("all", "essential"):
+        raise UsageError(f"--metrics: {metrics!r} is neither all nor essential")
+    if workload_metrics is not None and metrics == "essential":
+        raise UsageError("--workload-metrics adds series beyond the 25 of --metrics essential")
     windows_seconds = parse_windows(windows)
     try:
         open_bucket(bucket)
@@ -64,6 +76,7 @@ def checked_settings(
         tick_seconds=tick_seconds,
         grace_seconds=grace_seconds,
         workload_location=workload_metrics,
+        essential_metrics=metrics == "essential",
     )
 
 

@@ -1,4 +1,4 @@
-"""The alerts, and their policies in Cloud Monitoring. docs/provision.md says when each opens."""
+"""The alerts, and their policies in Cloud Monitoring."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ from google.cloud.monitoring_v3 import AlertPolicy
 
 from goodstream.deploy.promql import CLOUD_MONITORING, Dialect
 from goodstream.deploy.resources import Target
+from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.results.metrics import WHOLE_LIFE
 
 
@@ -21,14 +22,15 @@ class Alert(NamedTuple):
 def alerts(dialect: Dialect, min_goodput_percent: float, *pipeline: str) -> list[Alert]:
     """`pipeline` has matchers for the pipeline to watch."""
     newest = dialect.newest
-    running = newest("job/state", within="12h", state=("starting", "training", "stalled"))
+    real = f'{dialect.subject("job")}!~"{PROBE_PREFIX}.*"'
+    running = newest("job/state", real, within="12h", state=("starting", "training", "stalled"))
     return [
         Alert(
             "job-down",
             "job down or stalled",
             "ERROR",
             # One series a job, so that going from stalled to down does not restart the wait.
-            f"{newest('job/state', state=('stalled', 'down', 'failed'))} == 1",
+            f"{newest('job/state', real, state=('stalled', 'down', 'failed'))} == 1",
             "The job is stalled, down or failed. `goodstream status JOB` shows since when.",
             wait_minutes=5,
         ),

@@ -23,6 +23,7 @@ class Settings:
         project: Whose Cloud Monitoring gets the points. With None, no points are written.
         monitoring_host: A plain-text endpoint to use in place of Google's.
         workload_location: With a zone or region, the library's `workload/*` metrics go there too.
+        essential_metrics: Write only those series of a job that alerts and the fleet's charts read.
         grace_seconds: A tick's figures are as of its own time less this, so events can arrive.
         sink_shards: How many writes to each sink may be under way at once.
         clock: The present time, given the event time that the transform has reached.
@@ -36,4 +37,5 @@ class Settings:
     grace_seconds: float = 60
     sink_shards: int = 1
     workload_location: str | None = None
+    essential_metrics: bool = False
     clock: Callable[[float], float] = wall_clock

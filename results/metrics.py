@@ -1,12 +1,14 @@
-"""Every metric that goodstream writes, and its values in a snapshot. See docs/metrics.md."""
+"""Every metric that goodstream writes, and its values in a snapshot."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from goodstream.accounting.states import State
+from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_window
 from goodstream.protos.health_pb2 import Health
+from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 
@@ -89,8 +91,35 @@ AGES = {metric.group: metric for metric in (
     Metric("pipeline/heartbeat_age_seconds", float, "s", (), "How old the heartbeat is."),
 )}
 STALE = Metric("pipeline/stale", int, "1", (), "1 if the pipeline is stopped, silent or behind.")
+JOB_STALE = Metric("job/stale", int, "1", (), "1 if the job's figures should move, and do not.")
 DAMAGED = Metric("bucket/damaged_objects", int, "1", (), "Objects that the scrape could not use.")
 # fmt: on
+
+# The 25 series of a job that the alerts and the fleet dashboard need, by metric and labels.
+_ESSENTIAL = {
+    *(("job/state", (state,)) for state in State),
+    ("job/goodput_percent", ("1h",)),
+    ("job/elapsed_seconds", ("1h",)),
+    ("job/elapsed_seconds", (WHOLE_LIFE,)),
+    ("job/productive_seconds", ("1h",)),
+    ("job/productive_seconds", (WHOLE_LIFE,)),
+    ("job/disruptions", ("1d",)),
+    ("job/unsaved_seconds", ()),
+    ("job/badput_seconds", ("1h", Cause.RECOVERY)),
+    ("job/badput_seconds", ("1h", Cause.WASTED_PROGRESS)),
+    ("job/badput_seconds", ("1h", Cause.STALL)),
+    ("job/badput_seconds", ("1h", Cause.DATA_LOADING_SYNC)),
+    ("job/badput_seconds", ("1h", Cause.SAVE)),
+    ("job/badput_seconds", ("1h", Cause.PROGRAM_STARTUP)),
+    ("job/badput_seconds", ("1h", Cause.CUSTOM)),
+    ("job/badput_seconds", ("1h", Cause.OTHER)),
+    ("job/failure_seconds", ("1d", Reason.PREEMPTED)),
+    ("job/failure_seconds", ("1d", Reason.HARDWARE)),
+    ("job/failure_seconds", ("1d", Reason.OUT_OF_MEMORY)),
+    ("job/failure_seconds", ("1d", "other")),
+}
+# The label under which the remaining causes, and the remaining reasons, are added up.
+_REST = {"job/badput_seconds": Cause.OTHER.value, "job/failure_seconds": "other"}
 
 
 class Value(NamedTuple):
@@ -117,6 +146,18 @@ def job_values(
     for state in map(str, State):
         yield Value(METRICS["job/state"], (state,), state == snapshot.state)
     yield Value(_WARNINGS, (), len(snapshot.warnings))
+
+
+def essential_values(values: Iterable[Value]) -> Iterator[Value]:
+    """A job's values in few series. Each job has the same ones, so a fleet's sums are right."""
+    sums: dict[tuple[str, tuple[str, ...]], float] = {}
+    for metric, labels, number in values:
+        series = metric.name, labels
+        if series not in _ESSENTIAL and metric.name in _REST:
+            series = metric.name, (labels[0], _REST[metric.name])
+        if series in _ESSENTIAL:
+            sums[series] = sums.get(series, 0) + number
+    return (Value(METRICS[name], labels, number) for (name, labels), number in sums.items())
 
 
 def suite_values(snapshot: SuiteSnapshot) -> Iterator[Value]:

@@ -4,9 +4,9 @@ groups:
     rules:
       - alert: GoodstreamJobDown
         expr: >-
-          max by (job_name)
-          (last_over_time(goodstream_job_state{state=~"stalled|down|failed"}[10m]) and on
-          (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) == 1
+          max by (job_name) (last_over_time(goodstream_job_state{state=~"stalled|down|failed",
+          job_name!~"goodstream-probe-.*"}[10m]) and on (job_name)
+          last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) == 1
         for: 5m
         labels:
           severity: error
@@ -35,9 +35,10 @@ groups:
       - alert: GoodstreamJobUnreported
         expr: >-
           (max by (job_name)
-          (last_over_time(goodstream_job_state{state=~"starting|training|stalled"}[10m]) and on
-          (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 43200) == 1 unless
-          max by (job_name) (last_over_time(goodstream_job_state[10m]) and on (job_name)
+          (last_over_time(goodstream_job_state{state=~"starting|training|stalled",
+          job_name!~"goodstream-probe-.*"}[10m]) and on (job_name)
+          last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 43200) == 1 unless max by
+          (job_name) (last_over_time(goodstream_job_state[10m]) and on (job_name)
           last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600)) and on ()
           min_over_time(goodstream_pipeline_stale[3m]) == 0
         for: 10m

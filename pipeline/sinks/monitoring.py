@@ -31,6 +31,7 @@ class Gauge(NamedTuple):
 class MonitoringSink:
     project: str
     host: str | None = None
+    essential: bool = False
     name = "points"
     lasting = False
 
@@ -129,6 +130,8 @@ class MonitoringSink:
             values = metrics.job_values(
                 result.job, [*written.causes], [*written.custom_events], [*written.reasons]
             )
+            if self.essential:
+                values = metrics.essential_values(values)
         elif result.HasField("suite"):
             values = metrics.suite_values(result.suite)
         else:

@@ -37,6 +37,11 @@ def test_run_reads_a_subscription_into_both_sinks_until_it_is_stopped(tmp_path):
         (["--subscription", TOPIC], "is not like projects/PROJECT/subscriptions/NAME"),
         (["--subscription", SUBSCRIPTION, "--tick-second", "5"], "nor Beam takes --tick-second 5"),
         (["--subscription", SUBSCRIPTION, "--runner", "FlinkRunner"], "only DirectRunner and"),
+        (["--subscription", SUBSCRIPTION, "--metrics", "few"], "neither all nor essential"),
+        (
+            ["--subscription", SUBSCRIPTION, "--metrics=essential", "--workload-metrics=us-east4"],
+            "beyond the 25",
+        ),
     ],
 )
 @pytest.mark.slow

@@ -11,13 +11,16 @@ import pytest
 from google.cloud.monitoring_dashboard_v1 import Dashboard
 from google.cloud.monitoring_v3 import AlertPolicy
 
+from goodstream.accounting.states import State
 from goodstream.deploy.alerts import alert_policies
 from goodstream.deploy.dashboards import dashboards
 from goodstream.deploy.provision.steps import as_dict
 from goodstream.deploy.resources import Target, metric_descriptors
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.tick_result import TickResult
-from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
+from goodstream.protos.causes import Cause
+from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_WINDOWS
+from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.suite_pb2 import SuiteFigures
 from support.alert_story import START, SUBSCRIPTION, story
@@ -25,6 +28,7 @@ from support.recorded_points import every_figure, recorded_series
 
 TARGET = Target("my-proj", SUBSCRIPTION, "my-bucket", "us-central1", 80, 31)
 SINK = MonitoringSink(TARGET.project)
+ESSENTIAL = MonitoringSink(TARGET.project, essential=True)
 
 
 def as_prometheus(series):
@@ -48,10 +52,12 @@ def written():
     )
 
 
-def queries():
+def queries(only_dashboard=None):
     """From the JSON that `provision --json` prints, read by Google's types."""
     for definition in dashboards():
         dashboard = Dashboard.from_json(json.dumps(as_dict(definition)))
+        if only_dashboard not in (None, dashboard.display_name):
+            continue
         for widget in dashboard.grid_layout.widgets:
             for data_set in widget.xy_chart.data_sets:
                 query = data_set.time_series_query.prometheus_query
@@ -74,6 +80,9 @@ def labels_of(node, written):
         found = [labels for name, labels in map(as_prometheus, written) if name == node.name]
         assert "monitored_resource" in [each.name for each in node.matchers.matchers]
         for matcher in node.matchers.matchers:
+            if matcher.op == promql_parser.MatchOp.NotRe:
+                assert matcher.name in found[0]
+                continue
             values = matcher.value.split("|")
             assert set(values) <= {labels.get(matcher.name) for labels in found}, str(node)
         return set(found[0])
@@ -90,6 +99,71 @@ def test_a_query_uses_only_what_the_sink_writes(query, written):
     assert labels_of(promql_parser.parse(query), written)
 
 
+def busiest_job():
+    """Every window, cause and reason at once, and new custom events at each tick."""
+    sizes = [*DEFAULT_WINDOWS_SECONDS, *range(60, 60 + MAX_WINDOWS - len(DEFAULT_WINDOWS_SECONDS))]
+    for tick, state in enumerate(State):
+        figures = every_figure(Figures) | {
+            "badput_seconds": {cause: 2**index for index, cause in enumerate(Cause)},
+            "failure_seconds": {reason: 2**index for index, reason in enumerate([*Reason, "new"])},
+            "custom_badput_seconds": {f"event-{tick}-{index}": 1 for index in range(32)},
+        }
+        job = {"cumulative": figures, "windows": dict.fromkeys(sizes, figures), "state": state}
+        yield TickResult(job={"job": "a", "as_of": START + 60 * tick, **job})
+
+
+@pytest.fixture(scope="module")
+def both_choices():
+    """What `--metrics all` and `--metrics essential` write for the same ticks."""
+    *_, last = busiest_job()
+    beat = TickResult(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START})
+    return recorded_series(SINK, last, beat), recorded_series(ESSENTIAL, last, beat)
+
+
+def test_the_essential_series_of_any_job_are_at_most_25():
+    every = map(as_prometheus, recorded_series(ESSENTIAL, *busiest_job()))
+    assert len({(name, *sorted(labels.items())) for name, labels in every}) == 25
+
+
+def selectors(node):
+    if isinstance(node, promql_parser.VectorSelector):
+        yield node
+    children = [getattr(node, name, None) for name in ("expr", "lhs", "rhs", "vector_selector")]
+    for child in filter(None, [*children, *getattr(node, "args", [])]):
+        yield from selectors(child)
+
+
+def selected(selector, written):
+    """The values that a selector reads, by their labels."""
+    operators = promql_parser.MatchOp
+    found = {}
+    for series in written:
+        (point,), (name, labels) = series.points, as_prometheus(series)
+        if name == selector.name and all(
+            bool(re.fullmatch(each.value, labels.get(each.name, "")))
+            != (each.op in (operators.NotEqual, operators.NotRe))
+            for each in selector.matchers.matchers
+        ):
+            found[frozenset(labels.items())] = point.value.double_value + point.value.int64_value
+    return found
+
+
+@pytest.mark.parametrize("query", list(queries(only_dashboard="goodstream: fleet")))
+def test_alerts_and_the_fleet_dashboard_read_the_same_from_the_essential_series(
+    query, both_choices
+):
+    read = list(selectors(promql_parser.parse(query)))
+    assert read
+    for selector in read:
+        every, essential = (selected(selector, written) for written in both_choices)
+        assert every
+        # Rarer causes and reasons are added up as "other", so no time goes missing.
+        rest = {key for key in essential if key & {("cause", "OTHER"), ("reason", "other")}}
+        assert {key: essential[key] for key in essential.keys() - rest}.items() <= every.items()
+        assert sum(essential.values()) == sum(every.values())
+        assert rest or essential == every
+
+
 def test_the_descriptors_declare_just_what_the_sink_writes(written):
     declared = {
         (each["type"], each["value_type"], *sorted(x["key"] for x in each.get("labels", ())))
@@ -103,7 +177,8 @@ def test_the_descriptors_declare_just_what_the_sink_writes(written):
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
-def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path):
+@pytest.mark.parametrize("sink", [SINK, ESSENTIAL], ids=["all", "essential"])
+def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path, sink):
     poor = ["poor", "poor-no-windows"]
     firing = {
         30: {},
@@ -116,7 +191,7 @@ def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path):
     }
 
     values = defaultdict(lambda: ["_"] * 280)
-    for series in recorded_series(SINK, *story()):
+    for series in recorded_series(sink, *story()):
         (point,), (name, labels) = series.points, as_prometheus(series)
         selector = ",".join(f'{key}="{text}"' for key, text in sorted(labels.items()))
         minute = (point.interval.end_time.seconds - START) // 60

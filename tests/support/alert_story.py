@@ -3,7 +3,7 @@
 import time
 
 from goodstream.pipeline.tick_result import TickResult
-from goodstream.protos.limits import MAX_LAG_SECONDS
+from goodstream.protos.limits import MAX_LAG_SECONDS, PROBE_PREFIX
 
 SUBSCRIPTION = "events"
 START = int(time.time()) - 6 * 3_600
@@ -19,6 +19,8 @@ def story():
         *job("poor-no-windows", (100, *bad), (1, "finished", 0), hourly=False),
         *job("abandoned", (70, *good), (4, "stalled", 0), (46, "down", 0)),
         *job("vanished", (100, *good)),
+        *job(f"{PROBE_PREFIX}left-down", (1, "starting", 0), (40, "down", 0), hourly=False),
+        *job(f"{PROBE_PREFIX}removed", (1, "starting", 0), hourly=False),
         *heartbeats(range(1, 100)),
         *heartbeats(range(100, 201), last_reject_at=START + 6_000),
         *heartbeats(range(230, 260), lag_seconds=MAX_LAG_SECONDS + 1),
