@@ -1,4 +1,4 @@
-"""Does local mode keep up with 500 jobs that are five days old, at the default tick?"""
+"""Does local mode keep up with 2,000 jobs that are five days old, at the default tick?"""
 
 import multiprocessing
 import operator
@@ -24,7 +24,7 @@ from support.ledgers import OPTIONS, batch
 from support.live_jobs import LiveJob
 from support.local_mode import publisher
 
-SIZES = (50, 500)
+SIZES = (50, 2_000)
 AGE_DAYS = 5
 SEND_SECONDS = 30
 # Measured after each job's first tick. That is one backup a job.

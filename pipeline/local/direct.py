@@ -6,16 +6,18 @@ That runner's Pub/Sub reader is replaced, because as it stands it
 - pulls ten messages at a time, and ends the pipeline when one Pull fails;
 - cannot drain.
 
-Two more of its habits are changed:
+Three more of its habits are changed:
 - It queues a stateful transform's bundles last in, first out. Ticks that catch up would reach the
   sinks out of order, and Monitoring takes no point behind a newer one. With its one worker thread
   it needs no such queue.
 - It copies and inspects each DoFn for every bundle, which would be most of its work.
+- It looks at every key's timers after each bundle of any transform.
 
 All of this goes through Beam's private API, and its tests fail when that changes.
 """
 
 import functools
+import gc
 import logging
 import os
 import threading
@@ -28,7 +30,12 @@ from unittest import mock
 import apache_beam as beam
 import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.direct import direct_runner, executor, transform_evaluator
+from apache_beam.runners.direct import (
+    direct_runner,
+    executor,
+    transform_evaluator,
+    watermark_manager,
+)
 from apache_beam.runners.direct.util import TransformResult
 from apache_beam.transforms import userstate
 from apache_beam.transforms.window import GlobalWindows
@@ -44,7 +51,12 @@ _PULL_RETRY_SECONDS = 1
 # A round of the graph costs about the same for one message or a hundred, so let them gather.
 _PULL_EVERY_SECONDS = 0.5
 _PRUNE_EVERY_SECONDS = 60
-_MAX_DRAIN_SECONDS = 20
+# How long a drain may take, and how much longer for each key that it has to save.
+_DRAIN_SECONDS = 20
+_DRAIN_SECONDS_A_KEY = 0.1
+# A tick makes thousands of rows and drops them. At Python's 700, looking for cycles among them
+# takes a fifth of its time.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _TRANSIENT = (exceptions.ServerError, exceptions.ResourceExhausted, exceptions.Aborted)
 
 _log = logging.getLogger(__name__)
@@ -70,6 +82,7 @@ def run_directly(
     pipeline = beam.Pipeline(direct_runner.BundleBasedDirectRunner(), options)
     build(pipeline)
     reader = _ReadEvaluator.reader = _Reader()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with _mended_runner():
         _supervise(pipeline.run(), reader, stop, on_ready)
 
@@ -89,8 +102,27 @@ def _mended_runner() -> Iterator[None]:
         mock.patch.object(registry, "should_execute_serially", _never),
         mock.patch.object(userstate, "get_dofn_specs", specs),
         mock.patch.object(transform_evaluator, "get_dofn_specs", specs),
+        mock.patch.object(watermark_manager, "_TransformWatermarks", _Watermarks),
     ):
         yield
+
+
+class _Watermarks(watermark_manager._TransformWatermarks):
+    """Looks for a transform's due timers only after its watermark has moved or it has run."""
+
+    _none_due_at: Timestamp | None = None
+
+    def update_timers(self, completed_timers: Any) -> None:
+        """Called after each of its bundles."""
+        self._none_due_at = None
+        super().update_timers(completed_timers)
+
+    def extract_transform_timers(self) -> tuple[list[Any], bool]:
+        if self._none_due_at is self._input_watermark:
+            return [], False
+        fired, waits_for_the_clock = super().extract_transform_timers()
+        self._none_due_at = None if fired or waits_for_the_clock else self._input_watermark
+        return fired, waits_for_the_clock
 
 
 def _never(*_: object) -> bool:
@@ -116,7 +148,8 @@ def _supervise(
     while not (stop.is_set() or ended.wait(0.1)):
         pass
     reader.drain_at = Timestamp.now()
-    if not ended.wait(_MAX_DRAIN_SECONDS):
+    keys = sum(map(len, result._evaluation_context._transform_keyed_states.values()))
+    if not ended.wait(_DRAIN_SECONDS + keys * _DRAIN_SECONDS_A_KEY):
         _log.warning("stopping before every job was saved")
     result._executor._executor.executor_service.shutdown()
     result._state = "CANCELLED"

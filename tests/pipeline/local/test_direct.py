@@ -11,7 +11,6 @@ import grpc
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.direct.executor import _ExecutorServiceParallelExecutor
-from apache_beam.runners.direct.watermark_manager import _TransformWatermarks
 from google.protobuf.empty_pb2 import Empty
 
 from goodstream.pipeline import graph
@@ -58,7 +57,7 @@ def test_pulls_and_finished_jobs_leave_nothing_in_the_runner(broker, tmp_path, m
     with running(Settings(str(tmp_path), tick_seconds=1, grace_seconds=1)):
         publish(broker.host, TOPIC, whole_job("a"))
         eventually((tmp_path / "ledgers/a.pb").exists)
-        steps = [each for each in gc.get_objects() if type(each) is _TransformWatermarks]
+        steps = [each for each in gc.get_objects() if type(each) is direct._Watermarks]
         ticking = [each for each in steps if "SlideJobs" in each._label]
         assert ticking
         eventually(lambda: not any(each._keyed_states for each in ticking))
