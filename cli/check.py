@@ -13,9 +13,11 @@ from goodstream.cli.errors import CHECK_FAILED, UsageError
 from goodstream.protos.formatting import format_duration, format_window, printable
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.bucket import Results
+from goodstream.results.health import stale_warning
 
 _LIFE = "life"
 _DEFAULT_WINDOW_SECONDS = 3_600
+_DEFAULT_MAX_AGE = "10m"
 _POLL_SECONDS = 2
 
 
@@ -31,8 +33,12 @@ def check(
         float, typer.Option(metavar="SECONDS", help="How long to wait for the check to pass.")
     ] = 0,
     max_age: Annotated[
-        str, typer.Option(help="Older figures are stale, unless the job has finished.")
-    ] = "10m",
+        str | None,
+        typer.Option(
+            help="Older figures are stale, unless the job has finished.",
+            show_default=f"{_DEFAULT_MAX_AGE}, or sooner if its ticks have stopped",
+        ),
+    ] = None,
     finished: Annotated[
         bool,
         typer.Option(
@@ -52,9 +58,10 @@ def check(
     demands = _Demands(
         min_goodput,
         window if window in (None, _LIFE) else parse_window(window or "", "--window"),
-        parse_window(max_age, "--max-age"),
+        parse_window(_DEFAULT_MAX_AGE if max_age is None else max_age, "--max-age"),
         0 if since is None else parse_time(since, "--since"),
         finished,
+        max_age is None,
     )
     results, deadline = Results(bucket), time.monotonic() + wait
     while True:
@@ -74,16 +81,22 @@ class _Demands:
     max_age_seconds: int
     since_seconds: float
     must_finish: bool
+    # No --max-age was given, so the pipeline's own pace says what is stale.
+    trusts_pipeline: bool
 
     def judge(self, snapshot: JobSnapshot | None, now: float) -> tuple[bool, str]:
         if snapshot is None:
             return False, "no events: the bucket has no figures under this name"
+        # A finished job's last snapshot is final.
+        is_old = snapshot.state != State.FINISHED and now - snapshot.as_of > self.max_age_seconds
+        is_old |= snapshot.stale and self.trusts_pipeline
+        if is_old and (warning := stale_warning(snapshot)):
+            return False, printable(warning)
         if snapshot.last_event_at < self.since_seconds:
             gap = format_duration(self.since_seconds - snapshot.last_event_at)
             return False, f"no events since that time: the last was {gap} before it"
-        # A finished job's last snapshot is final.
-        if snapshot.state != State.FINISHED and now - snapshot.as_of > self.max_age_seconds:
-            age = format_duration(now - snapshot.as_of)
+        if is_old:
+            age = format_duration(abs(now - snapshot.as_of))
             return False, f"stale snapshot: it is {age} old, so the pipeline may have stopped"
         if not snapshot.cumulative.steps_completed:
             return False, f"no productive steps: the job's state is {snapshot.state}"

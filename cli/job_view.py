@@ -14,6 +14,7 @@ from goodstream.protos.formatting import format_duration, format_time, format_wi
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import advise
 from goodstream.results.fleet import FleetRow, fleet_of
+from goodstream.results.health import STALE
 from goodstream.results.outages import outages_of
 from goodstream.results.words import (
     at_least,
@@ -27,6 +28,7 @@ from goodstream.results.words import (
     present_reason,
     progress_in_words,
     reason_in_words,
+    state_in_words,
 )
 
 _STATE_STYLES: dict[str, str] = {
@@ -34,6 +36,7 @@ _STATE_STYLES: dict[str, str] = {
     State.STALLED: "yellow",
     State.DOWN: "red",
     State.FAILED: "red",
+    STALE: "red",
 }
 _DISRUPTIONS_SHOWN = 5
 _WHOLE_NAME_CHARS = 20
@@ -178,4 +181,5 @@ def _state_and_reason(row: FleetRow) -> Text:
 
 
 def _state(snapshot: JobSnapshot) -> Text:
-    return Text.assemble((literal(snapshot.state).plain, _STATE_STYLES.get(snapshot.state, "")))
+    state = state_in_words(snapshot)
+    return Text.assemble((literal(state).plain, _STATE_STYLES.get(state, "")))

@@ -2,15 +2,17 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from goodstream.accounting.states import State
 from goodstream.cli.arguments import TIME_HELP, BucketOption, parse_time
 from goodstream.cli.errors import UsageError, warn
-from goodstream.cli.health_view import health_lines
+from goodstream.cli.health_view import health_lines, job_notes
 from goodstream.cli.job_view import job_details, jobs_table
 from goodstream.cli.json_lines import print_json_lines
 from goodstream.cli.suite_view import suites_table
@@ -46,6 +48,7 @@ def status(
         raise UsageError(f"{bucket} has no figures for a job named {job!r}")
     if as_json:
         print_json_lines(jobs)
+        _print_lines(job_notes(jobs, with_warnings=True), Console(stderr=True))
         _print_health(results, bucket, Console(stderr=True))
         return
     console = Console()
@@ -54,6 +57,7 @@ def status(
         console.print(jobs_table(jobs, health.as_of if health else 0))
     elif jobs:
         console.print(job_details(jobs[0]))
+    _print_lines(job_notes(jobs, with_warnings=len(jobs) > 1), console)
     if suites := results.tolerant(warn).suites() if job is None else []:
         console.print(suites_table(suites))
     if not jobs and not suites:
@@ -92,5 +96,9 @@ def _print_health(results: Results, location: str, console: Console) -> None:
     if health is None:
         console.print("Pipeline: no heartbeat yet.")
         return
-    for line in health_lines(health, location, time.time()):
+    _print_lines(health_lines(health, location, time.time()), console)
+
+
+def _print_lines(lines: Iterable[Text], console: Console) -> None:
+    for line in lines:
         console.print(line, soft_wrap=True)

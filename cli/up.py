@@ -29,6 +29,7 @@ def up(
     windows: streaming.Windows = DEFAULT_WINDOWS,
     tick_seconds: streaming.TickSeconds = 60,
     grace_seconds: streaming.GraceSeconds = 60,
+    metrics: streaming.Metrics = "all",
     pubsub_port: _Port = 8085,
     monitoring_port: _Port = 8086,
     dashboard_port: DashboardPort = None,
@@ -41,7 +42,7 @@ def up(
     require_extra("pipeline")
     folder = folder.expanduser()
     settings = streaming.checked_settings(
-        str(folder / "bucket"), windows, tick_seconds, grace_seconds
+        str(folder / "bucket"), windows, tick_seconds, grace_seconds, metrics=metrics
     )
     watcher = None
     if webhook is not None or min_goodput:

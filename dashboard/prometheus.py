@@ -26,7 +26,7 @@ def scrape(results: Results, now_seconds: float) -> bytes:
     if health := results.tolerant(damaged["pipeline"].append).health():
         stale = Value(metrics.STALE, (), is_stale(health, now_seconds))
         add("pipeline", health.subscription, health.as_of, [stale, *metrics.health_values(health)])
-    for job in results.tolerant(damaged["job"].append).jobs():
+    for job in results.tolerant(damaged["job"].append).jobs(lambda: now_seconds):
         if health and health.as_of - job.as_of > _WINDOWS_KEPT_SECONDS:
             job.windows.clear()
         add("job", job.job, job.as_of, _job_values(job))
@@ -40,4 +40,5 @@ def scrape(results: Results, now_seconds: float) -> bytes:
 def _job_values(job: JobSnapshot) -> Iterator[Value]:
     life = job.cumulative
     keys = life.badput_seconds, life.custom_badput_seconds, life.failure_seconds
-    return metrics.job_values(job, *map(sorted, keys))
+    yield Value(metrics.JOB_STALE, (), job.stale)
+    yield from metrics.job_values(job, *map(sorted, keys))

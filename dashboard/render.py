@@ -29,6 +29,7 @@ from goodstream.results.words import (
     present_reason,
     progress_in_words,
     reason_in_words,
+    state_in_words,
 )
 
 
@@ -90,6 +91,7 @@ def _environment() -> jinja2.Environment:
         median=median,
         name=printable,
         shell=shlex.quote,
+        state=state_in_words,
         thousands="{:,.0f}".format,
         time=format_time,
         window=format_window,

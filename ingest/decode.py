@@ -10,11 +10,17 @@ from goodstream.ingest.log_entries import read_log_entry
 from goodstream.ingest.validate import check_event, check_job_name, check_version
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import format_duration
-from goodstream.protos.limits import EVENTS_VERSION, MAX_MESSAGE_BYTES, MAX_RUN_AHEAD_SECONDS
+from goodstream.protos.limits import (
+    EVENTS_VERSION,
+    MAX_EVENT_AGE_SECONDS,
+    MAX_MESSAGE_BYTES,
+    MAX_RUN_AHEAD_SECONDS,
+)
 
-# How far an event's time may lie from its publish time. The age is Pub/Sub's longest retention.
-MAX_AGE_SECONDS = 31 * 86_400
+# How far an event's time may lie after its publish time.
 MAX_AHEAD_SECONDS = 3_600
+# A trainer's clock that is further ahead is worth a warning.
+MAX_SKEW_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,10 @@ def decode(data: bytes, published_seconds: float) -> Decoded:
         return Decoded(problem=str(error))
     send_problem = _drop_bad_send_time(batch)
     decoded = _keep_good_events(batch)
-    return Decoded(decoded.batch, decoded.problem or send_problem)
+    problem = decoded.problem or send_problem
+    if decoded.batch and not send_problem:
+        _infer_send_time(decoded.batch)
+    return Decoded(decoded.batch, problem and f"job {batch.job!r:.100}: {problem}")
 
 
 def _parse(data: bytes) -> EventBatch | None:
@@ -72,11 +81,19 @@ def _parse(data: bytes) -> EventBatch | None:
 def _drop_bad_send_time(batch: EventBatch) -> str | None:
     """The newest send time measures a job's clock, so an absurd one would warn for ever."""
     ahead_seconds = (batch.sent_micros - batch.published_micros) / 1e6
-    if not batch.sent_micros or -MAX_AGE_SECONDS <= ahead_seconds <= MAX_AHEAD_SECONDS:
+    if not batch.sent_micros or -MAX_EVENT_AGE_SECONDS <= ahead_seconds <= MAX_AHEAD_SECONDS:
         return None
     problem = f"the send time {batch.sent_micros} is far from the publish time; the events count"
     batch.sent_micros = 0
     return problem
+
+
+def _infer_send_time(batch: EventBatch) -> None:
+    """A log entry has no send time, but it was not sent before it happened."""
+    if not batch.sent_micros and batch.events:
+        newest_micros = batch.events[-1].time_micros
+        if newest_micros - batch.published_micros > MAX_SKEW_SECONDS * 1e6:
+            batch.sent_micros = newest_micros
 
 
 def _keep_good_events(batch: EventBatch) -> Decoded:
@@ -106,8 +123,8 @@ def _keep_good_events(batch: EventBatch) -> Decoded:
 
 
 def _check_timely(ahead_seconds: float) -> None:
-    if not -MAX_AGE_SECONDS <= ahead_seconds <= MAX_AHEAD_SECONDS:
-        side = "after" if ahead_seconds > 0 else "before"
-        raise ValueError(
-            f"an event is dated {format_duration(abs(ahead_seconds))} {side} its publish time"
-        )
+    if not -MAX_EVENT_AGE_SECONDS <= ahead_seconds <= MAX_AHEAD_SECONDS:
+        dated = f"an event is dated {format_duration(abs(ahead_seconds))}"
+        if ahead_seconds > 0:
+            raise ValueError(f"{dated} after its publish time, so the trainer's clock is ahead")
+        raise ValueError(f"{dated} before its publish time")

@@ -6,12 +6,16 @@ from typing import Any
 
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.states import State
-from goodstream.accounting.thresholds import ABANDON_MS
+from goodstream.ingest.decode import MAX_SKEW_SECONDS
 from goodstream.pipeline.account import Account
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
+from goodstream.protos.formatting import format_duration
+from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
+from goodstream.protos.versions import SNAPSHOT_VERSION
+from goodstream.results.health import is_ticking, rebuild_command
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.results.suites import SuiteHistory
 from goodstream.transport import layout
@@ -28,7 +32,10 @@ class Branch:
         snapshots: The prefix of the snapshots in the bucket.
         live_key: From a stored snapshot, its key if more ticks were due, else None.
         has_stopped: Whether a snapshot says something that missing events could make false.
+        remedy: From a key and the bucket, what to do about a backup that cannot be used.
         write_history: Writes what an account adds to the bucket before its backup.
+        placeholder: From a key, its stored account and a time, what to show while it has no
+            snapshot, if anything.
     """
 
     result_field: str
@@ -38,14 +45,44 @@ class Branch:
     snapshots: str
     live_key: Callable[[bytes], str | None]
     has_stopped: Callable[[Any], bool]
+    remedy: Callable[[str, str], str]
     write_history: Callable[[Any, Callable[[str, bytes, bool], object]], None] | None = None
+    placeholder: Callable[[str, bytes, float], Any] | None = None
 
 
 def _live_job(stored: bytes) -> str | None:
     snapshot = parse_snapshot(JobSnapshot, stored)
-    abandoned = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
-    is_live = snapshot.job and not abandoned and snapshot.state != State.FINISHED
-    return snapshot.job if is_live else None
+    return snapshot.job if snapshot.job and is_ticking(snapshot) else None
+
+
+def _job_ahead(job: str, stored: bytes, as_of: float) -> JobSnapshot | None:
+    """A job whose clock is far ahead would be missing until its first event's time came."""
+    ledger = LedgerState.FromString(stored)
+    if ledger.skew_ms / 1_000 <= MAX_SKEW_SECONDS:
+        return None
+    message = (
+        f"The trainer's clock is {format_duration(ledger.skew_ms / 1_000)} ahead of Pub/Sub's, "
+        "so its events count that much later and it has no figures yet. Set that clock right."
+    )
+    return JobSnapshot(
+        version=SNAPSHOT_VERSION,
+        job=job,
+        as_of=as_of,
+        state=State.STARTING,
+        started_at=as_of,
+        last_event_at=as_of,
+        cumulative={},
+        warnings=[{"kind": "clock_skew", "message": message}],
+        settings=ledger.settings,
+    )
+
+
+def _mend_ledger(job: str, bucket: str) -> str:
+    return f"To mend a damaged ledger, run: {rebuild_command(job, bucket)}"
+
+
+def _mend_baseline(_flavor: str, _bucket: str) -> str:
+    return "Restore a damaged baseline, or delete it to start afresh"
 
 
 def _live_flavor(stored: bytes) -> str | None:
@@ -80,8 +117,17 @@ JOBS = Branch(
     layout.JOBS,
     _live_job,
     _is_stopped,
+    _mend_ledger,
     JobAccount.write_history,
+    _job_ahead,
 )
 SUITES = Branch(
-    "suite", SuiteHistory, layout.baseline, _at_once, layout.SUITES, _live_flavor, _never
+    "suite",
+    SuiteHistory,
+    layout.baseline,
+    _at_once,
+    layout.SUITES,
+    _live_flavor,
+    _never,
+    _mend_baseline,
 )

@@ -54,7 +54,8 @@ def write_results(results: Any, rejects: Any, settings: Settings) -> None:
     )
     if settings.project is not None:
         results | "WriteToMonitoring" >> WriteThroughOutbox(
-            MonitoringSink(settings.project, settings.monitoring_host), settings.sink_shards
+            MonitoringSink(settings.project, settings.monitoring_host, settings.essential_metrics),
+            settings.sink_shards,
         )
         if location := settings.workload_location:
             results | "WriteWorkloadMetrics" >> WriteThroughOutbox(

@@ -5,7 +5,9 @@
 
 import heapq
 import logging
+import random
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import apache_beam as beam
@@ -13,6 +15,7 @@ from apache_beam.coders import BytesCoder, ProtoCoder
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 
+from goodstream.pipeline.rivals import look_for_rival, take_identity
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.time_series import MIN_SPACING_SECONDS
 from goodstream.pipeline.storage import shared_bucket
@@ -109,10 +112,14 @@ class _HeartbeatFn(beam.DoFn):
         now = self._settings.clock(due_seconds)
         timing = timing_of(due_seconds, now)
         draining = timing is Timing.DRAINING
+        had_rival = progress.health.has_rival
         yield from self._beat(progress, inbox, now, draining)
         period = min(max(self._settings.tick_seconds, MIN_SPACING_SECONDS), _MAX_PERIOD_SECONDS)
         # As with the ticks, those that a backlog or a sleeping laptop missed are not made up.
         next_seconds = (now if timing is Timing.LATE else due_seconds) + period
+        if progress.health.has_rival and not had_rival:
+            # If the two beat at one moment, only one of them ever finds the other's heartbeat.
+            next_seconds += period * random.random()
         loop.set(progress, 0 if draining else round(next_seconds * 1_000))
 
     def _beat(
@@ -121,14 +128,23 @@ class _HeartbeatFn(beam.DoFn):
         due_seconds = progress.due_ms / 1_000
         if not progress.HasField("health"):
             try:
-                progress.health.CopyFrom(_stored_health(self._settings.bucket))
+                progress.health.CopyFrom(_inherited_health(self._settings.bucket))
             except BucketError as error:
                 # No job can start ticking either, so silence is the truth.
                 _log.warning("%s; the next heartbeat tries again", error)
                 return
             times = (each.time for each in progress.health.newest_rejects)
             progress.inherited_seconds = max(times, default=0)
+            take_identity(progress)
+        elif not progress.health.pipeline_id:
+            take_identity(progress)
+        elif not draining:
+            # The sink reports an outage, and the heartbeat goes on for Monitoring.
+            with suppress(BucketError, ValueError):
+                look_for_rival(progress, _read_health(self._settings.bucket), now)
         health = progress.health
+        health.tick_seconds = self._settings.tick_seconds
+        health.grace_seconds = self._settings.grace_seconds
         health.version, health.subscription = HEALTH_VERSION, self._subscription
         # At a drain several beats fall on one moment, and the last must count as the newest.
         health.as_of = max(min(due_seconds, now), health.as_of + 0.001)
@@ -139,10 +155,14 @@ class _HeartbeatFn(beam.DoFn):
         yield TickResult(health=health, last=draining)
 
 
-def _stored_health(location: str) -> Health:
+def _read_health(location: str) -> Health:
     data = shared_bucket(location).read(layout.HEALTH)
+    return Health() if data is None else parse_snapshot(Health, data)
+
+
+def _inherited_health(location: str) -> Health:
     try:
-        return Health() if data is None else parse_snapshot(Health, data)
+        return _read_health(location)
     except ValueError as error:
         _log.warning("cannot use %s, so rejects are counted from zero: %s", layout.HEALTH, error)
         return Health()

@@ -14,6 +14,7 @@ from google.auth.exceptions import GoogleAuthError
 
 from goodstream.pipeline import graph
 from goodstream.pipeline.local.direct import PipelineError, run_directly
+from goodstream.pipeline.rivals import sole_writer
 from goodstream.pipeline.settings import MONITORING_HOST_VARIABLE, Settings
 
 _log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ def run_here(
         project = None
     here = replace(settings, project=project, monitoring_host=host)
     try:
-        run_directly(lambda pipeline: graph.build(pipeline, subscription, here), options, stop)
+        with sole_writer(settings.bucket):
+            run_directly(lambda pipeline: graph.build(pipeline, subscription, here), options, stop)
     except GoogleAuthError as error:
         raise PipelineError(f"cannot sign in to Pub/Sub: {error}") from error
 

@@ -1,6 +1,7 @@
 """What enters the branches: decoded messages, and the keys that an earlier pipeline left live."""
 
 import logging
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,12 @@ from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.windows import WAKE
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.results.rejects import reject
-from goodstream.transport.bucket import BucketError
+from goodstream.transport.bucket import Bucket, BucketError
+
+# Before each try at waking the keys. They cover an outage of ten minutes.
+_PAUSES_SECONDS = (0, 1, 2, 4, 8, *[15] * 39)
+# Objects that fail for half a minute in a bucket that answers must not hold up the other keys.
+_MAX_LISTINGS = 6
 
 _log = logging.getLogger(__name__)
 
@@ -50,16 +56,40 @@ def _decode(data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[
 
 
 def wake_live_keys(_: bytes, branch: Branch, location: str) -> Iterator[tuple[str, bytes]]:
-    """A job that is down sends nothing, and would have no ticks after the pipeline's restart."""
-    bucket = shared_bucket(location)
-    try:
-        for name in bucket.list(branch.snapshots):
-            try:
-                key = branch.live_key(bucket.read(name) or b"")
-            except ValueError as error:
-                _log.warning("cannot use %s: %s", name, error)
-                continue
-            if key is not None:
+    """A job that is down sends nothing, and would have no ticks after the pipeline's restart.
+
+    It waits for a bucket that fails, since no key can start without its backup either.
+    """
+    bucket, done = shared_bucket(location), set[str]()
+    listings = 0
+    for pause_seconds in _PAUSES_SECONDS:
+        time.sleep(pause_seconds)
+        try:
+            names = bucket.list(branch.snapshots)
+            listings += 1
+            yield from _wake_each(bucket, branch, names, done)
+            return
+        except BucketError as error:
+            _log.warning("%s, so not all silent jobs and flavors have been resumed yet", error)
+        if listings == _MAX_LISTINGS:
+            break
+    _log.error("gave up: the rest stay stale until their next message, or the next start")
+
+
+def _wake_each(
+    bucket: Bucket, branch: Branch, names: list[str], done: set[str]
+) -> Iterator[tuple[str, bytes]]:
+    """Tries all that are not done, and then raises the last BucketError if there was one."""
+    failure = None
+    for name in [name for name in names if name not in done]:
+        try:
+            if (key := branch.live_key(bucket.read(name) or b"")) is not None:
                 yield key, WAKE
-    except BucketError as error:
-        _log.warning("%s; silent jobs and flavors resume with their next message", error)
+        except BucketError as error:
+            failure = error
+            continue
+        except ValueError as error:
+            _log.warning("cannot use %s: %s", name, error)
+        done.add(name)
+    if failure:
+        raise failure

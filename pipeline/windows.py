@@ -130,6 +130,8 @@ class _SlideWindowsFn(beam.DoFn):
             if not draining:
                 snapshot, finding = self._consult(account, tick_as_of(progress, settings))
             after = account.dump()
+            if snapshot is None and self._branch.placeholder and not (draining or finding.idle):
+                snapshot = self._branch.placeholder(key, after, tick_as_of(progress, settings))
         # Whatever the cause, it must not stop other keys, and a runner would retry for ever.
         except Exception as error:
             if draining and isinstance(error, BucketError):
@@ -147,11 +149,8 @@ class _SlideWindowsFn(beam.DoFn):
             progress.stopped = finding.stopped
             yield TickResult(last=decision.last, **{self._branch.result_field: snapshot})
         if decision.back_up:
-            stamp_seconds = min(due_seconds, now)
-            # After a crash only the backup is left, and what it has counted is not sent again.
-            if self._write_history(account, stamp_seconds, must=draining):
-                after = account.dump()
-                self._back_up(key, after, stamp_seconds, progress, must=draining)
+            after, skipped = self._save(key, account, min(due_seconds, now), progress, draining)
+            yield from _report_skipped(skipped, progress, now, draining)
         if draining or (decision.last and not progress.needs_backup):
             cells.clear()
             return
@@ -170,33 +169,50 @@ class _SlideWindowsFn(beam.DoFn):
             backup_seconds=self._branch.backup_seconds(snapshot),
         )
 
-    def _write_history(self, account: Account[Any], stamp_seconds: float, must: bool) -> bool:
-        """Says whether all of it is in the bucket."""
+    def _save(
+        self,
+        key: str,
+        account: Account[Any],
+        stamp_seconds: float,
+        progress: KeyProgress,
+        must: bool,
+    ) -> tuple[bytes, str | None]:
+        """The account as it now is, and the name of an object that the bucket kept as it was.
+
+        Written here, not by the sink, as state may be cleared only once it is in the bucket.
+        """
+        bucket, name = shared_bucket(self._settings.bucket), self._branch.backup_name(key)
+        try:
+            # After a crash only the backup is left, and what it has counted is not sent again.
+            skipped = self._write_history(account, stamp_seconds)
+            stored = account.dump()
+            if not bucket.write(name, stored, stamp_seconds):
+                return stored, name
+        except BucketError as error:
+            if must:
+                raise
+            # Users may chart this counter, so it keeps its name.
+            Metrics.counter("goodstream", "checkpoints_failed").inc()
+            _log.warning("%s; the next tick tries again", error)
+            return account.dump(), None
+        progress.needs_backup = skipped is not None
+        progress.backed_up_seconds = stamp_seconds
+        return stored, skipped
+
+    def _write_history(self, account: Account[Any], stamp_seconds: float) -> str | None:
+        """Stops at an object that is dated later, and names it. The account still owes the rest."""
+        bucket = shared_bucket(self._settings.bucket)
 
         def write(name: str, data: bytes, replaces: bool) -> None:
-            shared_bucket(self._settings.bucket).write(
-                name, data, stamp_seconds if replaces else None
-            )
+            if not bucket.write(name, data, stamp_seconds if replaces else None):
+                raise FileExistsError(name)
 
         try:
             if self._branch.write_history:
                 self._branch.write_history(account, write)
-        except BucketError as error:
-            _note_failed_backup(error, must)
-            return False
-        return True
-
-    def _back_up(
-        self, key: str, stored: bytes, stamp_seconds: float, progress: KeyProgress, must: bool
-    ) -> None:
-        """Written here, not by the sink, as state may be cleared only once it is in the bucket."""
-        name = self._branch.backup_name(key)
-        try:
-            if shared_bucket(self._settings.bucket).write(name, stored, stamp_seconds):
-                progress.needs_backup = False
-                progress.backed_up_seconds = stamp_seconds
-        except BucketError as error:
-            _note_failed_backup(error, must)
+        except FileExistsError as error:
+            return str(error)
+        return None
 
     def _stuck(
         self,
@@ -209,20 +225,24 @@ class _SlideWindowsFn(beam.DoFn):
     ) -> Iterator[Any]:
         """Leaves the backup as it is, and keeps the batches for the next tick."""
         Metrics.counter("goodstream", "ticks_failed").inc()
-        cause = f"cannot go on from {self._branch.backup_name(key)}: {error}"
+        name = self._branch.backup_name(key)
+        # `rebuild` knows the held batches by how this begins.
+        cause = f"cannot go on from {name}: {error}"
         if not progress.stuck_since_seconds:
             progress.stuck_since_seconds = now
-            _log.error("%s. New events are held while each tick tries again.", cause)
+            told = cause
             # An outage passes by itself. Anything else needs a person.
             if not isinstance(error, BucketError):
-                yield _rejected(b"", cause, now)
+                told = f"{cause}. {self._branch.remedy(key, self._settings.bucket)}"
+                yield _rejected(b"", told, now)
+            _log.error("New events are held while each tick tries again: %s", told)
         if not draining and now - progress.stuck_since_seconds < MAX_STUCK_SECONDS:
             cells.loop.set(progress, self._next_tick_ms(key, max(now, progress.due_ms / 1_000)))
             return
         for batch in cells.inbox.read():
             yield _rejected(batch, cause, EventBatch.FromString(batch).published_micros / 1e6)
         if progress.needs_backup:
-            self._back_up(key, cells.account.read(), now, progress, must=True)
+            shared_bucket(self._settings.bucket).write(name, cells.account.read(), now)
         cells.clear()
 
     def _next_tick_ms(self, key: str, after_seconds: float) -> int:
@@ -247,12 +267,18 @@ def _fold(account: Account[Any], inbox: Iterator[bytes], progress: KeyProgress) 
             yield _rejected(data, f"the batch could not be counted: {error!r}", published_seconds)
 
 
-def _note_failed_backup(error: BucketError, must: bool) -> None:
-    if must:
-        raise error
-    # Users may chart this counter, so it keeps its name.
-    Metrics.counter("goodstream", "checkpoints_failed").inc()
-    _log.warning("%s; the next tick tries again", error)
+def _report_skipped(
+    name: str | None, progress: KeyProgress, now: float, draining: bool
+) -> Iterator[Any]:
+    """Once is no fault: `rebuild` may have written the object a moment ago."""
+    progress.backups_skipped = progress.backups_skipped + 1 if name else 0
+    if name and (draining or progress.backups_skipped == 2):
+        cause = (
+            f"did not write {name}, as the one in the bucket is dated later. Until that time, or "
+            "until its date is set right, a restart of the pipeline loses what has come since"
+        )
+        _log.error("%s", cause)
+        yield _rejected(b"", cause, now)
 
 
 def _rejected(payload: bytes, cause: str, time_seconds: float) -> Any:

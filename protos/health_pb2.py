@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egoodstream/protos/health.proto\x12\ngoodstream\"\x8f\x02\n\x06Health\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x14\n\x0csubscription\x18\x02 \x01(\t\x12\r\n\x05\x61s_of\x18\x03 \x01(\x01\x12\x13\n\x0blag_seconds\x18\x04 \x01(\x01\x12\x0f\n\x07stopped\x18\x05 \x01(\x08\x12\x0f\n\x07rejects\x18\x06 \x01(\x03\x12\x1b\n\x0elast_reject_at\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x31\n\x0enewest_rejects\x18\x08 \x03(\x0b\x32\x19.goodstream.Health.Reject\x1a\x35\n\x06Reject\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0e\n\x06object\x18\x03 \x01(\tB\x11\n\x0f_last_reject_at\"p\n\x0eHealthProgress\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06\x64ue_ms\x18\x02 \x01(\x03\x12\"\n\x06health\x18\x03 \x01(\x0b\x32\x12.goodstream.Health\x12\x19\n\x11inherited_seconds\x18\x04 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egoodstream/protos/health.proto\x12\ngoodstream\"\x91\x03\n\x06Health\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x14\n\x0csubscription\x18\x02 \x01(\t\x12\r\n\x05\x61s_of\x18\x03 \x01(\x01\x12\x13\n\x0blag_seconds\x18\x04 \x01(\x01\x12\x0f\n\x07stopped\x18\x05 \x01(\x08\x12\x0f\n\x07rejects\x18\x06 \x01(\x03\x12\x1b\n\x0elast_reject_at\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x31\n\x0enewest_rejects\x18\x08 \x03(\x0b\x32\x19.goodstream.Health.Reject\x12\x19\n\x0ctick_seconds\x18\t \x01(\x01H\x01\x88\x01\x01\x12\x1a\n\rgrace_seconds\x18\n \x01(\x01H\x02\x88\x01\x01\x12\x13\n\x0bpipeline_id\x18\x0b \x01(\t\x12\x11\n\thas_rival\x18\x0c \x01(\x08\x1a\x35\n\x06Reject\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0e\n\x06object\x18\x03 \x01(\tB\x11\n\x0f_last_reject_atB\x0f\n\r_tick_secondsB\x10\n\x0e_grace_seconds\"\xa7\x01\n\x0eHealthProgress\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06\x64ue_ms\x18\x02 \x01(\x03\x12\"\n\x06health\x18\x03 \x01(\x0b\x32\x12.goodstream.Health\x12\x19\n\x11inherited_seconds\x18\x04 \x01(\x01\x12\x17\n\x0f\x66oreign_seconds\x18\x05 \x01(\x01\x12\x1c\n\x14\x66oreign_seen_seconds\x18\x06 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,9 +22,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'goodstream.protos.health_pb
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_HEALTH']._serialized_start=47
-  _globals['_HEALTH']._serialized_end=318
-  _globals['_HEALTH_REJECT']._serialized_start=246
-  _globals['_HEALTH_REJECT']._serialized_end=299
-  _globals['_HEALTHPROGRESS']._serialized_start=320
-  _globals['_HEALTHPROGRESS']._serialized_end=432
+  _globals['_HEALTH']._serialized_end=448
+  _globals['_HEALTH_REJECT']._serialized_start=341
+  _globals['_HEALTH_REJECT']._serialized_end=394
+  _globals['_HEALTHPROGRESS']._serialized_start=451
+  _globals['_HEALTHPROGRESS']._serialized_end=618
 # @@protoc_insertion_point(module_scope)

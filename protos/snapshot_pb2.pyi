@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSnapshot(_message.Message):
-    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop", "earlier_runs")
+    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop", "earlier_runs", "stale")
     class WindowsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class JobSnapshot(_message.Message):
     LAST_FAILURE_FIELD_NUMBER: _ClassVar[int]
     CRASH_LOOP_FIELD_NUMBER: _ClassVar[int]
     EARLIER_RUNS_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
     version: int
     job: str
     as_of: float
@@ -61,7 +62,8 @@ class JobSnapshot(_message.Message):
     last_failure: Failure
     crash_loop: CrashLoop
     earlier_runs: _containers.RepeatedCompositeFieldContainer[EarlierRun]
-    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ...) -> None: ...
+    stale: bool
+    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ..., stale: bool = ...) -> None: ...
 
 class EarlierRun(_message.Message):
     __slots__ = ("started_at", "ended_at", "state", "steps_done", "elapsed_seconds", "goodput_percent", "disruptions", "largest_cause")

@@ -1,5 +1,6 @@
 """Reads the pipeline's results back from the bucket."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -17,6 +18,7 @@ from goodstream.protos.limits import MAX_TIME_SECONDS
 from goodstream.protos.periods import Period, parse_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
+from goodstream.results.health import mark_if_frozen
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.results.totals import Hour, parse_totals, seconds_of
 from goodstream.transport import layout
@@ -43,10 +45,10 @@ class Results:
         return results
 
     def job(self, name: str) -> JobSnapshot | None:
-        return self._read(layout.job_snapshot(name.strip()), partial(parse_snapshot, JobSnapshot))
+        return self._read(layout.job_snapshot(name.strip()), self._job_parser(time.time))
 
-    def jobs(self) -> list[JobSnapshot]:
-        found = self._read_all(layout.JOBS, partial(parse_snapshot, JobSnapshot))
+    def jobs(self, clock: Callable[[], float] = time.time) -> list[JobSnapshot]:
+        found = self._read_all(layout.JOBS, self._job_parser(clock))
         return sorted(found, key=lambda each: each.job)
 
     def suites(self) -> list[SuiteSnapshot]:
@@ -110,6 +112,18 @@ class Results:
                 f"{self.location} is no goodstream bucket, or no pipeline has written to it yet"
                 + (hint if "bucket/" in folders else "")
             )
+
+    def _job_parser(self, clock: Callable[[], float]) -> Callable[[bytes], JobSnapshot]:
+        """Marks stale snapshots here, so that no view can take one for a healthy job."""
+        health = self.tolerant(lambda _: None).health()
+
+        def parse(data: bytes) -> JobSnapshot:
+            snapshot = parse_snapshot(JobSnapshot, data)
+            if health:
+                mark_if_frozen(snapshot, health, clock(), self.location)
+            return snapshot
+
+        return parse
 
     def _archives(self, job: str | None) -> Sequence[str]:
         if job is None:

@@ -9,7 +9,8 @@ from typing import Any
 from goodstream.accounting.states import HALTED, State
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results.words import largest_cause, stopped_at
+from goodstream.results.health import STALE, stale_warning
+from goodstream.results.words import largest_cause, state_in_words, stopped_at
 
 _WINDOWS_SHOWN = 4
 # Jobs tick at different moments. A snapshot that is older than this has stopped moving.
@@ -52,6 +53,8 @@ class Fleet:
 def _worst_first(row: FleetRow) -> tuple[float, ...]:
     """Jobs that need a person, then running ones by their lowest goodput, then the rest."""
     snapshot = row.snapshot
+    if state_in_words(snapshot) == STALE:
+        return -1, -snapshot.as_of
     if row.is_given_up or snapshot.state == State.FINISHED:
         return 2 + row.is_given_up, -snapshot.last_event_at
     if row.halted_seconds is not None:
@@ -73,7 +76,9 @@ def fleet_of(snapshots: Sequence[JobSnapshot], now: float = 0, order: str = "wor
     """`now` is how far the pipeline has come, which may be past every snapshot."""
     sizes = Counter(size for snapshot in snapshots for size in snapshot.windows)
     windows = sorted(sorted(sizes, key=lambda size: (-sizes[size], size))[:_WINDOWS_SHOWN])
-    newest = max((snapshot.as_of for snapshot in snapshots), default=0)
+    # One that is frozen may be dated ahead.
+    current = [snapshot for snapshot in snapshots if not stale_warning(snapshot)] or snapshots
+    newest = max((snapshot.as_of for snapshot in current), default=0)
     now = now if now > newest + _CURRENT_SECONDS else newest
     by_name = sorted(snapshots, key=lambda snapshot: snapshot.job)
     rows = sorted((_row(snapshot, windows, now) for snapshot in by_name), key=ORDERS[order])
@@ -82,13 +87,13 @@ def fleet_of(snapshots: Sequence[JobSnapshot], now: float = 0, order: str = "wor
         windows,
         {size: _weighted_goodput(rows, size) for size in windows},
         rows,
-        Counter("given up on" if row.is_given_up else row.snapshot.state for row in rows),
+        Counter("given up on" if row.is_given_up else state_in_words(row.snapshot) for row in rows),
         sum(row.chip_hours_lost for row in rows),
     )
 
 
 def _row(snapshot: JobSnapshot, windows: list[int], now: float) -> FleetRow:
-    life, is_halted = snapshot.cumulative, snapshot.state in HALTED
+    life, is_halted = snapshot.cumulative, state_in_words(snapshot) in HALTED
     age = now - snapshot.as_of
     if age < _CURRENT_SECONDS and snapshot.state != State.FINISHED:
         age = 0

@@ -1,14 +1,30 @@
-"""Whether the pipeline's figures are fresh, going by its heartbeat."""
+"""Whether the pipeline's figures are fresh, and each job's, going by the heartbeat."""
 
+import shlex
+
+from goodstream.accounting.states import State
+from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import MAX_LAG_SECONDS
+from goodstream.protos.snapshot_pb2 import DataWarning, JobSnapshot
+
+# The kind of a frozen snapshot's warning, and the word that views show for its state.
+STALE = "stale"
+RIVAL_WORDS = (
+    "Two pipelines are writing to this bucket. Each sees only part of the events and overwrites "
+    "the other's figures, so none can be trusted. Stop one."
+)
+
+# The tick and the grace period of a pipeline whose heartbeat does not give them.
+_USUAL_SECONDS = 60
+# For a write to get through the sink's longest back-off.
+_DELIVERY_SECONDS = 60
 
 
 def is_stale(health: Health, now_seconds: float) -> bool:
-    return (
-        health.stopped or max(_silence(health, now_seconds), health.lag_seconds) > MAX_LAG_SECONDS
-    )
+    off_seconds = max(_silence(health, now_seconds), health.lag_seconds, health.as_of - now_seconds)
+    return health.stopped or health.has_rival or off_seconds > MAX_LAG_SECONDS
 
 
 def freshness(health: Health, now_seconds: float) -> str:
@@ -16,7 +32,60 @@ def freshness(health: Health, now_seconds: float) -> str:
     if health.stopped:
         return f"Pipeline: stopped {ago} ago. The figures are not being updated."
     line = f"Pipeline: last heartbeat {ago} ago, {lag} behind the stream."
+    if health.as_of - now_seconds > MAX_LAG_SECONDS:
+        ahead = format_duration(health.as_of - now_seconds)
+        line = f"Pipeline: its heartbeat is dated {ahead} ahead of this machine's clock."
+    if health.has_rival:
+        return f"{line} {RIVAL_WORDS}"
     return f"{line} The figures are stale." if is_stale(health, now_seconds) else line
+
+
+def is_ticking(snapshot: JobSnapshot) -> bool:
+    """Whether another snapshot is due. None is for a job that finished or was given up on."""
+    is_abandoned = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
+    return snapshot.state != State.FINISHED and not is_abandoned
+
+
+def patience_seconds(health: Health) -> float:
+    """The longest that a sound pipeline leaves a job's snapshot as it is. It may skip one tick."""
+    tick_seconds = health.tick_seconds if health.HasField("tick_seconds") else _USUAL_SECONDS
+    return 2 * tick_seconds + _DELIVERY_SECONDS
+
+
+def is_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float) -> bool:
+    """Whether a newer snapshot should have come. Read the heartbeat before the snapshot."""
+    grace_seconds = health.grace_seconds if health.HasField("grace_seconds") else _USUAL_SECONDS
+    reached_seconds = now_seconds if is_stale(health, now_seconds) else health.as_of
+    return is_ticking(snapshot) and (
+        reached_seconds - snapshot.as_of > grace_seconds + patience_seconds(health)
+        or snapshot.as_of - now_seconds > MAX_LAG_SECONDS
+    )
+
+
+def mark_if_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float, bucket: str) -> None:
+    """It also gets a warning, unless the whole pipeline is stale, which views say once."""
+    snapshot.stale = is_frozen(snapshot, health, now_seconds)
+    if not snapshot.stale or is_stale(health, now_seconds):
+        return
+    age = format_duration(abs(now_seconds - snapshot.as_of))
+    if snapshot.as_of > now_seconds:
+        words = f"it is dated {age} ahead of this machine's clock."
+    else:
+        words = (
+            f"it is {age} old, though the pipeline is running. The rejects or its log say why. "
+            f"If the ledger is damaged, run: {rebuild_command(snapshot.job, bucket)}"
+        )
+    snapshot.warnings.insert(0, DataWarning(kind=STALE, message=f"stale snapshot: {words}"))
+
+
+def stale_warning(snapshot: JobSnapshot) -> str | None:
+    return next((each.message for each in snapshot.warnings if each.kind == STALE), None)
+
+
+def rebuild_command(job: str, bucket: str) -> str:
+    if job.startswith("-"):
+        return shlex.join(["goodstream", "rebuild", "--bucket", bucket, "--", job])
+    return shlex.join(["goodstream", "rebuild", job, "--bucket", bucket])
 
 
 def _silence(health: Health, now_seconds: float) -> float:

@@ -50,6 +50,27 @@ def judge(
     return _judge_goodput(snapshot, told, min_goodput)
 
 
+def judge_stale(snapshot: JobSnapshot, told: JobMemory) -> tuple[News | None, JobMemory]:
+    """For a snapshot that has stopped moving while the pipeline runs."""
+    if told.is_stale:
+        return None, told
+    news = News(
+        f"{literal(snapshot.job)} has stale figures, so it is not watched.",
+        f"They stopped at {format_time(snapshot.as_of)} UTC, when its state was "
+        f"{literal(snapshot.state)}. The pipeline is running. `goodstream status` says more.",
+    )
+    return news, told.model_copy(update={"is_stale": True})
+
+
+def judge_fresh(snapshot: JobSnapshot, told: JobMemory) -> tuple[News, JobMemory]:
+    """For one that was told to be stale, and moves again. Other news follows at the next poll."""
+    news = News(
+        f"{literal(snapshot.job)} has fresh figures again.",
+        f"Its state is {literal(snapshot.state)}.",
+    )
+    return news, told.model_copy(update={"is_stale": False})
+
+
 def _halt(snapshot: JobSnapshot, halted_at: float) -> News:
     why = _why(snapshot, present_failure(snapshot), _stopped_at(snapshot))
     details = f"{why} Lost so far: {_loss(snapshot, halted_at)}."

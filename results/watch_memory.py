@@ -24,6 +24,8 @@ class JobMemory(BaseModel):
     is_low: bool = False
     # Since when that goodput has been back at the level.
     good_since: float | None = None
+    # Its snapshot has been told to be stale.
+    is_stale: bool = False
 
 
 class Memory(BaseModel):

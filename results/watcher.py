@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.health_pb2 import Health
-from goodstream.protos.limits import MAX_LAG_SECONDS
+from goodstream.protos.limits import MAX_LAG_SECONDS, PROBE_PREFIX
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.bucket import Results
 from goodstream.results.chat import News, literal, message_of
 from goodstream.results.following import Follower
 from goodstream.results.gathering import Gathering
-from goodstream.results.health import freshness, is_stale
-from goodstream.results.incidents import judge
+from goodstream.results.health import freshness, is_frozen, is_stale, patience_seconds
+from goodstream.results.incidents import judge, judge_fresh, judge_stale
 from goodstream.results.watch_memory import JobMemory, Memory, load_memory
 from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError, open_bucket
@@ -50,6 +50,8 @@ class Watcher:
         self._started_at = self._read_at = now
         self._with_pipeline = with_pipeline
         self._health: Health | None = None
+        # By job: the heartbeat's time when its snapshot was first found stale.
+        self._stale_since: dict[str, float] = {}
         self._retry_at = self._backoff_seconds = 0.0
         self._warned_at: dict[str, float] = {}
 
@@ -75,7 +77,8 @@ class Watcher:
             silence = None if self._awaits_heartbeat(now) else self._silence(now)
         news, once_told = self._judge(snapshots, silence is not None, now)
         if silence and not self._memory.is_pipeline_silent:
-            news[_PIPELINE] = News("goodstream has gone silent, so no job is watched.", silence)
+            fault = "is running twice" if self._has_rival(now) else "has gone silent"
+            news[_PIPELINE] = News(f"goodstream {fault}, so no job is watched.", silence)
         elif self._memory.is_pipeline_silent and not (silence or self._awaits_heartbeat(now)):
             news[_PIPELINE] = News("goodstream is back, and jobs are watched again.", "")
         if self._gathering.is_complete(news, snapshots, now) and self._send(news, now):
@@ -100,6 +103,10 @@ class Watcher:
         is_missing = health is None or (self._with_pipeline and health.as_of < self._started_at)
         return is_missing and now - self._started_at <= MAX_LAG_SECONDS
 
+    def _has_rival(self, now: float) -> bool:
+        health = self._health
+        return health is not None and health.has_rival and now - health.as_of <= MAX_LAG_SECONDS
+
     def _silence(self, now: float) -> str | None:
         """What shows that the pipeline is silent, if it is."""
         if self._health is None:
@@ -112,15 +119,30 @@ class Watcher:
         """By job: the news, and what to remember once it is told."""
         memory, news, once_told = self._memory, {}, {}
         may_be_frozen = is_silent or self._awaits_heartbeat(now)
+        stale_since, self._stale_since = self._stale_since, {}
+        health = self._health
         for snapshot in snapshots:
-            if may_be_frozen and now - snapshot.as_of > MAX_LAG_SECONDS:
+            job, before = snapshot.job, memory.jobs.get(snapshot.job, JobMemory())
+            # `goodstream probe` lets its job die on purpose.
+            if job.startswith(PROBE_PREFIX):
                 continue
-            before = memory.jobs.get(snapshot.job, JobMemory())
-            found, after = judge(snapshot, before, memory.since, now, self._min_goodput)
+            if may_be_frozen and (before.is_stale or now - snapshot.as_of > MAX_LAG_SECONDS):
+                continue
+            if health and is_frozen(snapshot, health, now):
+                if may_be_frozen:
+                    continue
+                # After a start or an outage the heartbeat is back before the jobs have ticked.
+                since = self._stale_since[job] = stale_since.get(job, health.as_of)
+                is_lasting = health.as_of - since > patience_seconds(health)
+                found, after = judge_stale(snapshot, before) if is_lasting else (None, before)
+            elif before.is_stale:
+                found, after = judge_fresh(snapshot, before)
+            else:
+                found, after = judge(snapshot, before, memory.since, now, self._min_goodput)
             if found:
-                news[snapshot.job], once_told[snapshot.job] = found, after
+                news[job], once_told[job] = found, after
             elif after != before:
-                memory.jobs[snapshot.job] = after
+                memory.jobs[job] = after
         return news, once_told
 
     def _send(self, news: dict[str, News], now: float) -> bool:

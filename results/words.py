@@ -10,6 +10,7 @@ from goodstream.protos.formatting import format_duration, format_time
 from goodstream.protos.periods import Period
 from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
+from goodstream.results.health import STALE, stale_warning
 from goodstream.results.usage import PRODUCTIVE, JobDay
 
 _CAUSES = {cause.value: cause for cause in Cause}
@@ -33,6 +34,12 @@ def format_goodput(figures: Figures | None) -> str:
     return f"{figures.goodput_percent:.1f}%" if figures and figures.elapsed_seconds else "-"
 
 
+def state_in_words(snapshot: JobSnapshot) -> str:
+    """A job that had stopped before its whole pipeline did keeps its state."""
+    is_hidden = snapshot.stale and (snapshot.state not in HALTED or stale_warning(snapshot))
+    return STALE if is_hidden else snapshot.state
+
+
 def progress_in_words(snapshot: JobSnapshot) -> str:
     """Empty for a job without a target."""
     target = snapshot.settings.target_steps
@@ -41,7 +48,7 @@ def progress_in_words(snapshot: JobSnapshot) -> str:
     done = snapshot.steps_done
     # Rounded down, so that 100% means done.
     words = f"{done:,} of {target:,} steps ({100 * done // target}%)"
-    if snapshot.HasField("estimated_finish_at"):
+    if snapshot.HasField("estimated_finish_at") and not snapshot.stale:
         left = format_duration(snapshot.estimated_finish_at - snapshot.as_of)
         words += (
             f". At its recent goodput it will finish in {left}, "

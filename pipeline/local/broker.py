@@ -16,6 +16,7 @@ import grpc
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
 
+from goodstream.pipeline.local.disk import Disk
 from goodstream.pipeline.local.service import PROJECT, Service, open_database
 
 TOPIC = f"projects/{PROJECT}/topics/goodstream"
@@ -28,6 +29,7 @@ _ACK_DEADLINE_SECONDS = 10
 # The local runner has one thread, so its timers wait for as long as an idle Pull does.
 _IDLE_PULL_SECONDS = 0.1
 _MAX_PULL_BYTES = 3_000_000
+_MAX_RESUMING_BYTES = 100_000_000
 _MAX_LOG_BYTES = 2**31
 
 _SCHEMA = """
@@ -38,12 +40,16 @@ CREATE TABLE IF NOT EXISTS messages_v1 (id INTEGER PRIMARY KEY AUTOINCREMENT, me
 class Broker(Service):
     """Set PUBSUB_EMULATOR_HOST to `host`, publish to TOPIC and pull from SUBSCRIPTION."""
 
-    def __init__(self, folder: Path, port: int = 0, keep_seconds: float = 600) -> None:
+    def __init__(
+        self, folder: Path, port: int = 0, keep_seconds: float = 600, disk: Disk | None = None
+    ) -> None:
         """`keep_seconds` is how long a message stays on disk after it is acknowledged."""
         self._log = open_database(folder / "pubsub.sqlite", _SCHEMA)
         (page_bytes,) = self._log.execute("PRAGMA page_size").fetchone()
         self._log.execute(f"PRAGMA max_page_count = {_MAX_LOG_BYTES // page_bytes}")
         self._keep_seconds = keep_seconds
+        self._disk = disk or Disk(folder)
+        self._was_held = False
         self._changed = threading.Condition()
         self._delivered_through = 0
         self._deadline_by_id: dict[int, float] = {}
@@ -90,6 +96,8 @@ class Broker(Service):
                     response.message_ids.append(str(row.lastrowid))
                 self._changed.notify_all()
         except sqlite3.OperationalError as error:
+            # If the disk has room, the log has reached its own limit, and only pulls can help.
+            self._disk.is_full(2 * request.ByteSize())
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"Cannot log the message: {error}")
         return response
 
@@ -99,13 +107,26 @@ class Broker(Service):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "max_messages must be positive.")
         limit = min(request.max_messages, _MAX_MESSAGES)
         with self._changed:
+            # Any answer would move the watermark, and the ticks would miss what trainers hold.
+            if self._disk.lacks_events():
+                self._was_held = True
+                context.abort(grpc.StatusCode.UNAVAILABLE, "Waiting for room on the disk.")
+            if self._was_held:
+                return self._resume()
             self._expire()
             response = self._lease(limit)
             if not response.received_messages and self._changed.wait(_IDLE_PULL_SECONDS):
                 response = self._lease(limit)
         return response
 
-    def _lease(self, limit: int) -> Any:
+    def _resume(self) -> Any:
+        """The first answer lets all the ticks that waited fire, so it holds all that came late."""
+        self._was_held = False
+        # No backup was written meanwhile, so the time for which messages are kept starts again.
+        self._progress = deque((time.monotonic(), through) for _, through in self._progress)
+        return self._lease(None, _MAX_RESUMING_BYTES)
+
+    def _lease(self, limit: int | None, max_bytes: int = _MAX_PULL_BYTES) -> Any:
         now = time.monotonic()
         overdue = [id_ for id_, deadline in self._deadline_by_id.items() if deadline <= now]
         select = "SELECT id, message FROM messages_v1 WHERE id"
@@ -117,7 +138,7 @@ class Broker(Service):
         size_bytes = 0
         for id_, stored in itertools.islice(rows, limit):
             size_bytes += len(stored)
-            if response.received_messages and size_bytes > _MAX_PULL_BYTES:
+            if response.received_messages and size_bytes > max_bytes:
                 break
             received = response.received_messages.add(ack_id=str(id_))
             received.message.ParseFromString(stored)

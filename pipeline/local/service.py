@@ -78,11 +78,23 @@ def open_database(path: Path, schema: str) -> sqlite3.Connection:
 
 
 def _handler(service: str, methods: Mapping[str, Method]) -> grpc.GenericRpcHandler:
+    def guarded(answer: Callable[[Any, grpc.ServicerContext], Any]) -> Any:
+        def answer_or_refuse(request: Any, context: grpc.ServicerContext) -> Any:
+            try:
+                return answer(request, context)
+            # A full disk, for one. gRPC would log a traceback for each call.
+            except sqlite3.OperationalError as error:
+                context.abort(grpc.StatusCode.UNAVAILABLE, f"Cannot use the database: {error}")
+
+        return answer_or_refuse
+
     return grpc.method_handlers_generic_handler(
         service,
         {
             name: grpc.unary_unary_rpc_method_handler(
-                answer, request_type.FromString, lambda response: response.SerializeToString()
+                guarded(answer),
+                request_type.FromString,
+                lambda response: response.SerializeToString(),
             )
             for name, (request_type, answer) in methods.items()
         },

@@ -11,9 +11,11 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from goodstream.pipeline import graph
 from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
 from goodstream.pipeline.local.direct import run_directly
+from goodstream.pipeline.local.disk import Disk
 from goodstream.pipeline.local.housekeeping import keeping_house
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.service import PROJECT
+from goodstream.pipeline.rivals import sole_writer
 from goodstream.pipeline.settings import (
     LEDGER_BACKUP_SECONDS,
     MONITORING_HOST_VARIABLE,
@@ -39,8 +41,11 @@ def run_local(
     keep_seconds = (
         LEDGER_BACKUP_SECONDS + 2 * settings.tick_seconds + settings.grace_seconds + _MARGIN_SECONDS
     )
+    disk = Disk(folder)
     with (
-        Broker(folder, pubsub_port, keep_seconds) as broker,
+        Broker(folder, pubsub_port, keep_seconds, disk) as broker,
+        sole_writer(settings.bucket),
+        disk.told_once(),
         MonitoringEndpoint(folder, monitoring_port) as monitoring,
         keeping_house(Path(settings.bucket), archive_days, totals_days),
     ):

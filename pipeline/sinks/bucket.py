@@ -1,6 +1,7 @@
 """Snapshots and rejects to the bucket."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -18,8 +19,11 @@ _OUTAGE_FAILURES = 3
 # What may wait in one shard. Snapshots need no limit: only the newest of each waits.
 MAX_WAITING_REJECTS = 10_000
 MAX_WAITING_REJECT_BYTES = 32_000_000
+_REPORT_AGAIN_SECONDS = 3_600
 
 _log = logging.getLogger(__name__)
+# By bucket and name: when this process last said that it skipped a write.
+_reported_at: dict[tuple[str, str], float] = {}
 
 
 @dataclass(frozen=True)
@@ -38,26 +42,41 @@ class BucketSink:
                 newest[each.name] = each
         waiting = deque(_in_turns(newest.values()))
         failed = []
-        delivery = Delivery()
+        bucket, delivery = shared_bucket(self.location), Delivery()
         failures_in_a_row = 0
         deadline = time.monotonic() + MAX_DELIVERY_SECONDS
         while waiting and failures_in_a_row < _OUTAGE_FAILURES and time.monotonic() < deadline:
             each = waiting.popleft()
             try:
-                shared_bucket(self.location).write(each.name, each.data, each.stamp_seconds)
+                is_written = bucket.write(each.name, each.data, each.stamp_seconds)
             except BucketError as error:
                 delivery.failure = str(error)
                 failures_in_a_row += 1
                 failed.append(each)
             else:
-                delivery.written += 1
                 failures_in_a_row = 0
+                if is_written:
+                    delivery.written += 1
+                else:
+                    delivery.dropped += 1
+                    self._report_skipped(each.name)
         # What failed goes last, so that it cannot keep the others from their turn.
         delivery.left = [each.SerializeToString() for each in _within_limits([*waiting, *failed])]
         if dropped := len(waiting) + len(failed) - len(delivery.left):
-            delivery.dropped = dropped
+            delivery.dropped += dropped
             _log.warning("dropped %d rejects, as too many are waiting for the bucket", dropped)
         return delivery
+
+    def _report_skipped(self, name: str) -> None:
+        now = time.monotonic()
+        if now - _reported_at.get((self.location, name), -math.inf) > _REPORT_AGAIN_SECONDS:
+            _reported_at[self.location, name] = now
+            _log.warning(
+                "did not write %s in %s, as the one there is dated later. If a wrong clock or a "
+                "copy dated it ahead, it stays stale until that time, or until you delete it.",
+                name,
+                self.location,
+            )
 
 
 def _is_reject(each: BucketObject) -> bool:

@@ -92,8 +92,9 @@ class _OutboxFn(beam.DoFn):
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
         timer: Any = beam.DoFn.TimerParam(DELIVERY),
     ) -> None:
+        # Dataflow can fire a timer whose state is gone: apache/beam#32727.
         progress = progress_cell.read()
-        if not progress.timer_set:
+        if progress is None or not progress.timer_set:
             return
         # A timer can fire twice, or by a clock that is ahead of this one.
         if time.time() >= progress.not_before_seconds:
@@ -110,6 +111,8 @@ class _OutboxFn(beam.DoFn):
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
     ) -> None:
         progress = progress_cell.read()
+        if progress is None:
+            return
         while progress.timer_set:
             time.sleep(min(max(progress.not_before_seconds - time.time(), 0), _PAUSE_SECONDS))
             delivery = self._deliver(items, memory, progress)

@@ -3,6 +3,10 @@ import time
 
 import pytest
 
+from goodstream.protos.health_pb2 import Health
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.results import Jobs
+from support import scrapes
 from support.bucket import store_job
 from support.commands import goodstream
 from support.simulator import SimulatedJob
@@ -37,7 +41,7 @@ def test_an_empty_bucket_is_fine_but_a_wrong_name_is_not(tmp_path):
 
 
 def test_rejects_come_from_one_object_and_stay_out_of_the_json(tmp_path):
-    stored = store(tmp_path, "a", 0)
+    stored = store_job(tmp_path, SimulatedJob("a").start().train(100).finish())
     causes = [{"time": index, "cause": f"[red]cause {index}\x1b[2J\n"} for index in range(10)]
     health = {"version": 1, "as_of": time.time(), "rejects": 12_345, "newest_rejects": causes}
     (tmp_path / "health.json").write_text(json.dumps(health))
@@ -70,3 +74,24 @@ def test_a_damaged_snapshot_does_not_hide_the_others(tmp_path):
     (tmp_path / "jobs" / "bad.json").write_text("{}")
     done = goodstream("status", "--bucket", tmp_path, "--json")
     assert (json.loads(done.stdout), "jobs/bad.json" in done.stderr) == (good, True)
+
+
+@pytest.mark.parametrize(
+    ("age", "health", "is_stale", "is_explained"),
+    [
+        (0, {}, False, False),
+        (900, {}, True, True),
+        (900, {"tick_seconds": 3_600, "grace_seconds": 0}, False, False),
+        (900, {"tick_seconds": 1, "grace_seconds": 3_600}, False, False),
+        (-3_600, {}, True, True),
+        (900, {"stopped": True}, True, False),
+    ],
+    ids=["timely", "frozen", "slow ticks", "long grace", "dated ahead", "stopped pipeline"],
+)
+def test_a_snapshot_is_stale_by_its_pipelines_pace(tmp_path, age, health, is_stale, is_explained):
+    now = time.time()
+    job = JobSnapshot(job="a", state="training", as_of=now - age, last_event_at=now - age)
+    scrapes.store(tmp_path, job, Health(as_of=now, **health))
+    found = Jobs.from_bucket(tmp_path).snapshot("a")
+    assert found["stale"] == is_stale
+    assert [each["kind"] for each in found["warnings"]] == ["stale"] * is_explained

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from goodstream.dashboard.server import serve_dashboard
 from goodstream.protos.health_pb2 import Health
 from goodstream.results.bucket import Results
-from goodstream.results.metrics import AGES, DAMAGED, METRICS, STALE
+from goodstream.results.metrics import AGES, DAMAGED, JOB_STALE, METRICS, STALE
 from support.bucket import store_job
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
 from support.simulator import SimulatedJob
@@ -54,7 +54,7 @@ def test_a_jobs_figures_even_if_it_skips_cloud_monitoring(tmp_path, read):
 def test_it_has_the_whole_catalogue_and_leaves_prometheus_its_labels(tmp_path, get):
     store_every_figure(tmp_path, "a", time.time())
     found = samples(get().read())
-    wanted = [*METRICS.values(), *AGES.values(), STALE, DAMAGED]
+    wanted = [*METRICS.values(), *AGES.values(), STALE, JOB_STALE, DAMAGED]
     assert {sample.name for sample in found} == {metric.prometheus_name for metric in wanted}
     assert not any({"job", "instance"} & set(sample.labels) for sample in found)
 

@@ -7,13 +7,15 @@ import time
 import pytest
 
 from goodstream.results import Jobs
+from goodstream.transport.bucket import open_bucket
 from support.commands import goodstream
 from support.ledgers import batch
 from support.local_mode import eventually, up
 from support.month import DAY, month_from, write_events
+from support.outcomes import Sinks
 
 
-def test_the_buckets_history_equals_the_logs(tmp_path):
+def test_the_buckets_history_equals_the_logs(tmp_path, webhook):
     midnight = (time.time() // DAY - 29) * DAY
     runs = month_from(midnight)
 
@@ -24,7 +26,7 @@ def test_the_buckets_history_equals_the_logs(tmp_path):
                 yield batch(events, run.job.name).SerializeToString()
 
     bucket = tmp_path / "up" / "bucket"
-    with up(tmp_path / "up") as local:
+    with up(tmp_path / "up", "--webhook", webhook.url) as local:
         # It stops just before a rollback, after its totals have counted the steps as kept.
         local.publish(*payloads(0, 3.1))
         eventually((bucket / "ledgers/long.pb").exists)
@@ -32,10 +34,12 @@ def test_the_buckets_history_equals_the_logs(tmp_path):
             local.publish(*payloads(day, day + 1), *payloads(day, day + 1))
             time.sleep(0.4)
         local.stop(signal.SIGKILL)
-    with up(tmp_path / "up") as local:
+    with up(tmp_path / "up", "--webhook", webhook.url) as local:
         local.publish(*payloads(11, 30))
         stored = Jobs.from_bucket(bucket)
         eventually(lambda: [each["state"] for each in stored.snapshots()] == ["finished"] * 3)
+        jobs = {run.job.name: run.job for run in runs}
+        Sinks(open_bucket(bucket).read, None, tmp_path, jobs).expect_told(webhook.texts, True)
         assert local.stop() == 0
 
     log = write_events(tmp_path / "log", runs)

@@ -1,8 +1,15 @@
+import contextlib
 import json
+import resource
 import signal
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pytest
+
+from goodstream.pipeline.local.points import read_points
 from goodstream.transport import layout
 from goodstream.transport.bucket import open_bucket
 from support.local_mode import eventually, up
@@ -41,9 +48,15 @@ def sinks_of(running, scratch):
     return Sinks(bucket.read, running.env["GOODSTREAM_MONITORING_HOST"], scratch)
 
 
-def test_a_trainer_that_is_cut_off_for_a_minute_ends_with_the_right_figures(tmp_path):
+def expect_all_at_the_end(running, sinks, webhook, may_repeat=False):
+    sinks.expect_told(webhook.texts, may_repeat)
+    assert running.stop() == 0
+    sinks.expect_history(running.env["GOODSTREAM_BUCKET"])
+
+
+def test_a_trainer_that_is_cut_off_for_a_minute_ends_with_the_right_figures(tmp_path, webhook):
     with (
-        up(tmp_path, *PACE) as running,
+        up(tmp_path, *PACE, "--webhook", webhook.url) as running,
         Relay(running.env["PUBSUB_EMULATOR_HOST"]) as network,
         trainer(
             TRAINER,
@@ -60,6 +73,7 @@ def test_a_trainer_that_is_cut_off_for_a_minute_ends_with_the_right_figures(tmp_
         network.mode = "down"
         time.sleep(60)
         eventually(lambda: sinks.snapshot("job")["state"] == "down")
+        eventually(lambda: webhook.texts)
         network.mode = "up"
         (tmp_path / "enough").touch()
         job = SimpleNamespace(name="job", entries=list(map(json.loads, process.stdout)))
@@ -72,17 +86,19 @@ def test_a_trainer_that_is_cut_off_for_a_minute_ends_with_the_right_figures(tmp_
         replayed = sinks.replay(job, snapshot["as_of"])
         assert snapshot == replayed | {"settings": snapshot["settings"]}
         sinks.expect_in_monitoring(job)
+        expect_all_at_the_end(running, sinks, webhook)
 
 
-def test_sigkill_at_any_stage_changes_no_figure(tmp_path):
+def test_sigkill_at_any_stage_changes_no_figure(tmp_path, webhook):
+    flags = *PACE, "--webhook", webhook.url
     job, done = recent_job("job"), recent_job("done", 1)
     silent, parts = recent_job("silent", 2, finished=False), payloads(job)
     # Before any tick, and so before any backup.
-    with up(tmp_path, *PACE) as running:
+    with up(tmp_path, *flags) as running:
         running.publish(*parts[:5], *payloads(done), *payloads(silent), b"\xff")
         running.stop(signal.SIGKILL)
     # With events that have been in a tick, but are minutes away from a backup.
-    with up(tmp_path, *PACE) as running:
+    with up(tmp_path, *flags) as running:
         sinks = sinks_of(running, tmp_path)
         eventually(lambda: sinks.read(layout.ledger(job.name)) and sinks.snapshot(job.name))
         seen = sinks.snapshot(job.name)["last_event_at"]
@@ -91,22 +107,23 @@ def test_sigkill_at_any_stage_changes_no_figure(tmp_path):
         sinks.expect(done, silent)
         running.stop(signal.SIGKILL)
     # While it reads its log again.
-    with up(tmp_path, *PACE) as running:
+    with up(tmp_path, *flags) as running:
         running.publish(*parts[15:])
         running.stop(signal.SIGKILL)
     killed = time.time()
-    with up(tmp_path, *PACE) as running:
+    with up(tmp_path, *flags) as running:
         sinks = sinks_of(running, tmp_path)
         eventually(lambda: sinks.goodput_points(silent.name)[-1].time_seconds > killed)
         eventually(lambda: sinks.snapshot(silent.name)["as_of"] > killed)
         sinks.expect(job, done, silent)
         assert len(list(tmp_path.glob("bucket/rejects/*/*.json"))) == 1
-        assert running.stop() == 0
+        # A watcher that is killed between a post and its note of it posts again.
+        expect_all_at_the_end(running, sinks, webhook, may_repeat=True)
 
 
-def test_a_flood_of_rejects_cannot_fill_the_disk(tmp_path):
+def test_a_flood_of_rejects_cannot_fill_the_disk(tmp_path, webhook):
     job = recent_job("job")
-    with up(tmp_path, *PACE) as running:
+    with up(tmp_path, *PACE, "--webhook", webhook.url) as running:
         running.publish(*(b"\xff%d" % number for number in range(12_000)), *payloads(job))
         sinks = sinks_of(running, tmp_path)
         sinks.expect(job)
@@ -119,3 +136,52 @@ def test_a_flood_of_rejects_cannot_fill_the_disk(tmp_path):
             assert len(list(tmp_path.glob("bucket/rejects/*/*.json"))) == 10_000
 
         retried(check)
+        expect_all_at_the_end(running, sinks, webhook)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_minute_of_full_disk_costs_one_message_and_no_false_point(tmp_path, webhook):
+    with (
+        up(tmp_path, *PACE, "--webhook", webhook.url, stderr=subprocess.PIPE) as running,
+        ThreadPoolExecutor() as pool,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(running.process.kill)
+        log = pool.submit(running.process.stderr.readlines)
+        process = stack.enter_context(
+            trainer(
+                TRAINER,
+                running.env["M_GOODPUT_DESTINATION"],
+                tmp_path / "enough",
+                PUBSUB_EMULATOR_HOST=running.env["PUBSUB_EMULATOR_HOST"],
+                M_MONITOR_GOODPUT="true",
+                M_GOODPUT_UPLOAD_INTERVAL_SECONDS="1",
+                M_GOODPUT_FLUSH_TIMEOUT_SECONDS="40",
+            )
+        )
+        sinks = sinks_of(running, tmp_path)
+        eventually(lambda: len(sinks.goodput_points("job")) > 1)
+        # No file can take another byte.
+        soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (0, hard))
+        filled = time.time()
+        time.sleep(60)
+        resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (soft, hard))
+        freed = time.time()
+        eventually(lambda: sinks.goodput_points("job")[-1].time_seconds > freed)
+        (tmp_path / "enough").touch()
+        job = SimpleNamespace(name="job", entries=list(map(json.loads, process.stdout)))
+        eventually(lambda: sinks.snapshot("job")["state"] == "finished")
+
+        host = sinks.monitoring_host
+        down = read_points(host, "job/state", job="job", state="down")
+        during = [each.value for each in down if filled < each.time_seconds < freed]
+        assert during
+        assert not any(during)
+        sinks.expect_in_monitoring(job)
+        expect_all_at_the_end(running, sinks, webhook)
+        lines = log.result()
+        errors = [line for line in lines if " ERROR " in line or "Traceback" in line]
+        assert len(errors) == 1
+        assert f"cannot write to {tmp_path}" in errors[0]
+        assert "can be written again" in lines[lines.index(errors[0]) + 1]

@@ -6,8 +6,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from goodstream.pipeline.health import TrackHealth
+from goodstream.pipeline.rivals import look_for_rival, take_identity
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.tick_result import TickResult
+from goodstream.protos.health_pb2 import Health, HealthProgress
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.results.rejects import reject
 from goodstream.results.snapshots import snapshot_object
@@ -73,3 +75,25 @@ def test_a_damaged_object_only_restarts_the_count(run, tmp_path, damage):
 
 def test_an_unreadable_bucket_is_not_taken_for_a_count_of_zero(run, tmp_path):
     assert run(START, START + 10, bucket=tmp_path / "gone") == []
+
+
+@pytest.mark.parametrize(
+    ("stranger", "expected"),
+    [
+        ([0, 0, 0], [False, False, False]),
+        ([30, 30, 30], [False, False, False]),
+        ([30, 90, 150], [False, True, True]),
+        ([30, *[90] * 7], [False, *[True] * 6, False]),
+    ],
+    ids=["what was there", "one last write", "a rival", "a rival that died"],
+)
+@pytest.mark.parametrize("pipeline_id", ["", "other"], ids=["first release", "this release"])
+def test_only_a_heartbeat_that_goes_on_is_a_rivals(stranger, expected, pipeline_id):
+    """After an update, the bucket's heartbeat is the pipeline's own, perhaps without a name."""
+    progress, found = HealthProgress(health=Health(as_of=START)), []
+    take_identity(progress)
+    for beat, seconds in enumerate(stranger, 1):
+        stored = Health(as_of=START + seconds, pipeline_id=pipeline_id)
+        look_for_rival(progress, stored, START + 60 * beat)
+        found.append(progress.health.has_rival)
+    assert found == expected

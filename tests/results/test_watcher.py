@@ -373,3 +373,32 @@ def test_cloud_storage_is_read_about_twice_a_tick_and_news_is_no_later(scene, mo
         Counted.reads = 0
         assert len(scene.until(485)) == 1
         assert Counted.reads == 2 * 5
+
+
+def test_a_frozen_snapshot_is_told_once_across_restarts_and_again_when_it_moves(scene):
+    scene.jobs["a"] = running = hourly(lambda _: 100)
+    assert scene.until(120) == []
+    del scene.jobs["a"]
+    (told,) = scene.until(600)
+    assert told.startswith("`a` has stale figures, so it is not watched.")
+    scene.start()
+    assert scene.until(1_200) == []
+    scene.jobs["a"] = running
+    assert scene.until(1_500) == ["`a` has fresh figures again. Its state is `training`."]
+
+
+def test_jobs_that_have_yet_to_tick_after_an_outage_are_not_told_as_frozen(scene):
+    scene.jobs["a"] = hourly(lambda _: 100)
+    scene.until(120)
+    scene.has_pipeline = False
+    scene.until(365)
+    scene.has_pipeline = True
+    assert scene.until(900) == []
+
+
+def test_two_pipelines_are_told(scene):
+    scene.has_pipeline = False
+    scene.store(Health(version=1, as_of=T, has_rival=True))
+    (told,) = scene.until(60)
+    assert told.startswith("goodstream is running twice, so no job is watched.")
+    assert "Two pipelines are writing to this bucket." in told

@@ -31,9 +31,9 @@ class Up:
 
 
 @contextmanager
-def up(folder, *flags):
+def up(folder, *flags, stderr=None):
     command = [*GOODSTREAM, "up", "--dir", str(folder), *FAST, *ANY_PORTS, *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         try:
             env = {}
             while "GOODSTREAM_MONITORING_HOST" not in env:

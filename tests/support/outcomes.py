@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import pytest
 
 from goodstream.pipeline.local.points import read_points
 from goodstream.protos.formatting import format_window
+from goodstream.results import Jobs
+from goodstream.results.chat import literal
 from goodstream.transport import layout
 from support.commands import goodstream
 from support.ledgers import batch, events_of, replayed, write_log
@@ -60,6 +62,8 @@ class Sinks:
     read: Any
     monitoring_host: str
     scratch: Path
+    # By name, each job that was expected in a sink. The last checks go over them again.
+    jobs: dict = field(default_factory=dict)
 
     def snapshot(self, name):
         return json.loads(self.read(layout.job_snapshot(name)) or "{}")
@@ -77,6 +81,8 @@ class Sinks:
             self.expect_in_monitoring(job)
 
     def expect_in_bucket(self, job):
+        self.jobs[job.name] = job
+
         def check():
             snapshot = self.snapshot(job.name)
             assert snapshot
@@ -86,6 +92,7 @@ class Sinks:
 
     def expect_in_monitoring(self, job):
         """Every series has a point at the newest time, with the value that replay gives."""
+        self.jobs[job.name] = job
 
         def check():
             newest = self.goodput_points(job.name)[-1:]
@@ -101,8 +108,47 @@ class Sinks:
 
         retried(check)
 
+    def expect_told(self, texts, may_repeat=False):
+        """What `watch` last said of each job is true, and it raised no alarm of two pipelines."""
+
+        def check():
+            lines = [line for text in list(texts) for line in text.splitlines()]
+            assert [line for line in lines if "running twice" in line] == []
+            for name in self.jobs:
+                told = [line for line in lines if line.startswith(f"{literal(name)} ")]
+                incidents = [line for line in told if " figures" not in line]
+                stale, fresh = (sum(x in line for line in told) for x in ("stale fig", "fresh fig"))
+                assert stale == fresh
+                if self.snapshot(name)["state"] == "finished":
+                    assert all("has finished." in line for line in incidents[-1:])
+                else:
+                    assert incidents
+                    assert may_repeat or len(incidents) == 1
+                    assert " is down." in incidents[-1] or " has stalled." in incidents[-1]
+
+        retried(check)
+
+    def expect_history(self, bucket):
+        """After a drain, the archive and the hourly totals in that folder say what the logs do."""
+        stored = Jobs.from_bucket(bucket)
+        totals = {each["group"]: each for each in stored.usage()}
+        assert self.jobs
+        for name, job in self.jobs.items():
+            logged = Jobs.from_logs(write_log(self.scratch / "good-events.jsonl", job.entries))
+            snapshot = self.snapshot(name)
+            archived, life = (
+                each.snapshot(name, snapshot["as_of"])["cumulative"] for each in (stored, logged)
+            )
+            assert archived == life
+            hours, lost = (3_600 * totals[name][key] for key in ("chip_hours", "lost_chip_hours"))
+            assert hours - lost == pytest.approx(life["productive_seconds"], abs=1)
+            # A job that has not ended may have ticked again, without a snapshot, at the drain.
+            assert hours >= life["elapsed_seconds"] - 1
+            assert snapshot["state"] != "finished" or hours <= life["elapsed_seconds"] + 1
+
     def expect_every_point(self, job, until):
         """For a job whose events all came before its first tick: no gap, and no wrong value."""
+        self.jobs[job.name] = job
 
         def reached():
             points = self.goodput_points(job.name)
@@ -122,8 +168,8 @@ def _values(snapshot):
     windows = {format_window(int(size)): each for size, each in snapshot["windows"].items()}
     values = {}
     for window, figures in {"life": snapshot["cumulative"], **windows}.items():
-        for field in "goodput_percent", "elapsed_seconds", "productive_seconds", "steps_lost":
-            values[f"job/{field}", window, None] = figures[field]
+        for name in "goodput_percent", "elapsed_seconds", "productive_seconds", "steps_lost":
+            values[f"job/{name}", window, None] = figures[name]
         for cause, seconds in figures["badput_seconds"].items():
             values["job/badput_seconds", window, cause] = seconds
     return {key: value for key, value in values.items() if value}
