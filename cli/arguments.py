@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from goodstream.cli.errors import UsageError
+from goodstream.cli.errors import UsageError, blaming
 from goodstream.protos import periods
 from goodstream.protos.formatting import SECONDS_BY_UNIT, format_window
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_TIME_SECONDS, MAX_WINDOWS
@@ -27,10 +27,8 @@ _NUMBER = r"\d+(?:\.\d+)?"
 
 
 def parse_time(text: str, flag: str) -> float:
-    try:
+    with blaming(flag):
         return periods.parse_time(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
 
 
 def parse_window(text: str, flag: str) -> int:

@@ -32,6 +32,8 @@ def compare(
     folders = [_folders_named(name, paths or []) for name in names]
     found: dict[str, JobSnapshot] = {}
     if all(folders) and not bucket:
+        if job:
+            raise UsageError("--job is not needed: each of these jobs is named after its folder")
         for name, own in zip(names, folders, strict=True):
             with open_past(own, None, None, timezone, pattern) as past:
                 found |= {each.job: each for each in past.newest(name)}

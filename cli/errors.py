@@ -1,6 +1,8 @@
 """How commands warn and fail."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 from goodstream.protos.formatting import printable
@@ -17,6 +19,15 @@ _MODULES_BY_EXTRA = {
 
 class UsageError(Exception):
     """Bad input or usage: the message goes to stderr and the command exits with status 2."""
+
+
+@contextmanager
+def blaming(flag: str) -> Iterator[None]:
+    """Turns a ValueError into a usage error that names the flag."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def require_extra(extra: str) -> None:

@@ -10,7 +10,7 @@ import typer
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import TIME_HELP, parse_time
-from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.cli.progress import progress_bar
 from goodstream.ingest.logs import Logs
 from goodstream.ingest.reader import JobEvent, Notes
@@ -110,10 +110,8 @@ def replay_logs(
 
 
 def _checked(flag: str, parse: Callable[[str], Parsed], text: str | None) -> Parsed | None:
-    try:
+    with blaming(flag):
         return None if text is None else parse(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
 
 
 def _what_is_read(logs: Logs) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from goodstream.cli.arguments import BUCKET_HELP, TIME_HELP
-from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.cli.logs import LOGS_HELP, all_events, open_logs
 from goodstream.cli.progress import progress_bar
 from goodstream.ingest.replay import Replay
@@ -45,20 +45,22 @@ def open_past(
     job: str | None,
     timezone: str | None,
     pattern: str | None,
+    out: Path | None = None,
 ) -> Iterator[Past]:
-    """A damaged object in the bucket costs a warning."""
+    """A damaged object in the bucket costs a warning. `out` is never read as a log."""
     if location := bucket_or_none(paths, bucket, job, timezone, pattern):
         results = Results(location).tolerant(warn)
         results.require_bucket()
         yield BucketPast(results)
     else:
-        replay = Replay(all_events(open_logs(paths or [], job, timezone, pattern)))
+        logs = open_logs(paths or [], job, timezone, pattern)
+        if out:
+            logs.leave_out(out)
+        replay = Replay(all_events(logs))
         with progress_bar("Counting", replay.size) as advance:
             yield LogsPast(replay, advance)
 
 
 def parse_period(since: str | None, until: str | None) -> periods.Period:
-    try:
+    with blaming("--since or --until"):
         return periods.parse_period(since, until)
-    except ValueError as error:
-        raise UsageError(f"--since or --until: {error}") from None

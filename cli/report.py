@@ -45,7 +45,7 @@ def report(
         seconds = None if as_of is None else parse_time(as_of, "--as-of")
         page = pages.bucket_report_page(Results(bucket), warn, period, seconds)
     elif period:
-        with open_past(logs, None, job, timezone, pattern) as past:
+        with open_past(logs, None, job, timezone, pattern, out) as past:
             page = pages.period_page(past, period, [])
     else:
         opened = open_logs(logs or [], job, timezone, pattern)

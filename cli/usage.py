@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.cli.logs import JobName, Pattern, Timezone
 from goodstream.cli.past import OrBucket, Paths, Since, Until, open_past, parse_period
 from goodstream.protos.formatting import printable
@@ -38,10 +38,8 @@ def usage(
     """Chip-hours, lost chip-hours and goodput for any period, from a bucket or from logs."""
     if as_json and as_csv:
         raise UsageError("give either --json or --csv")
-    try:
+    with blaming("--by"):
         check_grouping(by)
-    except ValueError as error:
-        raise UsageError(f"--by: {error}") from None
     period = parse_period(since, until)
     with open_past(paths, bucket, job, timezone, pattern) as past:
         days, begins = past.job_days(period), past.begins()
