@@ -30,7 +30,7 @@ class Replay:
         return sum(events.size for events in self._jobs.values())
 
     def last_event_seconds(self) -> float:
-        return max(map(_last_logged_ms, self._jobs.values()), default=0) / 1000
+        return max(map(last_logged_ms, self._jobs.values()), default=0) / 1000
 
     def ledgers(
         self,
@@ -54,6 +54,13 @@ class Replay:
                 yield ledger, snapshot
 
 
+def feed(ledger: Ledger, events: JobEvents, until_ms: int) -> None:
+    """Counts the events up to a time. Later ones wait in the ledger, as in the pipeline's."""
+    for part in events.parts(_EVENTS_A_TICK, events.newest_ms):
+        _add(ledger, part, override_windows=False)
+        ledger.tick(min(part.until_ms, until_ms) / 1000)
+
+
 def _add(ledger: Ledger, part: Part, override_windows: bool) -> None:
     batch = EventBatch(events=part.others)
     if override_windows:
@@ -65,7 +72,7 @@ def _add(ledger: Ledger, part: Part, override_windows: bool) -> None:
         ledger.add_series(kind_of(kind), times_ms, steps, writer)
 
 
-def _last_logged_ms(events: JobEvents) -> int:
+def last_logged_ms(events: JobEvents) -> int:
     """A checkpoint or a compilation is dated at its start, but logged when it ends."""
     ends_micros = (
         event.time_micros + (event.checkpoint.blocking_micros or event.duration_micros)

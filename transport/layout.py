@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 JOBS = "jobs/"
 LEDGERS = "ledgers/"
@@ -12,6 +12,7 @@ REJECTS = "rejects/"
 WATCHERS = "watchers/"
 ARCHIVE = "events/"
 TOTALS = "totals/"
+REPLACED = "replaced/"
 HEALTH = "health.json"
 
 # File systems allow 255 bytes a name, and 200 escaped characters can take 2,400.
@@ -66,6 +67,18 @@ def reject(payload: bytes, published_seconds: float) -> str:
     """Sorts by time. A message that is delivered twice gets the same name."""
     moment = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(published_seconds))
     return f"{REJECTS}{moment}-{_digest(payload)}.json"
+
+
+def replaced(seconds: float) -> str:
+    """Where a rebuild keeps what it replaces, under the names that it had."""
+    moment = time.strftime("%Y-%m-%d-%H%M%S", time.gmtime(seconds))
+    return f"{REPLACED}{moment}.{int(seconds % 1 * 1000):03}/"
+
+
+def job_in(name: str) -> str | None:
+    """Of a ledger or of an archive's folder. None if the job's name was cut."""
+    escaped = name.removesuffix(".pb").split("/")[1]
+    return None if "+" in escaped else unquote(escaped)
 
 
 def _escape(name: str) -> str:
