@@ -1,0 +1,3 @@
+
+
+training/job"out_of_memory
