@@ -1,17 +1,16 @@
 """The objects of a job's archive in the bucket. This is the one place that knows their form."""
 
-import gzip
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from operator import sub
 
 from google.protobuf.message import DecodeError
 
+from goodstream.accounting.codec import deltas
 from goodstream.ingest.gathered import PLAIN_KINDS
 from goodstream.ingest.reader import JobEvent, Series
 from goodstream.ingest.validate import check_event, check_job_name
 from goodstream.protos.archive_pb2 import ArchivedEvents
+from goodstream.protos.compression import GZIP, deflate, inflate
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS, check_range
 from goodstream.protos.versions import ARCHIVE_VERSION, require_version
@@ -24,18 +23,19 @@ def dump(job: str, series: Iterable[Series], others: Iterable[EventBatch.Event])
     stored = ArchivedEvents(version=ARCHIVE_VERSION, job=job, others=others)
     for kind, times_ms, steps, writer in series:
         stored.series.add(
-            kind=kind, start_id=writer, time_deltas=_deltas(times_ms), step_deltas=_deltas(steps)
+            kind=kind, start_id=writer, time_deltas=deltas(times_ms), step_deltas=deltas(steps)
         )
     content = FIRST_LINE + stored.SerializeToString(deterministic=True)
-    return gzip.compress(content, compresslevel=6, mtime=0)
+    return deflate(content, GZIP)
 
 
 def load(data: bytes) -> list[JobEvent]:
     """Raises ValueError if the object is damaged, or of a newer version."""
     try:
-        return list(parse(gzip.decompress(data)))
-    except (OSError, EOFError, zlib.error) as error:
+        content = inflate(data, GZIP)
+    except ValueError as error:
         raise ValueError(f"it is damaged: {error}") from None
+    return list(parse(content))
 
 
 def parse(content: bytes) -> Iterator[JobEvent]:
@@ -61,7 +61,3 @@ def parse(content: bytes) -> Iterator[JobEvent]:
     for event in stored.others:
         check_event(event)
         yield job, event
-
-
-def _deltas(values: Sequence[int]) -> list[int]:
-    return list(map(sub, values, (0, *values)))

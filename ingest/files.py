@@ -6,10 +6,11 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from io import BufferedReader
+from io import BufferedReader, RawIOBase
 from pathlib import Path
 
 from goodstream.ingest.reader import LogError
+from goodstream.protos.compression import check_growth
 
 _BLOCK_BYTES = 2**18
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -77,6 +78,20 @@ class Replaced(Exception):
     """The file no longer holds what was read from it, so it must be read from its start."""
 
 
+class _Counted(RawIOBase):
+    """A pipe cannot tell how much has been read from it."""
+
+    def __init__(self, file: BufferedReader, on_read: Callable[[int], None]) -> None:
+        self._file, self._on_read = file, on_read
+        self.size = 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.size += len(data)
+        self._on_read(len(data))
+        return data
+
+
 class Position:
     """How far one file has been read. It is not kept open, as there may be thousands."""
 
@@ -97,6 +112,8 @@ class Position:
                     yield from self._decompressed(file, on_read)
                 else:
                     yield from self._plain(file, on_read)
+        except ValueError as error:
+            raise LogError(f"{path}: {error}; if it is a log, decompress it first") from None
         except (OSError, zlib.error) as error:
             raise LogError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -117,16 +134,16 @@ class Position:
         if self._offset:
             raise Replaced
         self._offset = 1
-        unzipped = gzip.GzipFile(fileobj=file)
+        counted = _Counted(file, on_read)
+        unzipped = gzip.GzipFile(fileobj=counted)
         # Unlike `read`, this loses nothing of a file that is cut off.
-        block = b""
+        block, size = b"", 0
         try:
             while piece := unzipped.read1(_BLOCK_BYTES):
                 block += piece
+                size += len(piece)
+                check_growth(counted.size, size)
                 if len(block) >= _BLOCK_BYTES:
-                    if file.seekable():
-                        on_read(file.tell() - self._offset)
-                        self._offset = file.tell()
                     yield block
                     block = b""
         except EOFError:

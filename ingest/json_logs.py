@@ -24,6 +24,10 @@ _STEP_TIME = _KEY_BY_KIND[Event.STEP_START]
 _LOAD_START_TIME = _KEY_BY_KIND[Event.DATA_LOADING_START]
 _LOAD_END_TIME = _KEY_BY_KIND[Event.DATA_LOADING_END]
 
+# Values that are shorter on average, after so many, are an array of data. Each costs time.
+_LEAST_ENTRY_CHARS = 8
+_VALUES_ON_TRUST = 100_000
+
 
 def is_json(head: str) -> bool:
     return _JSON_START.match(head) is not None
@@ -39,8 +43,10 @@ class JsonLog:
     def __init__(self, path: Path, notes: Notes) -> None:
         self._path, self._notes = path, notes
         self._values = JsonValues(path, notes.warn)
+        self._values_allowed = _VALUES_ON_TRUST
 
     def feed(self, text: str) -> Iterator[JobEvent]:
+        self._values_allowed += len(text) // _LEAST_ENTRY_CHARS
         for values in self._values.feed(text):
             yield from self._events(values)
 
@@ -49,6 +55,9 @@ class JsonLog:
             yield from self._events(values)
 
     def _events(self, parsed: Values) -> Iterator[JobEvent]:
+        self._values_allowed -= len(parsed.values)
+        if self._values_allowed < 0:
+            raise LogError(f"{self._path}: its values are too short to be log entries")
         rest: Iterable[int]
         try:
             series, rest = _steps_and_loads(parsed.values)

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from goodstream.ingest.lines import MAX_LINE_CHARS
 from goodstream.ingest.reader import LogError
 from goodstream.transport import event_file
 
-# A file that is not one value a line is read whole.
-MAX_DOCUMENT_CHARS = 2**30
+# The largest batch fits, in base64. Parsed, a value may take thirty times its size.
+MAX_VALUE_CHARS = 8_000_000
+_TOO_LONG = f"longer than {MAX_VALUE_CHARS:,} characters"
 
 _DOCUMENT_START = re.compile(r"\s*(?:\[|\{\s*\n)")
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
-_VALUES_AT_ONCE = 2_000
+_CHARS_AT_ONCE = 2**20
 
 
 class Values(NamedTuple):
@@ -33,51 +33,61 @@ class JsonValues:
         self._path, self._warn = path, warn
         self._next_line = 1
         self._has_begun = False
-        self._document: list[str] = []
+        # It is not one value a line. Then this is the text that has not been parsed yet.
+        self._is_document = False
+        self._document = ""
 
     def feed(self, text: str) -> Iterator[Values]:
-        if self._document or (not self._has_begun and _DOCUMENT_START.match(text)):
-            self._document.append(text)
-            if sum(map(len, self._document)) > MAX_DOCUMENT_CHARS:
-                raise LogError(
-                    f"{self._path}: over {MAX_DOCUMENT_CHARS} characters; export one entry a line"
-                )
+        if self._is_document or (not self._has_begun and _DOCUMENT_START.match(text)):
+            self._is_document = True
+            for start in range(0, len(text), _CHARS_AT_ONCE):
+                self._document += text[start : start + _CHARS_AT_ONCE]
+                yield self._of_document(is_last=False)
             return
         self._has_begun = self._has_begun or bool(text.strip())
         *lines, unended = text.split("\n")
         numbers = range(self._next_line, self._next_line + len(lines))
         self._next_line = numbers.stop
+        if len(text) > MAX_VALUE_CHARS:
+            for number, line in enumerate([*lines, unended], numbers.start):
+                if len(line) > MAX_VALUE_CHARS:
+                    raise LogError(f"{self._path}:{number}: {_TOO_LONG}")
         try:
             yield Values(list(map(orjson.loads, lines)), numbers)
         except orjson.JSONDecodeError:
             yield self._one_by_one(lines, numbers, event_file.is_cut_off)
-        if len(unended) >= MAX_LINE_CHARS:
-            raise LogError(f"{self._path}:{numbers.stop}: longer than {MAX_LINE_CHARS} characters")
         if unended:
             yield self._one_by_one([unended], [numbers.stop], lambda line: line.startswith("{"))
 
     def finish(self) -> Iterator[Values]:
-        document, self._document = "".join(self._document), []
-        number, decoder = self._next_line, json.JSONDecoder()
+        yield self._of_document(is_last=True)
+
+    def _of_document(self, is_last: bool) -> Values:
+        """The values that are whole. What follows them is kept for the next call."""
+        document, number, decoder = self._document, self._next_line, json.JSONDecoder()
         values: list[Any] = []
         numbers: list[int] = []
         start = end = 0
-        while (gap := _BETWEEN_VALUES.match(document, end)) and gap.end() < len(document):
+        while gap := _BETWEEN_VALUES.match(document, end):
             number += document.count("\n", start, gap.end())
             start = gap.end()
+            if start == len(document):
+                break
             try:
                 value, end = decoder.raw_decode(document, start)
             except json.JSONDecodeError as error:
+                is_long = len(document) - start > MAX_VALUE_CHARS
+                if not (is_last or is_long):
+                    break
                 line = self._next_line + error.lineno - 1
-                raise LogError(f"{self._path}:{line}: not valid JSON: {error.msg}") from None
+                problem = f"not valid JSON, or {_TOO_LONG}" if is_long else "not valid JSON"
+                raise LogError(f"{self._path}:{line}: {problem}: {error.msg}") from None
             except (ValueError, RecursionError) as error:
                 raise LogError(f"{self._path}:{number}: not a log entry: {error}") from None
             values.append(value)
             numbers.append(number)
-            if len(values) == _VALUES_AT_ONCE:
-                yield Values(values, numbers)
-                values, numbers = [], []
-        yield Values(values, numbers)
+        self._document, self._next_line = document[start:], number
+        return Values(values, numbers)
 
     def _one_by_one(
         self, lines: list[str], numbers: Sequence[int], is_cut_off: Callable[[str], bool]

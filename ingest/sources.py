@@ -43,7 +43,7 @@ class Source:
         self.reader: JsonLog | TextLog | TensorBoardLog | None = None
         self.is_no_log = False
         self._position = Position()
-        self._head = b""
+        self._head = bytearray()
         self._lines: Lines | None = None
 
     def read(self, on_read: Callable[[int], None]) -> Iterator[list[JobEvent]]:
@@ -60,8 +60,6 @@ class Source:
             self._notes.warn_once(
                 f"{path}: the compressed file is cut off; using what comes before"
             )
-        except UnicodeError as error:
-            raise LogError(f"{self.file.path}: {error}") from None
 
     def finish(self) -> Iterator[JobEvent]:
         """Nothing more will come."""
@@ -78,7 +76,7 @@ class Source:
             is_archived = self._head.startswith(archive.FIRST_LINE)
             if (is_archived or len(self._head) < _LEAST_BYTES) and not is_last:
                 return
-            block, self._head = self._head, b""
+            block, self._head = bytes(self._head), bytearray()
             if is_archived:
                 yield from self._archived(block)
             elif is_event_file(block):
@@ -89,8 +87,13 @@ class Source:
                 self._lines = Lines(block)
         if isinstance(self.reader, TensorBoardLog):
             self.reader.feed(block)
-        elif self._lines and (text := self._lines.feed(block)):
-            yield from self._feed_text(text)
+        elif self._lines:
+            try:
+                text = self._lines.feed(block)
+            except UnicodeError as error:
+                raise LogError(f"{self.file.path}: {error}") from None
+            if text:
+                yield from self._feed_text(text)
 
     def _archived(self, content: bytes) -> Iterator[JobEvent]:
         try:
