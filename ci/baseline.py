@@ -1,6 +1,7 @@
 """The baseline file, for one flavor or many. docs/ci.md describes the format."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
@@ -22,6 +23,7 @@ from goodstream.protos.versions import BASELINE_VERSION, require_version
 
 # It has no `::`, so MaxText's tools pass over it.
 _OUR_KEY = "goodstream"
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -81,7 +83,11 @@ def load_baseline(
         raise ValueError(f"the baseline is larger than {MAX_BASELINE_BYTES // 10**6} MB")
     try:
         # Not orjson, which refuses the NaN that Python writes and a byte-order mark.
-        document = json.loads(data)
+        text = data.decode(json.detect_encoding(data))
+        document = json.loads(text)
+        if _SURROGATE.search(text):
+            # Half of a pair is no character, and could not be written again.
+            json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the baseline is not JSON: {error}") from None
     if not isinstance(document, dict):

@@ -65,5 +65,5 @@ def _defaults(environment: Mapping[str, str]) -> list[str]:
     try:
         event = json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes())
         return [event["repository"]["default_branch"]]
-    except (KeyError, TypeError, OSError, ValueError):
+    except (KeyError, TypeError, OSError, ValueError, RecursionError):
         return ["main", "master"]

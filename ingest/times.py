@@ -90,9 +90,9 @@ def zone_named(name: str) -> tzinfo:
 
     try:
         return ZoneInfo(name.strip())
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except (ZoneInfoNotFoundError, ValueError, OSError, RecursionError):
         raise ValueError(
-            f"{name!r} is no IANA time zone, such as UTC or America/Los_Angeles"
+            f"{name!r:.80} is no IANA time zone, such as UTC or America/Los_Angeles"
         ) from None
 
 

@@ -4,6 +4,7 @@
 them that changes its name between protobuf versions.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -30,7 +31,13 @@ def from_dict(kind: type[Kind], document: dict[str, Any]) -> Kind:
         windows = {int(size): each for size, each in document.get("windows", {}).items()}
         return kind(**document | ({"windows": windows} if windows else {}))
     except (AttributeError, TypeError, ValueError):
-        return json_format.ParseDict(document, kind(), ignore_unknown_fields=True)
+        message = json_format.ParseDict(document, kind(), ignore_unknown_fields=True)
+    try:
+        # That also takes a number as text, which may be one that JSON cannot hold.
+        json.dumps(to_dict(message), allow_nan=False)
+    except ValueError:
+        raise json_format.ParseError("a number is not finite") from None
+    return message
 
 
 def _plain(value: object) -> object:

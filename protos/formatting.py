@@ -3,6 +3,8 @@
 import time
 import unicodedata
 
+from goodstream.protos.limits import MAX_TIME_SECONDS
+
 SECONDS_BY_UNIT = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
@@ -26,6 +28,8 @@ def format_duration(seconds: float) -> str:
 
 def format_time(seconds: float) -> str:
     """In UTC."""
+    if not abs(seconds) <= 2 * MAX_TIME_SECONDS:
+        return "an impossible time"
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
 
 

@@ -1,13 +1,13 @@
 """Goodput settings, under MaxText's names."""
 
 import difflib
-import json
 import logging
 import os
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Self
 
+import orjson
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -71,7 +71,7 @@ def _dict_from_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("{"):
-        return json.loads(value)
+        return orjson.loads(value)
     pairs = [item.partition("=") for item in _list_from_text(value)]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("must be key=value pairs with commas between them, or a JSON object")

@@ -24,13 +24,14 @@ class SpareCopy:
         self._problem = ""
         self._taken_at = -math.inf
         self._writing = threading.Lock()
+        # A writer has yet to look, so there is no need for another.
+        self._is_due = False
         self._writer: threading.Thread | None = None
 
     def renew(self, if_older_than_seconds: float = 0) -> None:
         """Has the file hold what is undelivered now, or deletes it if nothing is."""
-        if not if_older_than_seconds or (
-            time.monotonic() - self._taken_at > if_older_than_seconds and not self._writing.locked()
-        ):
+        if not self._is_due and time.monotonic() - self._taken_at >= if_older_than_seconds:
+            self._is_due = True
             self._start(delivered_until=-math.inf)
 
     def note_delivery(self, began: float) -> None:
@@ -47,7 +48,8 @@ class SpareCopy:
             if writer.is_alive():
                 return f"They may be lost, since {self._spool.folder} does not answer"
         if self._problem:
-            return f"They could not be spooled: {self._problem}. GOODSTREAM_SPOOL_DIR sets another folder"
+            remedy = "GOODSTREAM_SPOOL_DIR sets another folder"
+            return f"They could not be spooled: {self._problem}. {remedy}"
         if (path := self._path) is None:
             return ""
         return (
@@ -69,7 +71,7 @@ class SpareCopy:
     def _update(self, delivered_until: float) -> None:
         with self._writing:
             try:
-                self._problem = ""
+                self._is_due, self._problem = False, ""
                 batches = self._undelivered() if self._taken_at >= delivered_until else []
                 if batches:
                     self._taken_at = time.monotonic()

@@ -172,7 +172,7 @@ def _batch_in(line: bytes) -> EventBatch | None:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:
         text = line.decode(errors="replace").strip()
-        if not text or event_file.is_cut_off(text):
+        if not text or (event_file.is_cut_off(text) and "}" not in text.rpartition(":")[2]):
             return None
         raise ValueError("a line is not valid JSON") from None
     batch = event_file.parse_line(value) if isinstance(value, dict) else None

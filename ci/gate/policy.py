@@ -109,7 +109,7 @@ def load_policy(path: Path | None) -> Policy:
         raise ValueError(f"{file}: {setting}: {cause}") from None
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is not valid TOML: {error}") from None
 
 

@@ -188,7 +188,7 @@ def test_a_file_that_is_renewed_while_it_is_sent_stays():
 def test_a_cut_line_is_passed_over_and_a_damaged_file_stays(topic, files, caplog):
     cut, damaged, newer = leave([0, 1]), leave([2]), leave([3])
     cut.write_bytes(cut.read_bytes()[:-10])
-    damaged.write_bytes(damaged.read_bytes() + b"\0\0\0")
+    damaged.write_bytes(damaged.read_bytes().rstrip() + b",")
     newer.write_text('{"job":"job","event_batch":"CGM="}\n')
     topic.mode = "up"
     assert publishing([4]).stop(60)

@@ -22,7 +22,7 @@ from goodstream.trainers.signals import is_fatal
 _SIGNAL = getattr(signal, "SIGRTMAX", 0) - 7
 _ANSWER_SECONDS = 0.25
 _OFFER = re.compile(r"^offer (\d+) (\d+) (\d+) (\d+)$", re.MULTILINE)
-_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+_FRAME = re.compile(r'^ *File "(.{0,2000})", line (\d{1,9}) in (.*)', re.MULTILINE)
 
 
 @cache
@@ -48,7 +48,11 @@ def ask(launcher_address: str) -> list[Frame]:
         dump = path.read_text(errors="replace").removeprefix(before)
     except (AttributeError, IndexError, OSError):
         return []
-    _, _, rest = dump.partition(f"{training_thread:#018x}")
+    return frames_in(dump, training_thread)
+
+
+def frames_in(dump: str, thread: int) -> list[Frame]:
+    _, _, rest = dump.partition(f"{thread:#018x}")
     own_part, _, _ = rest.partition("\n\n")
     return [(file, int(line), function) for file, line, function in _FRAME.findall(own_part)]
 

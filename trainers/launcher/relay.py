@@ -112,9 +112,18 @@ class Relay:
             return
         *lines, self._partial[connection] = (self._partial[connection] + data).split(b"\n")
         for line in lines:
-            if line == link.WAIT:
-                launch.hear_wait()
-            elif line.startswith(link.FOLLOWER):
-                launch.hear_follower(line.removeprefix(link.FOLLOWER).decode())
-            elif line.startswith(b"{") and (batch := event_file.parse_line(orjson.loads(line))):
-                launch.take(batch, connection)
+            try:
+                _hear(launch, line, connection)
+            except ValueError as error:
+                _log.warning("goodstream: passed over a message from the trainer: %s", error)
+
+
+def _hear(launch: Launch, line: bytes, connection: socket.socket) -> None:
+    if line == link.WAIT:
+        launch.hear_wait()
+    elif line.startswith(link.FOLLOWER):
+        launch.hear_follower(line.removeprefix(link.FOLLOWER).decode())
+    elif line.startswith(b"{"):
+        batch = event_file.parse_line(orjson.loads(line))
+        if batch and batch.events:
+            launch.take(batch, connection)
