@@ -35,12 +35,7 @@ class History:
     def note_settings(self, time_ms: int, settings: EventBatch.JobSettings) -> None:
         """Unlike the other settings, chips and labels hold from their time on."""
         owners = self._state.owners
-        owner = Owner(
-            since_ms=time_ms,
-            chips=settings.chips,
-            accelerator_type=settings.accelerator_type,
-            labels=settings.labels,
-        )
+        owner = _owner(settings, time_ms)
         if owner not in owners:
             owners.append(owner)
             owners.sort(
@@ -134,14 +129,7 @@ class History:
         hours = [
             hour for life in lives for hour in life.hours(rows, since_ms, reports, self._excluded)
         ]
-        settings = self._ledger.settings
-        owners = list(self._state.owners) or [
-            Owner(
-                chips=settings.chips,
-                accelerator_type=settings.accelerator_type,
-                labels=settings.labels,
-            )
-        ]
+        owners = list(self._state.owners) or [_owner(self._ledger.settings, 0)]
         for hour in hours:
             index = bisect_right(owners, hour.end_ms - 1, key=lambda each: each.since_ms)
             hour.owner.CopyFrom(owners[max(index - 1, 0)])
@@ -153,6 +141,15 @@ class History:
         self._state.closed_until_ms = max(self._state.closed_until_ms, until_ms)
         self._state.changed_since_ms = 0
         self._timeline.drop_days_before(until_ms)
+
+
+def _owner(settings: EventBatch.JobSettings, since_ms: int) -> Owner:
+    return Owner(
+        since_ms=since_ms,
+        chips=settings.chips,
+        accelerator_type=settings.accelerator_type,
+        labels=settings.labels,
+    )
 
 
 def _day(time_ms: int) -> int:

@@ -26,6 +26,9 @@ class Replayed(NamedTuple):
 
 
 class Past(ABC):
+    def __init__(self, on_counted: Callable[[int], None] = lambda count: None) -> None:
+        self._on_counted = on_counted
+
     @abstractmethod
     def newest(self, job: str | None = None) -> list[JobSnapshot]:
         """Of that job if there is one, or of all."""
@@ -45,8 +48,10 @@ class Past(ABC):
         self, seconds: float, job: str | None = None, options: AccountOptions | None = None
     ) -> Iterator[Replayed]:
         for replay in self._replays(job, Period(until=seconds)):
-            for found in replay.ledgers(seconds, options or AccountOptions(), only=job):
-                yield Replayed(*found)
+            found = replay.ledgers(
+                seconds, options or AccountOptions(), False, self._on_counted, job
+            )
+            yield from map(Replayed._make, found)
 
     def during(self, job: str, period: Period) -> Replayed | None:
         """The job as it was at the period's end, with the period's figures in place of its life's.
@@ -59,7 +64,7 @@ class Past(ABC):
         options = AccountOptions((length,), min_history_seconds=length)
         read = Period(max(period.since - ABANDON_MS / 1000, 0), until)
         for replay in self._replays(job, read):
-            for ledger, snapshot in replay.ledgers(until, options, True, only=job):
+            for ledger, snapshot in replay.ledgers(until, options, True, self._on_counted, job):
                 _cut_to(snapshot, period.since, length)
                 return Replayed(ledger, snapshot)
         return None
@@ -72,6 +77,7 @@ class BucketPast(Past):
     """Every method raises BucketError as `Results` does."""
 
     def __init__(self, results: Results) -> None:
+        super().__init__()
         self.results = results
 
     def newest(self, job: str | None = None) -> list[JobSnapshot]:
@@ -99,7 +105,8 @@ class LogsPast(Past):
     """Logs end at their last event, unless a later time is asked about."""
 
     def __init__(self, replay: Replay, on_counted: Callable[[int], None] = lambda n: None) -> None:
-        self._replay, self._on_counted = replay, on_counted
+        super().__init__(on_counted)
+        self._replay = replay
 
     def newest(self, job: str | None = None) -> list[JobSnapshot]:
         return [each.snapshot for each in self.as_of(self._now(), job)]

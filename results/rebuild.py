@@ -84,11 +84,12 @@ class _Old:
 
 @dataclass(frozen=True)
 class Rebuilder:
-    """Attributes:
+    """One rebuild, of any number of jobs.
 
-    location: The bucket's.
-    copies: The folder in it that gets a copy of each ledger and file of totals that is replaced.
-    accept_loss: Whether to go on although events are missing.
+    Attributes:
+        location: The bucket's.
+        copies: The folder in it that keeps each ledger and file of totals that is replaced.
+        accept_loss: Whether to go on although events are missing.
     """
 
     location: str
