@@ -1,13 +1,13 @@
 """Facts and rows as compressed columns, which take about a byte a fact."""
 
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, groupby, repeat
 from operator import add, attrgetter, itemgetter, sub
 
 from goodstream.accounting.categories import POSITIONED
 from goodstream.accounting.facts import ABOUT_STEPS, KIND, LOAD_END, LOAD_START, TIME, WRITER, Fact
 from goodstream.accounting.rows import Row
+from goodstream.protos.compression import deflate, inflate
 from goodstream.protos.ledger_pb2 import FactColumns, RowColumns
 
 _FREQUENT = ABOUT_STEPS | {LOAD_START, LOAD_END}
@@ -18,22 +18,22 @@ def encode_facts(facts: list[Fact]) -> bytes:
         return b""
     rare = [(value, name) for _, kind, value, name, _ in facts if kind not in _FREQUENT]
     columns = FactColumns(
-        time_deltas=_deltas([fact[TIME] for fact in facts]),
+        time_deltas=deltas([fact[TIME] for fact in facts]),
         kinds=[fact[KIND] for fact in facts],
-        step_deltas=_deltas([step for _, kind, step, _, _ in facts if kind in ABOUT_STEPS]),
+        step_deltas=deltas([step for _, kind, step, _, _ in facts if kind in ABOUT_STEPS]),
         values=[value for value, _ in rare],
         names=[name for _, name in rare],
     )
     for writer, group in groupby(map(itemgetter(WRITER), facts)):
         columns.writers.append(writer)
         columns.writer_counts.append(len(list(group)))
-    return zlib.compress(columns.SerializeToString())
+    return deflate(columns.SerializeToString())
 
 
 def decode_facts(data: bytes) -> list[Fact]:
     if not data:
         return []
-    columns = FactColumns.FromString(zlib.decompress(data))
+    columns = FactColumns.FromString(inflate(data))
     times, steps = accumulate(columns.time_deltas), accumulate(columns.step_deltas)
     values, names = iter(columns.values), iter(columns.names)
     # Version 1 has no writers.
@@ -55,7 +55,7 @@ def encode_rows(rows: Iterable[Row]) -> bytes:
         starts, ends, amounts, _, attempts, lows, highs = zip(*group, strict=True)
         series = columns.series.add(
             category=category,
-            start_deltas=_deltas(list(starts)),
+            start_deltas=deltas(list(starts)),
             lengths=list(map(sub, ends, starts)),
             amounts=amounts,
         )
@@ -63,14 +63,16 @@ def encode_rows(rows: Iterable[Row]) -> bytes:
             series.attempts.extend(attempts)
             series.position_gaps.extend(list(map(sub, lows, (0, *highs))))
             series.position_widths.extend(list(map(sub, highs, lows)))
-    return zlib.compress(columns.SerializeToString())
+    return deflate(columns.SerializeToString())
 
 
-def decode_rows(data: bytes) -> list[Row]:
+def decode_rows(data: bytes, only_positioned: bool = False) -> list[Row]:
     if not data:
         return []
     rows: list[Row] = []
-    for series in RowColumns.FromString(zlib.decompress(data)).series:
+    for series in RowColumns.FromString(inflate(data)).series:
+        if only_positioned and series.category not in POSITIONED:
+            continue
         starts = list(accumulate(series.start_deltas))
         zeros = [0] * len(starts)
         widths = list(series.position_widths) or zeros
@@ -90,5 +92,5 @@ def decode_rows(data: bytes) -> list[Row]:
     return rows
 
 
-def _deltas(values: list[int]) -> list[int]:
+def deltas(values: Sequence[int]) -> list[int]:
     return list(map(sub, values, (0, *values)))

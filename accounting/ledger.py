@@ -1,6 +1,5 @@
 """One training job's ledger: events in, snapshots out, with time passed in as data."""
 
-import zlib
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from itertools import repeat
@@ -49,11 +48,14 @@ class Ledger:
             state = LedgerState(version=LEDGER_VERSION)
             if stored is not None:
                 state = LedgerState.FromString(stored)
-            require_version("the ledger", state.version, LEDGER_VERSION)
+        except DecodeError as error:
+            raise ValueError(f"the ledger is damaged: {error}") from error
+        require_version("the ledger", state.version, LEDGER_VERSION)
+        try:
             migrate(state)
             self._inbox = decode_facts(state.inbox)
             self._timeline = Timeline(state.timeline)
-        except (DecodeError, zlib.error) as error:
+        except (DecodeError, ValueError) as error:
             raise ValueError(f"the ledger is damaged: {error}") from error
         self._state = state
         self._open_time = OpenTime(state)
@@ -101,7 +103,7 @@ class Ledger:
             )
 
     def add_facts(self, facts: list[Fact]) -> None:
-        """As `add`, for a reader that has no need to build events."""
+        """As `add`, for facts that have been taken from their events."""
         settled_ms = self._open_time.first_page.depends_until_ms
         inbox = self._inbox
         for fact in facts:
