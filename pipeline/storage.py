@@ -45,6 +45,10 @@ class _FailFast:
         with self._guarded():
             return self._bucket.write(name, data, stamp_seconds)
 
+    def delete(self, name: str) -> None:
+        with self._guarded():
+            self._bucket.delete(name)
+
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         started = time.monotonic()

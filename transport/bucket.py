@@ -5,7 +5,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,6 +43,9 @@ class Bucket(Protocol):
 
         A write with a stamp, which is a time, leaves an object with a later stamp as it is.
         """
+
+    def delete(self, name: str) -> None:
+        """An object that is not there is no error."""
 
 
 def open_bucket(location: str | os.PathLike[str]) -> Bucket:
@@ -111,6 +114,14 @@ class _Folder:
                     return True
             finally:
                 draft.unlink(missing_ok=True)
+
+    def delete(self, name: str) -> None:
+        with self._explained(f"delete {name}"):
+            (self._root / name).unlink(missing_ok=True)
+        # In Cloud Storage an empty folder does not exist. Those at the top have many writers.
+        with suppress(OSError):
+            for folder in Path(name).parents[:-2]:
+                (self._root / folder).rmdir()
 
     def _require_root(self) -> None:
         if not self._root.is_dir():
@@ -204,6 +215,12 @@ class _CloudStorage:
         raise BucketError(
             f"cannot write {name} in {self.location}: another writer keeps changing it"
         )
+
+    def delete(self, name: str) -> None:
+        from google.api_core.exceptions import NotFound
+
+        with self._explained(f"delete {name}"), suppress(NotFound):
+            self._bucket.blob(self._prefix + name).delete(**_patience())
 
     @cached_property
     def _bucket(self) -> Any:

@@ -72,7 +72,7 @@ def check_running_job(cloud: GoogleCloudOptions) -> None:
 def _credentials(cloud: GoogleCloudOptions) -> Any:
     """Whom Beam will submit as. Its own function would retry, and then go on anonymously."""
     if cloud.no_auth:
-        return AnonymousCredentials()  # type: ignore[no-untyped-call]
+        return AnonymousCredentials()
     own, _ = google.auth.default(scopes=cloud.gcp_oauth_scopes)
     if not cloud.impersonate_service_account:
         return own

@@ -20,12 +20,12 @@ def cloud_storage():
 
     A test may set `before_upload`, a list of calls to use up, and `fault`, which is given an
     upload's name. It returns None, an HTTP status to refuse it with, or "unanswered" to store the
-    object and report a failure.
+    object and report a failure. `refuses_deletes` is another switch.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.objects, server.uploads, server.before_upload = {}, [], []
-        server.fault = lambda name: None
+        server.fault, server.refuses_deletes = lambda name: None, False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -70,6 +70,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.objects[resource["name"]] = resource, data
         self.server.uploads.append((resource["name"], now.timestamp(), resource.get("metadata")))
         return self._reply(503, b"Backend error") if fault else self._reply(200, resource)
+
+    def do_DELETE(self):
+        name = unquote(self._parts()[0].partition("/o/")[2])
+        if self.server.refuses_deletes:
+            return self._reply(403, b"storage.objects.delete denied")
+        return self._reply(204 if self.server.objects.pop(name, None) else 404, b"")
 
     def _parts(self):
         url = urlsplit(self.path)

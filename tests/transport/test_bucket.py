@@ -33,6 +33,15 @@ def bucket(request, tmp_path):
     return open_bucket(f"gs://{BUCKET}/some/prefix/")
 
 
+def test_a_deleted_object_leaves_no_empty_folder_and_may_be_deleted_again(bucket):
+    for name in "events/a/day/1.gz", "events/b/day/1.gz", "events/b/day/2.gz":
+        bucket.write(name, b"x")
+    for name in "events/a/day/1.gz", "events/a/day/1.gz", "events/b/day/1.gz":
+        bucket.delete(name)
+    assert bucket.list("events/") == ["events/b/day/2.gz"]
+    assert bucket.folders("events/") == ["events/b/"]
+
+
 def test_each_name_has_its_own_object_directly_under_its_prefix(bucket):
     for name in NAMES:
         bucket.write(layout.job_snapshot(name), name.encode())
