@@ -17,6 +17,7 @@ COMMANDS = (
     "up",
     "provision",
     "run",
+    "probe",
     "status",
     "check",
     "watch",
@@ -25,6 +26,7 @@ COMMANDS = (
     "usage",
     "compare",
     "publish",
+    "rebuild",
     "dashboard",
     "publish-tests",
     "gate",
@@ -32,6 +34,7 @@ COMMANDS = (
 _PASS_THROUGH = {
     # Flags that it does not know are Beam's.
     "run": {"allow_extra_args": True, "ignore_unknown_options": True},
+    "rebuild": {"ignore_unknown_options": True},
     # Flags after the command's first word are the command's.
     "exec": {"allow_interspersed_args": False},
     # The usual error would quote a stray argument, which may be the secret URL.
