@@ -70,7 +70,7 @@ def wake_live_keys(_: bytes, branch: Branch, location: str) -> Iterator[tuple[st
             yield from _wake_each(bucket, branch, names, done)
             return
         except BucketError as error:
-            _log.warning("%s, so not all silent jobs and flavors have been resumed yet", error)
+            _log.warning("not all silent jobs and flavors have been resumed yet: %s", error)
         if listings == _MAX_LISTINGS:
             break
     _log.error("gave up: the rest stay stale until their next message, or the next start")

@@ -74,7 +74,7 @@ class Results:
         def parse(data: bytes) -> Stored:
             try:
                 return use(parse_totals(data))
-            except (AttributeError, KeyError, TypeError, ZeroDivisionError) as error:
+            except (AttributeError, KeyError, OverflowError, TypeError, ZeroDivisionError) as error:
                 raise ValueError(f"a line is damaged: {error!r}") from None
 
         days = self._days(layout.TOTALS, period)
@@ -85,10 +85,11 @@ class Results:
         for day in self._days(layout.TOTALS, Period()):
             midnight = parse_time(layout.day_in(day))
             starts = self.totals(
-                Period(midnight, midnight), lambda hours: [e["started_at"] for e in hours[:1]]
+                Period(midnight, midnight),
+                lambda hours: [seconds_of(e["started_at"]) for e in hours[:1]],
             )
-            if first := min(chain.from_iterable(starts), default=None):
-                return seconds_of(first)
+            if (first := min(chain.from_iterable(starts), default=None)) is not None:
+                return first
         return None
 
     def archive_begins(self, job: str | None = None) -> str | None:
