@@ -70,8 +70,11 @@ class Timeline:
         for hour_ms, totals in self._totals.items():
             if hour_ms < since_ms:
                 continue
-            if hour_ms in divided or _has_rollback(totals, kept_below):
+            if hour_ms in divided:
                 rows += decode_rows(self._state.hour_details[hour_ms])
+            elif _has_rollback(totals, kept_below):
+                rows += decode_rows(self._state.hour_details[hour_ms], only_positioned=True)
+                rows += [row for row in totals if row.category not in POSITIONED]
             else:
                 rows += totals
         return rows
