@@ -26,6 +26,7 @@ _OUR_KEY = "goodstream"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Whole = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class _StoredPart(BaseModel):
@@ -40,10 +41,10 @@ class _StoredPart(BaseModel):
 
 class _StoredShard(BaseModel):
     parts: dict[int, _StoredPart]
-    last_part: int
-    expected_shards: int
-    attempt: int
-    read_micros: int
+    last_part: _Whole
+    expected_shards: _Whole
+    attempt: _Whole
+    read_micros: _Whole
     corrupt: bool
     cut_short: bool = False
 

@@ -166,6 +166,8 @@ class Run:
             return "no test passed"
         if any(shard.cut_short for shard in shards):
             return "some tests did not run"
+        if any(len(shard.parts) <= shard.last_part for shard in shards):
+            return "part of a report has not arrived"
         expected = max(shard.expected_shards for shard in shards)
         wanted = f"of {expected}" if expected else "and earlier runs had more"
         return f"a shard is missing (found {len(shards)} {wanted})"

@@ -158,7 +158,7 @@ def _follow(logs: Logs, destination: Destination, is_topic: bool) -> None:
                 logs.notes.warn_once(f"{file.path}: {problem or 'no steps of a known format yet'}")
         if is_last:
             break
-        stop.wait(_POLL_SECONDS)
+        _pause(_POLL_SECONDS, stop)
     for job, events in gather(logs.read()).items():
         _send_patiently(job, events, destination, is_topic, stop)
 
@@ -180,7 +180,14 @@ def _send_patiently(
                 if stop.is_set():
                     raise
                 warn(f"{error}; trying again")
-                stop.wait(_SEND_SECONDS)
+                _pause(_SEND_SECONDS, stop)
+
+
+def _pause(seconds: float, stop: Event) -> None:
+    """Not `stop.wait`, which holds a lock that the signal's handler needs."""
+    until = time.monotonic() + seconds
+    while not stop.is_set() and time.monotonic() < until:
+        time.sleep(0.1)
 
 
 def _timely_ms() -> tuple[int, int]:

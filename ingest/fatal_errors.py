@@ -49,17 +49,17 @@ _LINES = (
         r"^ *what\(\): |Check failed: ")),
 )  # fmt: skip
 # Outside a traceback, only these signatures are trusted. Words such as NaN are in ordinary lines.
-_TELLING = re.compile(
-    r"Watchdog caught|uncorrectable |\bXid\b|fallen off the bus|No space left on device"
-    r"|RESOURCE_EXHAUSTED|found NaN in"
+_TELLING_WORDS = (
+    *("Watchdog caught", "uncorrectable ", "Xid", "fallen off the bus"),
+    *("No space left on device", "RESOURCE_EXHAUSTED", "found NaN in"),
 )
+_TELLING = re.compile("|".join(_TELLING_WORDS).replace("Xid", r"\bXid\b"))
 # Text without any of these has none of the lines above, and is passed over at once.
 _KEYS = (
     *("Traceback (most", "Error: ", "Exception: ", "signal", "SIGTERM", "reached_preemption"),
     *("srun: error", "(exitcode", "Fatal Python", " Killed", " Segmentation", "kill event"),
     *(_SLURM_NOTICE, "Training stopped", "Aborting training", "what():", "Check failed"),
-    *("Watchdog caught", "uncorrectable", "Xid", "fallen off", "No space left"),
-    *("RESOURCE_EXHAUSTED", "found NaN"),
+    *_TELLING_WORDS,
 )
 # A signal or a failed save says what happened, and a later line may say why.
 _EXPLAINED_BY = {

@@ -14,8 +14,7 @@ from goodstream.ingest.reader import JobEvent, LogError, Notes
 from goodstream.ingest.sources import Source, TextOptions
 from goodstream.ingest.tensorboard import TensorBoardLog
 from goodstream.ingest.text_logs import TextLog
-from goodstream.protos.formatting import printable
-from goodstream.protos.limits import MAX_NAME_CHARS
+from goodstream.protos.formatting import as_name
 
 # What differs between the names of an attempt's standard output and its standard error.
 _STREAM_WORDS = re.compile(
@@ -176,4 +175,4 @@ def _version(file: Found) -> tuple[int, int]:
 
 def _folder_name(paths: Sequence[Path]) -> str:
     folder = os.path.commonpath([(p if p.is_dir() else p.parent).resolve() for p in paths])
-    return printable(Path(folder).name).strip()[:MAX_NAME_CHARS] or "job"
+    return as_name(Path(folder).name) or "job"

@@ -3,7 +3,7 @@
 import time
 import unicodedata
 
-from goodstream.protos.limits import MAX_TIME_SECONDS
+from goodstream.protos.limits import MAX_NAME_CHARS, MAX_TIME_SECONDS
 
 SECONDS_BY_UNIT = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
@@ -48,3 +48,13 @@ def printable(user_text: str) -> str:
     """One line with no terminal control codes, and none of GitHub's older log commands."""
     text = "".join(c if c.isprintable() or _is_spacing(c) else ascii(c)[1:-1] for c in user_text)
     return text.replace("##[", "## [")
+
+
+def as_name(text: str) -> str:
+    """A name that a framework, a folder or a command line gave, made fit to be a setting."""
+    return printable(text).strip()[:MAX_NAME_CHARS]
+
+
+def cut_name(text: str) -> str:
+    """As much of it as an event can hold, with nothing else changed."""
+    return text[:MAX_NAME_CHARS].encode(errors="replace").decode()

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import cut_name
 from goodstream.protos.imports import when_imported
-from goodstream.protos.limits import MAX_NAME_CHARS, MAX_SPAN_SECONDS
+from goodstream.protos.limits import MAX_SPAN_SECONDS
 
 Event = EventBatch.Event
 
@@ -76,4 +77,4 @@ def _function_name(name: str) -> str:
     """After tracing, JAX calls `train_step` `jit(train_step)`."""
     if name.startswith(("jit(", "pmap(")) and name.endswith(")"):
         name = name[name.index("(") + 1 : -1]
-    return name[:MAX_NAME_CHARS].encode(errors="replace").decode()
+    return cut_name(name)

@@ -20,7 +20,7 @@ from pydantic import (
 
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import has_control_characters, printable
+from goodstream.protos.formatting import has_control_characters
 from goodstream.transport import spool
 from goodstream.transport.destination import check_address, is_file
 
@@ -180,11 +180,6 @@ def with_defaults(config: object, **defaults: object) -> GoodputConfig:
         if (value := read_setting(config, name)) is not None:
             values[name] = value
     return GoodputConfig(**values)
-
-
-def as_name(text: str) -> str:
-    """A name that a framework or a command line gave, made fit to be a setting."""
-    return printable(text).strip()[: limits.MAX_NAME_CHARS]
 
 
 def get_goodput_job_name(config: object) -> str:

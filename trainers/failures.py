@@ -12,7 +12,7 @@ from pathlib import Path
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.evidence import as_evidence
-from goodstream.protos.limits import MAX_NAME_CHARS
+from goodstream.protos.formatting import cut_name
 from goodstream.protos.reasons import Reason, reason_in_traceback, signature_in
 from goodstream.transport.publisher import now_micros
 
@@ -24,7 +24,7 @@ _MAX_CHAIN = 20
 _MAX_LINES = 200
 _MAX_LINE_CHARS = 2_000
 # A shell reports a signal as an exit status of this much more.
-_SIGNALLED = 128
+SIGNALLED = 128
 _REASON_BY_SIGNAL = {
     signal.SIGTERM: Reason.PREEMPTED,
     signal.SIGHUP: Reason.PREEMPTED,
@@ -51,7 +51,7 @@ def failure(reason: Reason, evidence: str, is_consequence: bool = False) -> Even
 
 
 def this_host() -> str:
-    return socket.gethostname()[:MAX_NAME_CHARS].encode(errors="replace").decode()
+    return cut_name(socket.gethostname())
 
 
 def from_exception(error: BaseException) -> Event:
@@ -74,7 +74,7 @@ def from_exception(error: BaseException) -> Event:
 
 def from_status(status: int) -> Event:
     """`status` is an exit status, or minus the signal that killed the process."""
-    number = -status if status < 0 else status - _SIGNALLED
+    number = -status if status < 0 else status - SIGNALLED
     if number in set(signal.Signals):
         return from_signal(signal.Signals(number))
     return failure(Reason.UNKNOWN, f"exit status {status}")

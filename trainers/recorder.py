@@ -6,12 +6,11 @@ from datetime import datetime
 from threading import get_ident
 from typing import Any, SupportsFloat
 
-from goodstream.protos.limits import MAX_NAME_CHARS, MAX_STEP, MAX_TIME_SECONDS
+from goodstream.protos.formatting import cut_name
+from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS
 from goodstream.trainers.job import Job
 from goodstream.transport.backlog import Event, Kind
 from goodstream.transport.entries import KIND_BY_TIME_KEY, event_from_entry
-
-# The custom event that an evaluation is.
 
 # Looking these up on the message class takes longer than the rest of recording a step.
 _STEP_START = Event.STEP_START
@@ -266,7 +265,7 @@ def _plain(key: str, value: object) -> Any:
 
 
 def _text(value: object) -> str:
-    return str(value)[:MAX_NAME_CHARS].encode(errors="replace").decode()
+    return cut_name(str(value))
 
 
 def _step_number(job: Job, step: Any) -> int | None:

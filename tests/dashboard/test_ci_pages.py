@@ -67,6 +67,7 @@ def test_any_test_can_be_found_with_its_times_by_run(page):
     ("newest", "flaw"),
     [
         ({"seconds": TESTS, "expected_shards": 2}, "a shard is missing (found 1 of 2)"),
+        ({"seconds": TESTS, "last_part": 1}, "part of a report has not arrived"),
         ({"seconds": {"m.a": 1}, "not_passed": ["m.b"]}, "only 1 of 2 tests passed"),
     ],
 )

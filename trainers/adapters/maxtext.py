@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from goodstream.protos.causes import EVAL
+from goodstream.protos.formatting import as_name
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.trainers.adapters import seams, tunix
 from goodstream.trainers.adapters.seams import Watch
-from goodstream.trainers.config import GoodputConfig, as_name, read_setting, with_defaults
+from goodstream.trainers.config import GoodputConfig, read_setting, with_defaults
 from goodstream.trainers.job import recording_job, running_job
 from goodstream.trainers.recorder import CheckpointLogger, GoodputRecorder
 

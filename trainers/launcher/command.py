@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
+from goodstream.trainers.failures import SIGNALLED
+
 _PASSED_ON = (
     signal.SIGHUP,
     signal.SIGINT,
@@ -23,7 +25,6 @@ _PASSED_ON = (
 # Python runs a handler late if another thread took the signal.
 _POLL_SECONDS = 0.25
 _WITNESS_SECONDS = 0.05
-_SIGNALLED = 128
 
 
 class Command:
@@ -87,7 +88,7 @@ def exit_like(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
         # The kernel spares a container's first process.
-        status = _SIGNALLED - status
+        status = SIGNALLED - status
     sys.exit(status)
 
 

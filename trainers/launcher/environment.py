@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from goodstream.trainers.config import GoodputConfig, as_name, own_variable
+from goodstream.protos.formatting import as_name
+from goodstream.trainers.config import GoodputConfig, own_variable
 from goodstream.trainers.launcher import link
 from goodstream.transport.destination import is_file
 
