@@ -1,6 +1,6 @@
 """How the gate scores on recorded CI runs, beside the old rule: gate_history.py HISTORY.
 
-recorded_runs.py says what HISTORY is, and docs/gate.md what the scenarios and the columns mean.
+recorded_runs.py says what HISTORY is, and docs/benchmarks.md what the table means.
 """
 
 import random

@@ -59,10 +59,15 @@ class _StoredRun(BaseModel):
 class _StoredFlavor(BaseModel):
     tests: list[str]
     runs: list[_StoredRun]
+    # The time and duration of runs that are still in a window, but no longer in `runs`.
     older_totals: list[tuple[_Seconds, _Seconds | None]]
+    # Earlier times of tests that have too few in `runs`.
     older_seconds: dict[str, Annotated[list[_Seconds], Field(min_length=1)]]
+    # The time of the newest run that has left `runs`. Events of older runs are ignored.
     trimmed_until: _Seconds | None
+    # A few of those runs, by which the gate sees a test creep.
     landmarks: list[_StoredRun] = []
+    # The fields of each `Slowdown`.
     slowdowns: list[tuple[str, str, _Seconds, str, _Seconds, _Seconds, bool]] = []
 
 

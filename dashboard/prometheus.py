@@ -1,4 +1,4 @@
-"""What `/metrics` says of a bucket. See docs/metrics.md."""
+"""What `/metrics` says of a bucket. See docs/prometheus.md."""
 
 from collections.abc import Iterable, Iterator
 
