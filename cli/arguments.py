@@ -31,6 +31,11 @@ def parse_time(text: str, flag: str) -> float:
         return periods.parse_time(text)
 
 
+def check_percent(percent: float, flag: str) -> None:
+    if not 0 <= percent <= 100:
+        raise UsageError(f"{flag}: {percent:g} is not a percentage from 0 to 100")
+
+
 def parse_window(text: str, flag: str) -> int:
     """Whole seconds, from 90, 90s, 30m, 1.5h or 5d."""
     match = re.fullmatch(rf"({_NUMBER})\s*([dhms]?)", text.strip().lower())

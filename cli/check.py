@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from goodstream.accounting.states import State
-from goodstream.cli.arguments import BucketOption, parse_time, parse_window
+from goodstream.cli.arguments import BucketOption, check_percent, parse_time, parse_window
 from goodstream.cli.errors import CHECK_FAILED, UsageError
 from goodstream.protos.formatting import format_duration, format_window, printable
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
@@ -51,8 +51,7 @@ def check(
     ] = None,
 ) -> None:
     """Exit 0 if the job has trained and its goodput is high enough, else 1 with the reason."""
-    if not 0 <= min_goodput <= 100:
-        raise UsageError(f"--min-goodput: {min_goodput:g} is not a percentage from 0 to 100")
+    check_percent(min_goodput, "--min-goodput")
     if not 0 <= wait < math.inf:
         raise UsageError(f"--wait: {wait:g} is not a number of seconds")
     demands = _Demands(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from goodstream.cli.arguments import ArchiveDays, TotalsDays
+from goodstream.cli.arguments import ArchiveDays, TotalsDays, check_percent
 from goodstream.cli.errors import UsageError, require_extra
 from goodstream.protos.formatting import printable
 from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
@@ -51,8 +51,7 @@ def provision(
     _check("--bucket", bucket, r"gs://.+", "like gs://bucket/prefix")
     for channel in channels or ():
         _check("--notify", channel, _CHANNEL, "a notification channel's number or path")
-    if not 0 <= min_goodput <= 100:
-        raise UsageError(f"--min-goodput: {min_goodput:g} is not between 0 and 100")
+    check_percent(min_goodput, "--min-goodput")
     try:
         open_bucket(bucket)
     except BucketError as error:

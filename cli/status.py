@@ -20,7 +20,7 @@ from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.protos.formatting import format_time
 from goodstream.results.bucket import Results
 from goodstream.results.past import BucketPast
-from goodstream.results.words import archive_in_words
+from goodstream.results.usage_notes import archive_in_words
 from goodstream.transport.bucket import BucketError
 
 
@@ -44,12 +44,12 @@ def status(
         jobs = [snapshot]
     else:
         # A reject or a stopped pipeline may be the reason.
-        _print_health(results, bucket, Console(stderr=True))
+        _print_health(results, Console(stderr=True))
         raise UsageError(f"{bucket} has no figures for a job named {job!r}")
     if as_json:
         print_json_lines(jobs)
         _print_lines(job_notes(jobs, with_warnings=True), Console(stderr=True))
-        _print_health(results, bucket, Console(stderr=True))
+        _print_health(results, Console(stderr=True))
         return
     console = Console()
     if jobs[1:]:
@@ -62,7 +62,7 @@ def status(
         console.print(suites_table(suites))
     if not jobs and not suites:
         print(f"No figures in {bucket} yet. They follow a job's first tick.", file=sys.stderr)
-    _print_health(results, bucket, console)
+    _print_health(results, console)
 
 
 def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -> None:
@@ -87,7 +87,7 @@ def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -
         Console().print(job_details(jobs[0]) if len(jobs) == 1 else jobs_table(jobs))
 
 
-def _print_health(results: Results, location: str, console: Console) -> None:
+def _print_health(results: Results, console: Console) -> None:
     try:
         health = results.health()
     except BucketError as error:
@@ -96,7 +96,7 @@ def _print_health(results: Results, location: str, console: Console) -> None:
     if health is None:
         console.print("Pipeline: no heartbeat yet.")
         return
-    _print_lines(health_lines(health, location, time.time()), console)
+    _print_lines(health_lines(health, results.location, time.time()), console)
 
 
 def _print_lines(lines: Iterable[Text], console: Console) -> None:

@@ -13,7 +13,8 @@ from goodstream.cli.logs import JobName, Pattern, Timezone
 from goodstream.cli.past import OrBucket, Paths, Since, Until, open_past, parse_period
 from goodstream.protos.formatting import printable
 from goodstream.results.usage import Usage, check_grouping, total_of, usage_by
-from goodstream.results.words import format_hours, group_in_words, usage_notes
+from goodstream.results.usage_notes import usage_notes
+from goodstream.results.words import format_hours, group_in_words
 
 # A spreadsheet takes a cell that starts so for a formula, a number or a date.
 _NOT_TEXT = tuple("=+-@.'0123456789")

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from goodstream.cli import streaming
-from goodstream.cli.arguments import BucketOption
-from goodstream.cli.errors import UsageError, warn
+from goodstream.cli.arguments import BucketOption, check_percent
+from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.results.bucket import Results
 from goodstream.results.watcher import Watcher
 from goodstream.transport.bucket import BucketError
@@ -52,10 +52,7 @@ def checked_watcher(
 ) -> Watcher:
     if url is None:
         raise UsageError("give --webhook URL, or set GOODSTREAM_WEBHOOK")
-    if not 0 <= min_goodput <= 100:
-        raise UsageError(f"--min-goodput: {min_goodput:g} is not a percentage from 0 to 100")
-    try:
+    check_percent(min_goodput, "--min-goodput")
+    with blaming("--webhook"):
         webhook = Webhook(url)
-    except ValueError as error:
-        raise UsageError(f"--webhook: {error}") from None
     return Watcher(bucket, webhook, min_goodput, warn, time.time(), with_pipeline)

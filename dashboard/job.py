@@ -9,12 +9,12 @@ from markupsafe import Markup
 from goodstream.accounting.curves import Sample
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.states import HALTED
-from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
 from goodstream.protos.formatting import format_duration, format_time, format_window
 from goodstream.protos.periods import Period
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import Advice, advise
+from goodstream.results.health import is_ticking
 from goodstream.results.outages import Outage, outages_of
 from goodstream.results.words import (
     in_words,
@@ -60,8 +60,7 @@ def job_view(
     samples = ledger.curves(snapshot.windows, _SAMPLES, since) if ledger else []
     halted = None
     if snapshot.state in HALTED:
-        is_given_up = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
-        until = max(now, snapshot.as_of) if is_given_up else snapshot.as_of
+        until = snapshot.as_of if is_ticking(snapshot) else max(now, snapshot.as_of)
         halted = stopped_at(snapshot), until - stopped_at(snapshot)
     charts = _charts(snapshot, samples, period) if samples else None
     advice = advise(snapshot, period)

@@ -17,7 +17,7 @@ from goodstream.results.fleet import ORDERS, fleet_of
 from goodstream.results.health import freshness, is_stale
 from goodstream.results.past import BucketPast
 from goodstream.results.usage import check_grouping
-from goodstream.results.words import archive_in_words
+from goodstream.results.usage_notes import archive_in_words
 
 _USUAL_USAGE = "30d"
 

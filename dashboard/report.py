@@ -16,7 +16,7 @@ from goodstream.results.bucket import Results
 from goodstream.results.fleet import Fleet, fleet_of
 from goodstream.results.health import freshness, is_stale
 from goodstream.results.past import CHARTED, BucketPast, Past
-from goodstream.results.words import archive_in_words
+from goodstream.results.usage_notes import archive_in_words
 
 # The worst jobs get their charts, at about 200 KB each. The others are rows of the fleet.
 MAX_JOB_VIEWS = 25

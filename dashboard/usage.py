@@ -9,8 +9,9 @@ from markupsafe import Markup
 from goodstream.dashboard.charts import Column, stacked_chart
 from goodstream.protos.periods import Period, parse_time
 from goodstream.results.past import BucketPast, Past
-from goodstream.results.usage import JobDay, Usage, total_of, usage_by
-from goodstream.results.words import format_hours, in_words, known_cause, usage_notes
+from goodstream.results.usage import LABEL, JobDay, Usage, total_of, usage_by
+from goodstream.results.usage_notes import usage_notes
+from goodstream.results.words import format_hours, in_words, known_cause
 
 _DAY_SECONDS = 86_400
 # Of a day's width, on each side of its column.
@@ -39,12 +40,12 @@ def usage_view(title: str, past: Past, period: Period, by: str | None) -> UsageV
     keys = sorted({key for each in days for key in each.labels})
     if by is None:
         telling = (k for k in keys if len({e.labels[k] for e in days if k in e.labels}) > 1)
-        by = next((f"label:{key}" for key in telling), "job")
+        by = next((LABEL + key for key in telling), "job")
     return UsageView(
         title,
         period,
         by,
-        ["job", "cause", "reason", *(f"label:{key}" for key in keys)],
+        ["job", "cause", "reason", *(LABEL + key for key in keys)],
         usage_by(days, by),
         total_of(days),
         _chart(days) if days else Markup(),

@@ -1,12 +1,14 @@
 """The objects of a job's archive in the bucket. This is the one place that knows their form."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from google.protobuf.message import DecodeError
 
 from goodstream.accounting.codec import deltas
-from goodstream.ingest.gathered import PLAIN_KINDS
+from goodstream.accounting.rows import DAY_MS
+from goodstream.ingest.gathered import PLAIN_KINDS, JobEvents, Part
 from goodstream.ingest.reader import JobEvent, Series
 from goodstream.ingest.validate import check_event, check_job_name
 from goodstream.protos.archive_pb2 import ArchivedEvents
@@ -16,6 +18,14 @@ from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS, check_range
 from goodstream.protos.versions import ARCHIVE_VERSION, require_version
 
 FIRST_LINE = b"goodstream archive\n"
+_EVENTS_AN_OBJECT = 1_000_000
+
+
+def parts_of(events: JobEvents, until_ms: float = math.inf) -> Iterator[Part]:
+    """One for each object, up to a time. None is empty, and none spans two days."""
+    last_ms = int(min(events.newest_ms, until_ms))
+    days_end_ms = range(events.oldest_ms // DAY_MS * DAY_MS - 1, last_ms, DAY_MS)
+    return (part for part in events.parts(_EVENTS_AN_OBJECT, last_ms, days_end_ms) if part.size)
 
 
 def dump(job: str, series: Iterable[Series], others: Iterable[EventBatch.Event]) -> bytes:

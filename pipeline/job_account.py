@@ -5,14 +5,11 @@ from collections.abc import Callable
 from goodstream.accounting.facts import Event
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
-from goodstream.accounting.rows import DAY_MS
 from goodstream.ingest import archive
 from goodstream.ingest.gathered import JobEvents, Part, gather
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.results.totals import dump_totals
 from goodstream.transport import layout
-
-_EVENTS_AN_OBJECT = 1_000_000
 
 
 class JobAccount(Ledger):
@@ -40,12 +37,9 @@ class JobAccount(Ledger):
         self._hold_new()
         waiting = self._state.history.unarchived
         for events in gather(each for data in waiting for each in archive.load(data)).values():
-            midnights_ms = range(events.oldest_ms // DAY_MS * DAY_MS, events.newest_ms + 1, DAY_MS)
-            days_end_ms = [ms - 1 for ms in midnights_ms]
-            for part in events.parts(_EVENTS_AN_OBJECT, events.newest_ms, days_end_ms):
-                if part.size:
-                    data = self._archived(part)
-                    write(layout.archived(self._job, part.until_ms / 1000, data), data, False)
+            for part in archive.parts_of(events):
+                data = self._archived(part)
+                write(layout.archived(self._job, part.until_ms / 1000, data), data, False)
         del waiting[:]
         days = self.history.changed_days()
         for day_ms, hours in days.items():
@@ -64,7 +58,7 @@ class JobAccount(Ledger):
         new, self._new = self._new, JobEvents()
         new.seal()
         if new.size:
-            for part in new.parts(_EVENTS_AN_OBJECT, new.newest_ms):
+            for part in archive.parts_of(new):
                 self._state.history.unarchived.append(
                     archive.dump(self._job, part.series, part.others)
                 )

@@ -26,7 +26,7 @@ from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.stream_pb2 import BucketObject, KeyProgress
 from goodstream.protos.versions import STATE_VERSION
-from goodstream.results.rejects import reject
+from goodstream.results.rejects import STUCK_ON, reject
 from goodstream.transport.bucket import BucketError
 
 # In place of a batch: start the key's ticks from its backup.
@@ -226,8 +226,7 @@ class _SlideWindowsFn(beam.DoFn):
         """Leaves the backup as it is, and keeps the batches for the next tick."""
         Metrics.counter("goodstream", "ticks_failed").inc()
         name = self._branch.backup_name(key)
-        # `rebuild` knows the held batches by how this begins.
-        cause = f"cannot go on from {name}: {error}"
+        cause = f"{STUCK_ON}{name}: {error}"
         if not progress.stuck_since_seconds:
             progress.stuck_since_seconds = now
             told = cause

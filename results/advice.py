@@ -8,13 +8,13 @@ from statistics import median
 
 from goodstream.accounting.data_warnings import INPUT_BOUND_SHARE
 from goodstream.accounting.states import HALTED, State
-from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration as duration
 from goodstream.protos.formatting import format_time, format_window
 from goodstream.protos.periods import Period
 from goodstream.protos.reasons import NOTICES, Reason
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
+from goodstream.results.health import given_up_at
 from goodstream.results.words import failure_in_words, present_failure, reason_in_words, stopped_at
 
 # Advice that would recover less than this share of the time, or this long, is not given.
@@ -166,14 +166,13 @@ def _faulty_host(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
 def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
     """Given however long the life has been: it will go on."""
     since, elapsed = stopped_at(snapshot), life.figures.elapsed_seconds
-    given_up_at = snapshot.last_event_at + ABANDON_MS / 1_000
-    seconds = min(min(snapshot.as_of, given_up_at) - since, elapsed)
+    seconds = min(min(snapshot.as_of, given_up_at(snapshot)) - since, elapsed)
     if snapshot.state in HALTED and seconds >= _MIN_STOPPED_SECONDS:
         sign = (
             "Its process is alive, but" if snapshot.state == State.STALLED else "It is not running:"
         )
         evidence = f"{sign} it has taken no step since {format_time(since)} UTC."
-        if snapshot.as_of >= given_up_at:
+        if snapshot.as_of >= given_up_at(snapshot):
             evidence += " After a day of silence it was given up on, and no more time is counted."
         action = "Find out why the job has stopped, and restart it."
         yield Advice(action, evidence, seconds, 100 * seconds / elapsed)

@@ -22,12 +22,9 @@ from goodstream.results.health import mark_if_frozen
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.results.totals import Hour, parse_totals, seconds_of
 from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError, open_bucket
+from goodstream.transport.bucket import PARALLEL_READS, BucketError, open_bucket
 
 Stored = TypeVar("Stored")
-
-# The storage client keeps ten connections.
-_PARALLEL_READS = 10
 
 
 class Results:
@@ -141,7 +138,7 @@ class Results:
     def _read_all(self, prefix: str, parse: Callable[[bytes], Stored]) -> list[Stored]:
         names = self._bucket.list(prefix)
         # Threads would only slow a folder down.
-        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        with ThreadPoolExecutor(PARALLEL_READS) as pool:
             read = pool.map if "://" in self.location else map
             found = list(read(lambda name: self._read(name, parse), names))
         return [each for each in found if each is not None]

@@ -7,9 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from goodstream.accounting.states import HALTED, State
-from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results.health import STALE, stale_warning
+from goodstream.results.health import STALE, given_up_at, stale_warning
 from goodstream.results.words import largest_cause, state_in_words, stopped_at
 
 _WINDOWS_SHOWN = 4
@@ -104,7 +103,7 @@ def _row(snapshot: JobSnapshot, windows: list[int], now: float) -> FleetRow:
         largest_cause(life),
         (snapshot.settings.chips or 1) * lost_seconds / 3_600,
         now - stopped_at(snapshot) if is_halted else None,
-        is_halted and now - snapshot.last_event_at >= ABANDON_MS / 1_000,
+        is_halted and now >= given_up_at(snapshot),
     )
 
 

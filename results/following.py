@@ -8,7 +8,7 @@ from goodstream.accounting.states import State
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.transport import layout
-from goodstream.transport.bucket import Bucket
+from goodstream.transport.bucket import PARALLEL_READS, Bucket
 
 _FOLDER_POLL_SECONDS = 2
 _CLOUD_POLL_SECONDS = 5
@@ -16,7 +16,6 @@ _LIST_SECONDS = 30
 _LONGEST_REST_SECONDS = 60
 # An older snapshot has stopped ticking, or ticks seldom.
 _TICKING_SECONDS = 300
-_PARALLEL_READS = 8
 
 
 @dataclass
@@ -45,7 +44,7 @@ class Follower:
             self._followed = {name: self._followed.get(name, _Followed()) for name in names}
             self._list_due_at = now + _LIST_SECONDS
         due = [name for name, each in self._followed.items() if now >= each.due_at]
-        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        with ThreadPoolExecutor(PARALLEL_READS) as pool:
             for name, data in zip(due, pool.map(self._bucket.read, due), strict=True):
                 self._update(name, data, now)
         return [each.snapshot for each in self._followed.values() if each.snapshot]

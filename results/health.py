@@ -40,10 +40,14 @@ def freshness(health: Health, now_seconds: float) -> str:
     return f"{line} The figures are stale." if is_stale(health, now_seconds) else line
 
 
+def given_up_at(snapshot: JobSnapshot) -> float:
+    """When its ticks stop, if it stays silent."""
+    return snapshot.last_event_at + ABANDON_MS / 1_000
+
+
 def is_ticking(snapshot: JobSnapshot) -> bool:
     """Whether another snapshot is due. None is for a job that finished or was given up on."""
-    is_abandoned = snapshot.as_of - snapshot.last_event_at >= ABANDON_MS / 1_000
-    return snapshot.state != State.FINISHED and not is_abandoned
+    return snapshot.state != State.FINISHED and snapshot.as_of < given_up_at(snapshot)
 
 
 def patience_seconds(health: Health) -> float:

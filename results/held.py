@@ -3,22 +3,16 @@
 They never reached the archive.
 """
 
-import base64
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import orjson
-
 from goodstream.ingest.decode import decode
 from goodstream.ingest.reader import JobEvent
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.results.rejects import STUCK_ON, parse_reject
 from goodstream.transport import layout
-from goodstream.transport.bucket import Bucket
-
-_CAUSE = f"cannot go on from {layout.LEDGERS}"
-# The storage client keeps ten connections.
-PARALLEL_READS = 10
+from goodstream.transport.bucket import PARALLEL_READS, Bucket
 
 
 def find_held(bucket: Bucket) -> dict[str, list[str]]:
@@ -46,10 +40,9 @@ def held_events(bucket: Bucket, names: Iterable[str]) -> Iterator[JobEvent]:
 
 def _held_batch(bucket: Bucket, name: str) -> EventBatch | None:
     try:
-        record = orjson.loads(bucket.read(name) or b"")
-        if record["cause"].startswith(_CAUSE):
-            return decode(base64.b64decode(record["payload_base64"]), record["time"]).batch
+        payload, cause, time_seconds = parse_reject(bucket.read(name) or b"")
     # A reject that is damaged cannot say whose it was.
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        pass
-    return None
+    except ValueError:
+        return None
+    is_held = cause.startswith(STUCK_ON + layout.LEDGERS)
+    return decode(payload, time_seconds).batch if is_held else None

@@ -42,7 +42,7 @@ def judge(
         return None, told
     missed = _stops(snapshot, max(told.cleared_at, since, now - _RECENT_SECONDS))
     if snapshot.state in HALTED:
-        first_at = min([_stopped_at(snapshot), *(each.at for each in missed)])
+        first_at = min([_fell_at(snapshot), *(each.at for each in missed)])
         halted_at = max(first_at, snapshot.started_at)
         return _halt(snapshot, halted_at), told.model_copy(update={"halted_at": halted_at})
     if missed:
@@ -72,7 +72,7 @@ def judge_fresh(snapshot: JobSnapshot, told: JobMemory) -> tuple[News, JobMemory
 
 
 def _halt(snapshot: JobSnapshot, halted_at: float) -> News:
-    why = _why(snapshot, present_failure(snapshot), _stopped_at(snapshot))
+    why = _why(snapshot, present_failure(snapshot), _fell_at(snapshot))
     details = f"{why} Lost so far: {_loss(snapshot, halted_at)}."
     if snapshot.unsaved_seconds:
         details += f" {format_duration(snapshot.unsaved_seconds)} of work is not in a checkpoint."
@@ -162,7 +162,8 @@ def _last_step_at(snapshot: JobSnapshot) -> float:
     return snapshot.as_of - snapshot.seconds_since_last_step
 
 
-def _stopped_at(snapshot: JobSnapshot) -> float:
+def _fell_at(snapshot: JobSnapshot) -> float:
+    """The failure's time, to go beside its reason. The pages date an outage by the last step."""
     if failure := present_failure(snapshot):
         return failure.at
     has_stepped = snapshot.HasField("seconds_since_last_step")
@@ -188,7 +189,7 @@ def _loss(snapshot: JobSnapshot, halted_at: float) -> str:
         return _cost(snapshot, _lost_without_restart(snapshot, halted_at))
     seconds = sum(_resumed_at(each) - each.at + each.seconds_lost for each in stops)
     if snapshot.state in HALTED:
-        seconds += snapshot.as_of - max(_stopped_at(snapshot), _resumed_at(stops[-1]))
+        seconds += snapshot.as_of - max(_fell_at(snapshot), _resumed_at(stops[-1]))
     elif not stops[-1].HasField("seconds_to_first_step"):
         seconds += snapshot.as_of - _resumed_at(stops[-1])
     return _cost(snapshot, seconds)

@@ -6,15 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 from goodstream.accounting.facts import Event, to_ms
-from goodstream.accounting.rows import DAY_MS
 from goodstream.ingest import archive
 from goodstream.ingest.gathered import JobEvents, gather
 from goodstream.ingest.reader import JobEvent
-from goodstream.results.held import PARALLEL_READS
 from goodstream.transport import layout
-from goodstream.transport.bucket import Bucket
+from goodstream.transport.bucket import PARALLEL_READS, Bucket
 
-_EVENTS_AN_OBJECT = 1_000_000
 # Each object repeats the settings, and the others are logged later than they are dated.
 _BACKDATED = (Event.SETTINGS, Event.CHECKPOINT_SAVE, Event.CHECKPOINT_RESTORE, Event.COMPILATION)
 
@@ -34,12 +31,10 @@ class JobArchive:
         self.unreadable: dict[str, str] = {}
 
     def add(self, events: JobEvents, until_ms: float = math.inf) -> None:
-        last_ms = int(min(events.newest_ms, until_ms))
-        days_end_ms = range(events.oldest_ms // DAY_MS * DAY_MS - 1, last_ms, DAY_MS)
-        for part in events.parts(_EVENTS_AN_OBJECT, last_ms, days_end_ms):
+        for part in archive.parts_of(events, until_ms):
             data = archive.dump(self._job, part.series, part.others)
             name = layout.archived(self._job, part.until_ms / 1000, data)
-            if part.size and name not in self._stored:
+            if name not in self._stored:
                 self.added[name] = data
 
     def begins_ms(self) -> float:
@@ -47,7 +42,7 @@ class JobArchive:
         for events in self.days():
             times = [
                 ms
-                for part in events.parts(_EVENTS_AN_OBJECT, events.newest_ms)
+                for part in archive.parts_of(events)
                 for ms in (
                     *(each.times_ms[0] for each in part.series),
                     *(to_ms(e.time_micros) for e in part.others if e.kind not in _BACKDATED),

@@ -10,7 +10,7 @@ from goodstream.results.totals import Hour, seconds_of
 PRODUCTIVE = "PRODUCTIVE"
 NO_FAILURE = "(no failure)"
 NO_LABEL = "(none)"
-_LABEL = "label:"
+LABEL = "label:"
 
 
 @dataclass
@@ -94,7 +94,7 @@ def job_days(hours: Sequence[Hour], period: Period) -> list[JobDay]:
 
 
 def check_grouping(by: str) -> str:
-    if by in ("job", "cause", "reason") or (by.startswith(_LABEL) and by != _LABEL):
+    if by in ("job", "cause", "reason") or (by.startswith(LABEL) and by != LABEL):
         return by
     raise ValueError(f"{by!r} is not job, cause, reason or label:KEY")
 
@@ -114,7 +114,7 @@ def usage_by(days: Sequence[JobDay], by: str) -> list[Usage]:
         groups = _by_reason(total_of(days))
     else:
         members = defaultdict(list)
-        key = by.removeprefix(_LABEL)
+        key = by.removeprefix(LABEL)
         for each in days:
             members[each.job if by == "job" else each.labels.get(key, NO_LABEL)].append(each)
         groups = [total_of(own, group) for group, own in members.items()]

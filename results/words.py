@@ -1,17 +1,12 @@
 """Figures as tables and pages show them."""
 
-import math
-import time
-from collections.abc import Iterator, Sequence
-
 from goodstream.accounting.states import HALTED, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time
-from goodstream.protos.periods import Period
 from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
 from goodstream.results.health import STALE, stale_warning
-from goodstream.results.usage import PRODUCTIVE, JobDay
+from goodstream.results.usage import PRODUCTIVE
 
 _CAUSES = {cause.value: cause for cause in Cause}
 
@@ -127,45 +122,6 @@ def group_in_words(group: str, by: str) -> str:
     if by == "cause":
         return "Productive" if group == PRODUCTIVE else in_words(group)
     return reason_in_words(group) if by == "reason" else group
-
-
-def history_in_words(begins: float | None) -> str:
-    if begins is None:
-        return "The bucket has no history yet. It comes within five minutes of a job's next tick."
-    return f"The bucket's history begins at {format_time(begins)} UTC."
-
-
-def archive_in_words(first_day: str | None) -> str:
-    if first_day is None:
-        return "Events reach the archive within five minutes of a job's next tick."
-    return f"The oldest events in the archive are of {first_day}."
-
-
-def usage_notes(
-    days: Sequence[JobDay], period: Period, begins: float | None, by: str, is_bucket: bool
-) -> Iterator[str]:
-    """What a reader of a period's usage should know."""
-    if is_bucket and (begins is None or period.since < begins):
-        yield history_in_words(begins)
-    if not days:
-        yield "No job ran in this period."
-    elif _divides_an_hour(period):
-        yield "These are estimates: an hour that the period divides counts in proportion."
-    if without_chips := {each.job for each in days if each.usage.lacks_chips}:
-        yield (
-            "A job that gives no goodput_chips counts as one chip. That goes for "
-            + min(without_chips)
-            + (f" and {len(without_chips) - 1:,} more." if len(without_chips) > 1 else ".")
-        )
-    keys = sorted({key for each in days for key in each.labels})
-    if days and by.startswith("label:") and by.removeprefix("label:") not in keys:
-        yield f"No job has that label. The labels are: {', '.join(keys) or 'none'}."
-
-
-def _divides_an_hour(period: Period) -> bool:
-    """In a period of more than a day, one hour hardly matters."""
-    is_short = min(period.until, time.time()) - period.since <= 86_400
-    return is_short and any(edge % 3_600 for edge in period if edge < math.inf)
 
 
 def at_least(disruption: Disruption, amount: str) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 BUCKET_VARIABLE = "GOODSTREAM_BUCKET"
+# The storage client keeps ten connections.
+PARALLEL_READS = 10
 
 _STAMP_KEY = "goodstream-stamp"
 _REQUEST_TIMEOUT_SECONDS = 20

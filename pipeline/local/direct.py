@@ -115,7 +115,7 @@ class _Watermarks(watermark_manager._TransformWatermarks):
     def update_timers(self, completed_timers: Any) -> None:
         """Called after each of its bundles."""
         self._none_due_at = None
-        super().update_timers(completed_timers)
+        super().update_timers(completed_timers)  # type: ignore[no-untyped-call]
 
     def extract_transform_timers(self) -> tuple[list[Any], bool]:
         if self._none_due_at is self._input_watermark:
