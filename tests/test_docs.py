@@ -11,6 +11,7 @@ from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from goodstream.ci.gate.policy import Policy
 from goodstream.cli.main import COMMANDS
@@ -86,11 +87,14 @@ def test_links_flags_and_code(page):
     for block in blocks(page, "python"):
         compile(block, page.name, "exec")
     for program, name, *words in ([*words_of(command), ""] for command in commands(page)):
-        # `run` hands the flags that it does not know to Beam.
-        if program == "goodstream" and name != "run":
+        if program == "goodstream":
             assert name in COMMANDS
             own = takewhile(lambda word: word != "--", words)
-            assert all(word in help_of(name) for word in own if word.startswith("--"))
+            unknown = {word for word in own if word.startswith("--") and word not in help_of(name)}
+            # These hand the flags that they do not know to Beam.
+            if name in ("run", "rebuild"):
+                unknown -= {f"--{option}" for option in PipelineOptions([]).get_all_options()}
+            assert not unknown
 
 
 def test_the_readme_lists_every_page():
