@@ -1,5 +1,6 @@
 """Facts and rows as compressed columns, which take about a byte a fact."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, groupby, repeat
 from operator import add, attrgetter, itemgetter, sub
@@ -8,9 +9,31 @@ from goodstream.accounting.categories import POSITIONED
 from goodstream.accounting.facts import ABOUT_STEPS, KIND, LOAD_END, LOAD_START, TIME, WRITER, Fact
 from goodstream.accounting.rows import Row
 from goodstream.protos.compression import deflate, inflate
-from goodstream.protos.ledger_pb2 import FactColumns, RowColumns
+from goodstream.protos.ledger_pb2 import FactColumns, LedgerState, RowColumns
 
 _FREQUENT = ABOUT_STEPS | {LOAD_START, LOAD_END}
+_CHECKSUM_BYTES = LedgerState(checksum=0).ByteSize()
+_CHECKSUM_TAG = LedgerState(checksum=0).SerializeToString()[:-4]
+
+
+def encode_state(state: LedgerState) -> bytes:
+    data = state.SerializeToString(deterministic=True)
+    return _checksum_of(data) + data
+
+
+def decode_state(data: bytes) -> LedgerState:
+    """Raises ValueError or DecodeError. Most of it is unpacked only when a tick needs it."""
+    head, rest = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+    # Earlier releases wrote none.
+    if head.startswith(_CHECKSUM_TAG) and head != _checksum_of(rest):
+        raise ValueError("its checksum is wrong")
+    state = LedgerState.FromString(data)
+    state.ClearField("checksum")
+    return state
+
+
+def _checksum_of(data: bytes) -> bytes:
+    return LedgerState(checksum=zlib.crc32(data)).SerializeToString()
 
 
 def encode_facts(facts: list[Fact]) -> bytes:

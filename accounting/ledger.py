@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from google.protobuf.message import DecodeError
 
-from goodstream.accounting.codec import decode_facts, encode_facts
+from goodstream.accounting.codec import decode_facts, decode_state, encode_facts, encode_state
 from goodstream.accounting.curves import Sample, sample_curves
 from goodstream.accounting.disruptions import MAX_RECORDS
 from goodstream.accounting.endings import Ending
@@ -45,10 +45,8 @@ class Ledger:
     def __init__(self, key: str, options: AccountOptions, stored: bytes | None = None) -> None:
         self._job, self._options = key, options
         try:
-            state = LedgerState(version=LEDGER_VERSION)
-            if stored is not None:
-                state = LedgerState.FromString(stored)
-        except DecodeError as error:
+            state = LedgerState(version=LEDGER_VERSION) if stored is None else decode_state(stored)
+        except (DecodeError, ValueError) as error:
             raise ValueError(f"the ledger is damaged: {error}") from error
         require_version("the ledger", state.version, LEDGER_VERSION)
         try:
@@ -170,7 +168,7 @@ class Ledger:
     def dump(self) -> bytes:
         self._state.inbox = encode_facts(sorted(set(self._inbox)))
         self._timeline.save()
-        return self._state.SerializeToString(deterministic=True)
+        return encode_state(self._state)
 
     def _adopt_settings(self, event: Event) -> None:
         state, time_ms = self._state, to_ms(event.time_micros)

@@ -6,20 +6,30 @@ from goodstream.accounting.facts import kind_of, to_ms
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.ingest.gathered import JobEvents, Part, gather
-from goodstream.ingest.reader import JobEvent
+from goodstream.ingest.reader import JobEvent, LogError
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.formatting import format_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 # A ledger takes some 300 bytes for each event of one tick.
 _EVENTS_A_TICK = 20_000
+# Each hour in between is counted, and one stray time near 1970 would make half a million.
+_MOST_YEARS = 5
 
 
 class Replay:
     """The events of any number of files and jobs, in any order."""
 
     def __init__(self, events: Iterable[JobEvent]) -> None:
-        """Takes in what readers give."""
+        """Takes in what readers give. Raises LogError if a time is absurd."""
         self._jobs = gather(events)
+        for job, each in self._jobs.items():
+            first, last = each.oldest_ms / 1000, each.newest_ms / 1000
+            if last - first > _MOST_YEARS * 365 * 86_400:
+                raise LogError(
+                    f"{job!r} has events from {format_time(first)} to {format_time(last)} UTC, "
+                    f"over {_MOST_YEARS} years apart; leave out the lines whose time is wrong"
+                )
 
     @property
     def jobs(self) -> list[str]:
