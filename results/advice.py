@@ -1,4 +1,4 @@
-"""What to change about a job, from its snapshot alone. docs/dashboard.md gives the reasoning."""
+"""What to change about a job, from its snapshot alone."""
 
 import math
 from collections import Counter
