@@ -29,6 +29,8 @@ def check_job_name(name: object) -> str:
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"the job name must be text that is not empty, not {name!r:.60}")
     _check_length(name, "the job name")
+    if not name.isascii() and name.encode(errors="replace").decode() != name:
+        raise ValueError(f"the job name {name!a} is not valid text")
     return name.strip()
 
 

@@ -90,6 +90,10 @@ def job_days(hours: Sequence[Hour], period: Period) -> list[JobDay]:
             weight *= min(lost / (sum(each["seconds"] for each in failures) or 1), 1)
             for each in failures:
                 by_reason[each["reason"]] += weight * each["seconds"]
+    for own in days:
+        names = own.job, *own.labels.values(), *own.usage.by_cause, *own.usage.by_reason
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("a name in it is not text")
     return days
 
 

@@ -20,7 +20,7 @@ from pydantic import (
 
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import has_control_characters
+from goodstream.protos.formatting import has_control_characters, printable
 from goodstream.transport import spool
 from goodstream.transport.destination import check_address, is_file
 
@@ -252,7 +252,7 @@ def _warn_if_mistyped(variable: str, names: tuple[str, ...]) -> None:
     spellings = {each.removeprefix("goodput_"): each for each in names} | {n: n for n in names}
     closest = difflib.get_close_matches(name, spellings, n=1, cutoff=0.75)
     if closest and variable != (meant := own_variable(spellings[closest[0]])):
-        _log.warning("goodstream: %s is ignored. Did you mean %s?", variable, meant)
+        _log.warning("goodstream: %s is ignored. Did you mean %s?", printable(variable), meant)
 
 
 def _explain(error: ValidationError, from_environment: set[str]) -> str:

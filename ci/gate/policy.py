@@ -1,5 +1,6 @@
 """The gate's settings: the table `[tool.goodstream.gate]`."""
 
+import re
 import tomllib
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 TABLE = ("tool", "goodstream", "gate")
+
+# tomllib's memory grows with the square of a key's parts.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 _Ratio = Annotated[float, Field(ge=1)]
 _Seconds = Annotated[float, Field(ge=0)]
@@ -91,7 +95,10 @@ def load_policy(path: Path | None) -> Policy:
     if path is None and not file.exists():
         return Policy()
     try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise ValueError("a key has over 100 parts")
+        table = tomllib.loads(text)
         for key in TABLE:
             table = table[key]
         return Policy.model_validate(table)
