@@ -36,8 +36,8 @@ deploy: $(INSTALLED)
 	$(BIN)/goodstream run --runner DataflowRunner --subscription '$(SUBSCRIPTION)' \
 		--bucket '$(BUCKET)' --region '$(REGION)' $(FLAGS)
 
-# Runs tests that are held to a real clock, one at a time: on busy cores the device idles between
-# steps, and sleeps run long. A shared machine's pauses do the same, so a failure gets a second try.
+# A shared machine can pause for longer than a test that is held to a real clock allows, so such a
+# test gets a second try. Those marked `clock` also run alone: on busy cores a device idles.
 by_the_clock = $(1) || $(1) --last-failed
 
 # Many tests wait for servers and timers, so more workers than cores pay off.
@@ -51,7 +51,7 @@ test-slow: $(INSTALLED)
 
 # These mostly wait for outages to pass.
 test-faults: $(INSTALLED)
-	$(BIN)/pytest tests/faults --numprocesses 9 --maxschedchunk 1 -rs
+	$(call by_the_clock,$(BIN)/pytest tests/faults --numprocesses 9 --maxschedchunk 1 -rfEs)
 
 test-browser: $(INSTALLED)
 	$(BIN)/pytest tests/browser

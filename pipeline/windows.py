@@ -143,6 +143,10 @@ class _SlideWindowsFn(beam.DoFn):
         cells.inbox.clear()
         progress.stuck_since_seconds = 0
         progress.needs_backup |= after != before
+        if before is not None and not progress.backed_up_seconds:
+            # Keys that a new pipeline resumes together would otherwise all back up in one tick.
+            share = zlib.crc32(key.encode()) / 2**32
+            progress.backed_up_seconds = due_seconds - share * finding.backup_seconds
         decision = decide(progress, now, finding, settings)
         progress.fired_seconds = fired_seconds
         if decision.publish and snapshot is not None:

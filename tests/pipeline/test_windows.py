@@ -89,6 +89,22 @@ def test_a_new_pipeline_ticks_for_jobs_that_are_down_but_not_for_finished_ones(b
     assert snapshots[-1].cumulative.elapsed_seconds == pytest.approx(snapshots[-1].as_of - START)
 
 
+def test_jobs_that_resume_together_back_up_in_turns_within_five_minutes(bucket, tmp_path):
+    jobs, resumed = [f"job-{number}" for number in range(20)], START + 3_000
+    stream([x for job in jobs for x in training(job, START, 30)], START + 90, bucket=bucket)
+    backed_up = []
+
+    def count():
+        ledgers = (tmp_path / "ledgers").iterdir()
+        backed_up.append(sum(each.stat().st_mtime > resumed for each in ledgers))
+
+    looks = [(resumed + 30 + 60 * minute, count) for minute in range(1, 8)]
+    messages = [x for job in jobs for x in training(job, resumed, 30, first_step=30)]
+    stream(messages, resumed + 500, start=resumed, between=looks, bucket=bucket)
+    assert backed_up[-1] == len(jobs)
+    assert max(b - a for a, b in itertools.pairwise([0, *backed_up])) < len(jobs) / 2
+
+
 def test_ticks_stop_after_a_day_of_silence(bucket):
     result = stream(training("a", START, 60), START + 400_000, bucket=bucket, tick_seconds=3600)
     assert result.ticks[-1].last
