@@ -5,6 +5,7 @@
 
 import logging
 import math
+import random
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -145,7 +146,7 @@ class _SlideWindowsFn(beam.DoFn):
         progress.needs_backup |= after != before
         if before is not None and not progress.backed_up_seconds:
             # Keys that a new pipeline resumes together would otherwise all back up in one tick.
-            share = zlib.crc32(key.encode()) / 2**32
+            share = random.Random(key).random()
             progress.backed_up_seconds = due_seconds - share * finding.backup_seconds
         decision = decide(progress, now, finding, settings)
         progress.fired_seconds = fired_seconds
