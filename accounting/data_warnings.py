@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from goodstream.accounting import categories
 from goodstream.accounting.lineage import Lineage
-from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
+from goodstream.accounting.rows import SECOND_MS
 from goodstream.accounting.tally import Tally
+from goodstream.accounting.thresholds import MAX_SKEW_MS
 from goodstream.protos.causes import EVAL, Cause
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.ledger_pb2 import Attempt, LedgerState
 from goodstream.protos.snapshot_pb2 import DataWarning
 
-# Beyond this the default grace period no longer covers the difference.
-_MAX_SKEW_MS = MINUTE_MS
+CLOCK_SKEW = "clock_skew"
 # Loads that overlap more than this share of the steps' time may be setting their pace.
 INPUT_BOUND_SHARE = 0.5
 
@@ -85,9 +85,9 @@ def _confusing_events(state: LedgerState, lineage: Lineage) -> Iterator[tuple[st
             "Step numbers start again in each epoch, so they were counted on. They should not "
             "start again: record the global step, or a restart's losses can only be guessed.",
         )
-    if abs(state.skew_ms) > _MAX_SKEW_MS and state.skew_measured_ms >= lineage.start_ms:
+    if abs(state.skew_ms) > MAX_SKEW_MS and state.skew_measured_ms >= lineage.start_ms:
         yield (
-            "clock_skew",
+            CLOCK_SKEW,
             f"The trainer's clock is {format_duration(abs(state.skew_ms) / SECOND_MS)} "
             f"{'ahead of' if state.skew_ms > 0 else 'behind'} Pub/Sub's, "
             "which shifts its windows and may show as downtime.",

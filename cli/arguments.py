@@ -13,6 +13,7 @@ from goodstream.transport.bucket import BUCKET_VARIABLE
 
 DEFAULT_WINDOWS = ",".join(map(format_window, DEFAULT_WINDOWS_SECONDS))
 
+DESTINATION_VARIABLES = ["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"]
 TIME_HELP = "RFC 3339, a date in UTC, an age like 30d, or epoch seconds."
 BUCKET_HELP = "The pipeline's gs://bucket or folder."
 BucketOption = Annotated[str, typer.Option(metavar="B", envvar=BUCKET_VARIABLE, help=BUCKET_HELP)]

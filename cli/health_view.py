@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from goodstream.accounting.data_warnings import CLOCK_SKEW
 from goodstream.accounting.states import State
 from goodstream.cli.text import literal
 from goodstream.protos.formatting import format_time
@@ -19,7 +20,7 @@ _JOBS_NAMED = 5
 def job_notes(jobs: Sequence[JobSnapshot], with_warnings: bool) -> Iterator[Text]:
     """`with_warnings` adds those that explain a misleading row, for a view that shows none."""
     live = [job for job in jobs if job.state != State.FINISHED]
-    for kind in (STALE, "clock_skew") if with_warnings else ():
+    for kind in (STALE, CLOCK_SKEW) if with_warnings else ():
         found = [(job.job, w.message) for job in live for w in job.warnings if w.kind == kind]
         for name, message in found[:_JOBS_NAMED]:
             yield Text.assemble(("Warning: ", "yellow"), literal(f"{name}: {message}"))

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from goodstream.cli.arguments import BucketOption, parse_window
-from goodstream.cli.errors import CHECK_FAILED, UsageError, require_extra
+from goodstream.cli.arguments import DESTINATION_VARIABLES, BucketOption, parse_window
+from goodstream.cli.errors import CHECK_FAILED, UsageError, blaming, require_extra
 from goodstream.protos.formatting import printable
 from goodstream.transport.bucket import open_bucket
 from goodstream.transport.destination import check_address, is_file, open_destination
@@ -25,7 +25,7 @@ def probe(
         str,
         typer.Option(
             metavar="TOPIC",
-            envvar=["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"],
+            envvar=DESTINATION_VARIABLES,
             help="projects/P/topics/T",
         ),
     ],
@@ -45,10 +45,8 @@ def probe(
     Exit 0 if all hops pass, else 1 with the likely cause.
     """
     require_extra("pipeline")
-    try:
+    with blaming("--destination"):
         topic = check_address(destination)
-    except ValueError as error:
-        raise UsageError(f"--destination: {error}") from None
     if is_file(topic):
         raise UsageError(f"--destination: {topic!r} is not a topic like projects/P/topics/T")
     if project is not None and not re.fullmatch(r"[\w.:-]+", project, re.ASCII):

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from goodstream.cli import streaming
+from goodstream.cli.arguments import DESTINATION_VARIABLES
 from goodstream.cli.errors import BAD_INPUT, UsageError, warn
 from goodstream.cli.logs import LOGS_HELP, JobName, Pattern, Timezone, all_events, open_logs
 from goodstream.cli.progress import progress_bar
@@ -20,6 +21,7 @@ from goodstream.ingest.gathered import JobEvents, gather
 from goodstream.ingest.logs import Logs
 from goodstream.protos.formatting import format_duration, format_time, printable
 from goodstream.protos.limits import MAX_EVENT_AGE_SECONDS
+from goodstream.protos.waiting import pause_until
 from goodstream.trainers.config import variable_value
 from goodstream.transport import destination as destinations
 from goodstream.transport import spool
@@ -36,7 +38,7 @@ def publish(
         str,
         typer.Option(
             metavar="D",
-            envvar=["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"],
+            envvar=DESTINATION_VARIABLES,
             help="projects/P/topics/T, or a file.",
         ),
     ],
@@ -158,7 +160,7 @@ def _follow(logs: Logs, destination: Destination, is_topic: bool) -> None:
                 logs.notes.warn_once(f"{file.path}: {problem or 'no steps of a known format yet'}")
         if is_last:
             break
-        _pause(_POLL_SECONDS, stop)
+        pause_until(time.monotonic() + _POLL_SECONDS, stop)
     for job, events in gather(logs.read()).items():
         _send_patiently(job, events, destination, is_topic, stop)
 
@@ -180,14 +182,7 @@ def _send_patiently(
                 if stop.is_set():
                     raise
                 warn(f"{error}; trying again")
-                _pause(_SEND_SECONDS, stop)
-
-
-def _pause(seconds: float, stop: Event) -> None:
-    """Not `stop.wait`, which holds a lock that the signal's handler needs."""
-    until = time.monotonic() + seconds
-    while not stop.is_set() and time.monotonic() < until:
-        time.sleep(0.1)
+                pause_until(time.monotonic() + _SEND_SECONDS, stop)
 
 
 def _timely_ms() -> tuple[int, int]:

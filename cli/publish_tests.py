@@ -11,6 +11,7 @@ from goodstream.ci.history import History
 from goodstream.ci.junit import JUnitFile
 from goodstream.ci.runs import Run
 from goodstream.cli import ci_run
+from goodstream.cli.arguments import DESTINATION_VARIABLES
 from goodstream.cli.errors import BAD_INPUT, UsageError, warn
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import printable
@@ -25,7 +26,7 @@ def publish_tests(
     destination: Annotated[
         str,
         typer.Option(
-            envvar=["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"],
+            envvar=DESTINATION_VARIABLES,
             help="projects/P/topics/T, or a file.",
         ),
     ],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import orjson
 from google.protobuf.message import DecodeError
 
+from goodstream.accounting.thresholds import MAX_SKEW_MS
 from goodstream.ci.shard import check_shard
 from goodstream.ingest.log_entries import read_log_entry
 from goodstream.ingest.validate import check_event, check_job_name, check_version
@@ -19,8 +20,6 @@ from goodstream.protos.limits import (
 
 # How far an event's time may lie after its publish time.
 MAX_AHEAD_SECONDS = 3_600
-# A trainer's clock that is further ahead is worth a warning.
-MAX_SKEW_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def _infer_send_time(batch: EventBatch) -> None:
     """A log entry has no send time, but it was not sent before it happened."""
     if not batch.sent_micros and batch.events:
         newest_micros = batch.events[-1].time_micros
-        if newest_micros - batch.published_micros > MAX_SKEW_SECONDS * 1e6:
+        if newest_micros - batch.published_micros > MAX_SKEW_MS * 1_000:
             batch.sent_micros = newest_micros
 
 

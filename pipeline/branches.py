@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from goodstream.accounting.data_warnings import CLOCK_SKEW
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.states import State
-from goodstream.ingest.decode import MAX_SKEW_SECONDS
+from goodstream.accounting.thresholds import MAX_SKEW_MS
 from goodstream.pipeline.account import Account
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
@@ -58,7 +59,7 @@ def _live_job(stored: bytes) -> str | None:
 def _job_ahead(job: str, stored: bytes, as_of: float) -> JobSnapshot | None:
     """A job whose clock is far ahead would be missing until its first event's time came."""
     ledger = LedgerState.FromString(stored)
-    if ledger.skew_ms / 1_000 <= MAX_SKEW_SECONDS:
+    if ledger.skew_ms <= MAX_SKEW_MS:
         return None
     message = (
         f"The trainer's clock is {format_duration(ledger.skew_ms / 1_000)} ahead of Pub/Sub's, "
@@ -72,7 +73,7 @@ def _job_ahead(job: str, stored: bytes, as_of: float) -> JobSnapshot | None:
         started_at=as_of,
         last_event_at=as_of,
         cumulative={},
-        warnings=[{"kind": "clock_skew", "message": message}],
+        warnings=[{"kind": CLOCK_SKEW, "message": message}],
         settings=ledger.settings,
     )
 

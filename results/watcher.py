@@ -8,6 +8,7 @@ from goodstream.protos.formatting import format_duration
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import MAX_LAG_SECONDS, PROBE_PREFIX
 from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.protos.waiting import pause_until
 from goodstream.results.bucket import Results
 from goodstream.results.chat import News, literal, message_of
 from goodstream.results.following import Follower
@@ -56,13 +57,10 @@ class Watcher:
         self._warned_at: dict[str, float] = {}
 
     def run(self, stop: threading.Event) -> None:
-        due = 0.0
-        # A signal's handler sets it, and must not find its lock held by a wait.
         while not stop.is_set():
-            if time.monotonic() >= due:
-                due = time.monotonic() + self._follower.poll_seconds
-                self.poll(time.time())
-            time.sleep(0.1)
+            due = time.monotonic() + self._follower.poll_seconds
+            self.poll(time.time())
+            pause_until(due, stop)
 
     def poll(self, now: float) -> None:
         try:

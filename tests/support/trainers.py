@@ -18,6 +18,13 @@ from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event
 TOPIC = "projects/test/topics/events"
+STEPS_THEN_WAITS = """
+    with goodput_job(config) as recorder:
+        recorder.record_step_start_time(0)
+        print("ready")
+        while True:
+            time.sleep(0.01)
+"""
 _PRELUDE = """
 import os, signal, sys, time
 from goodstream.trainers import *

@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from support.trainers import (
+    STEPS_THEN_WAITS,
     TOPIC,
     Event,
     FlakyTopic,
@@ -77,14 +78,7 @@ def test_it_records_without_jax_beam_or_googles_cloud_packages(path):
 
 
 def test_sigterm_flushes_and_still_kills(path):
-    script = """
-        with goodput_job(config) as recorder:
-            recorder.record_step_start_time(0)
-            print("ready")
-            while True:
-                time.sleep(0.01)
-    """
-    with trainer(script, path) as process:
+    with trainer(STEPS_THEN_WAITS, path) as process:
         assert process.stdout.readline() == "ready\n"
         process.terminate()
         assert process.wait() == -signal.SIGTERM

@@ -28,6 +28,7 @@ from support.launched import started, under_exec
 from support.ledgers import OPTIONS, batch, events_of, replayed
 from support.simulator import SimulatedJob
 from support.trainers import (
+    STEPS_THEN_WAITS,
     TOPIC,
     Event,
     FlakyTopic,
@@ -279,15 +280,6 @@ def test_the_default_is_in_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_STATE_HOME")
     assert open_spool("", TOPIC).folder == tmp_path / ".local/state/goodstream/spool"
-
-
-STEPS_THEN_WAITS = """
-    with goodput_job(config) as recorder:
-        recorder.record_step_start_time(0)
-        print("ready")
-        while True:
-            time.sleep(0.01)
-"""
 
 
 @pytest.mark.slow
