@@ -1,15 +1,24 @@
 """Finds the errors in a trainer's output that may have ended it, and picks the one that did."""
 
+import builtins
 import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from goodstream.ingest.lines import NumberedText
 from goodstream.ingest.times import STAMP, Stamp
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.evidence import as_evidence
+from goodstream.protos.evidence import as_evidence, place_of
 from goodstream.protos.limits import MAX_NAME_CHARS
-from goodstream.protos.reasons import NOTICES, Reason, reason_in_traceback, signature_in
+from goodstream.protos.reasons import (
+    NOTICES,
+    Reason,
+    reason_in_traceback,
+    signature,
+    signature_in,
+    symptom_in,
+)
 
 _SLURM_NOTICE = "CANCELLED AT "
 
@@ -24,29 +33,44 @@ _PREFIX = re.compile(
     r"(?: *\d+: ?|\[[a-z]+\d+\]: ?|[a-z][\w.-]*\d: |[\d.]+: |\([^()]*pid=[^()]*\) )*"
 )
 _COLLECTOR_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) (?:std\w+ [FP] )?")
-_GLOG_PREFIX = re.compile(r"^\[?[IWEF]\d{3,4} [^]]*\] ")
 _TRACEBACK = "Traceback (most recent call last):"
 # What Python prints before a traceback that does not end the process.
 _SURVIVED = re.compile(r"Exception ignored|--- Logging error|Error processing line|[Ww]arn|WARN")
 _WARNING = re.compile(r"Warning\b|\bWARN|\bINFO\b|\b[IW]\d{3,4} \d\d:")
 _RAISED = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*(?:$|:)|\w+\.[a-z]+: )")
 _ERROR = re.compile(r"(?:\w+\.)*[A-Z]\w+(?:Error|Exception): ")
+# Any output can land in a traceback, so only what surely names a type or a source file is told.
+_TYPE = re.compile(r"((?:[\w<>]+\.)*)(\w+)(?:$|:)", re.ASCII)
+_TYPE_ENDINGS = ("Error", "Exception")
+_MODULES_OF_ERRORS = (".exceptions.", ".errors.")
+_BUILT_IN_ERRORS = {
+    name
+    for name, value in vars(builtins).items()
+    if isinstance(value, type) and issubclass(value, BaseException)
+}
+_FRAME = re.compile(r' *File "((?:[^"]*/)?[\w.-]+\.pyx?)", line (\d{1,7})\b', re.ASCII)
 
-# Lines outside tracebacks. The reason holds unless a signature says more.
+_SRUN = r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: "
+# Lines outside tracebacks. The reason holds unless one of the general signatures says more.
 _LINES = (
-    (Reason.PREEMPTED, re.compile(
-        r"Received (?:15|Signals.SIGTERM) death signal|got signal: 15\b|SIGTERM caught"
-        r"|[Rr]eceived SIGTERM|\breached_preemption(?:$|[=:] ?True)")),
-    (Reason.KILLED, re.compile(
-        r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: (?:Killed|Segmentation|Aborted|Bus)"
-        r"|failed \(exitcode: -(?!15\b)\d|Fatal Python error|\d+ (?:Killed|Segmentation fault)\b")),
-    (Reason.OUT_OF_MEMORY, re.compile(
-        r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Out Of Memory|\boom[-_]kill event")),
-    (Reason.UNKNOWN, re.compile(
-        r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: Exited|CANCELLED AT \d"
-        r"|Training stopped: |Aborting training")),
-    (Reason.EXCEPTION, re.compile(
-        r"^ *what\(\): |Check failed: ")),
+    signature(Reason.PREEMPTED, "SIGTERM", r"Received (?:15|Signals.SIGTERM) death signal",
+        r"got signal: 15\b", r"SIGTERM caught", r"[Rr]eceived SIGTERM"),
+    signature(Reason.PREEMPTED, "reached_preemption", r"\breached_preemption(?:$|[=:] ?True)"),
+    signature(Reason.KILLED, "Killed", f"{_SRUN}Killed", r"\d Killed\b"),
+    signature(Reason.KILLED, "Segmentation fault",
+        f"{_SRUN}Segmentation", r"\d Segmentation fault\b"),
+    signature(Reason.KILLED, "Aborted", f"{_SRUN}Aborted"),
+    signature(Reason.KILLED, "Bus error", f"{_SRUN}Bus"),
+    signature(Reason.KILLED, "a rank died of a signal", r"failed \(exitcode: -(?!15\b)\d"),
+    signature(Reason.KILLED, "Fatal Python error"),
+    signature(Reason.OUT_OF_MEMORY, "Out Of Memory",
+        f"{_SRUN}Out Of Memory", r"\boom[-_]kill event"),
+    signature(Reason.UNKNOWN, "a task exited", f"{_SRUN}Exited"),
+    signature(Reason.UNKNOWN, "CANCELLED", r"CANCELLED AT \d"),
+    signature(Reason.UNKNOWN, "Training stopped", "Training stopped: "),
+    signature(Reason.UNKNOWN, "Aborting training"),
+    signature(Reason.EXCEPTION, "a C++ exception", r"^ *what\(\): "),
+    signature(Reason.EXCEPTION, "Check failed", "Check failed: "),
 )  # fmt: skip
 # Outside a traceback, only these signatures are trusted. Words such as NaN are in ordinary lines.
 _TELLING_WORDS = (
@@ -72,7 +96,9 @@ _EXPLAINED_BY = {
 @dataclass
 class FatalError:
     reason: Reason
+    # It may hold anything, and stays on this host.
     line: str
+    evidence: str
     # It says only that something went wrong, perhaps in another process.
     is_vague: bool
     host: str = ""
@@ -91,11 +117,7 @@ class FatalError:
         return self.reason in NOTICES or "Training stopped: " in self.line
 
     def as_failure(self) -> EventBatch.Failure:
-        return EventBatch.Failure(
-            reason=self.reason.value,
-            evidence=as_evidence(_GLOG_PREFIX.sub("", self.line)),
-            host=self.host,
-        )
+        return EventBatch.Failure(reason=self.reason.value, evidence=self.evidence, host=self.host)
 
 
 class FatalErrors:
@@ -119,15 +141,16 @@ class FatalErrors:
             self._unstamped.clear()
             self._frames.clear()
 
-    def scan(self, text: str) -> None:
+    def scan(self, block: NumberedText, start: int = 0, end: int | None = None) -> None:
+        text = block.text[start:end]
         if self._frames or any(key in text for key in _KEYS):
-            for line in text.split("\n"):
-                self._take(line[:_MAX_LINE_CHARS])
+            for number, line in enumerate(text.split("\n"), block.line_at(start)):
+                self._take(line[:_MAX_LINE_CHARS], block, number)
         else:
             self._stamp_earlier(text)
             self._previous = text[text.rfind("\n", 0, -1) + 1 :][:_MAX_LINE_CHARS]
 
-    def _take(self, line: str) -> None:
+    def _take(self, line: str, block: NumberedText, number: int) -> None:
         self._stamp_earlier(line)
         collected = _COLLECTOR_STAMP.match(line)
         prefix = _PREFIX.match(line, collected.end() if collected else 0)
@@ -145,9 +168,9 @@ class FatalErrors:
                 frames.append(body)
         elif writer in self._frames and _RAISED.match(body):
             if (frames := self._frames.pop(writer)) is not None:
-                self._add(_judge(body, reason_in_traceback(frames)), line)
+                self._add(_judge(body, frames, block.place(number)), line)
         elif any(key in body for key in _KEYS):
-            self._add(_judge(body, Reason.EXCEPTION if _ERROR.match(body) else None), line)
+            self._add(_judge(body, None, block.place(number)), line)
         self._previous = body
 
     def _add(self, error: FatalError | None, line: str) -> None:
@@ -184,17 +207,32 @@ def the_cause(errors: Sequence[FatalError]) -> FatalError | None:
     return next((each for each in errors if each.reason in better), first)
 
 
-def _judge(body: str, raised: Reason | None) -> FatalError | None:
-    """`raised` is the reason of an exception whose message says nothing."""
-    row = next(((reason, m) for reason, pattern in _LINES if (m := pattern.search(body))), None)
-    if not (raised or row or (_TELLING.search(body) and not _WARNING.search(body))):
+def _judge(body: str, frames: Sequence[str] | None, place: str) -> FatalError | None:
+    """`frames` are of the traceback that the line ends, if any, and `place` is the line's own."""
+    is_raised = frames is not None or _ERROR.match(body) is not None
+    row, match = next(((r, m) for r in _LINES if (m := r.pattern.search(body))), (None, None))
+    if not (is_raised or row or (_TELLING.search(body) and not _WARNING.search(body))):
         return None
-    host = row[1].groupdict().get("host") if row else None
     if fit := signature_in([body]):
-        reason, is_vague = fit[0].reason, fit[0].is_consequence
-    elif row or raised:
-        reason = row[0] if row else raised or Reason.UNKNOWN
+        reason, words, _, is_vague = fit[0]
+    elif row:
+        reason, words = row.reason, symptom_in([body]) or row.words
         is_vague = reason == Reason.UNKNOWN
+    elif is_raised:
+        reason, words, is_vague = reason_in_traceback(frames or []), symptom_in([body]), False
     else:
         return None
-    return FatalError(reason, body, is_vague, (host or "")[:MAX_NAME_CHARS])
+    sources = [(found[1], int(found[2])) for found in map(_FRAME.match, frames or []) if found]
+    error_type = _type_in(body) if is_raised else ""
+    evidence = as_evidence(
+        error_type or ("" if words else "an error"), words, place_of(sources) or place
+    )
+    host = match.groupdict().get("host") if match else None
+    return FatalError(reason, body, evidence, is_vague, (host or "")[:MAX_NAME_CHARS])
+
+
+def _type_in(body: str) -> str:
+    """Without its module. Empty if the line may only look as if it began with a type."""
+    module, name = found.groups() if (found := _TYPE.match(body)) else ("", "")
+    is_sure = name in _BUILT_IN_ERRORS or name.endswith(_TYPE_ENDINGS)
+    return name if is_sure or module.endswith(_MODULES_OF_ERRORS) else ""

@@ -34,3 +34,26 @@ class Lines:
         """The last line, which has no end unless that is a lone carriage return."""
         _, flags = self._decoder.getstate()
         return "".join(self._pieces) + "\n" * (flags & 1)
+
+
+class NumberedText:
+    """The newest block of a file's text, and the numbers that its lines have in the file."""
+
+    def __init__(self, file_name: str) -> None:
+        self.text = ""
+        self._file_name = file_name
+        self._offset, self._line = 0, 1
+
+    def move_on(self, text: str) -> None:
+        self.line_at(len(self.text))
+        self.text, self._offset = text, 0
+
+    def line_at(self, offset: int) -> int:
+        """It counts from the offset of the last call, so that a file is counted only once."""
+        count = self.text.count("\n", *sorted((self._offset, offset)))
+        self._line += count if offset > self._offset else -count
+        self._offset = offset
+        return self._line
+
+    def place(self, line: int) -> str:
+        return f"{self._file_name}, line {line}"

@@ -117,7 +117,8 @@ class Source:
                 return JsonLog(file.path, self._notes)
             if not (given or format_of(head, None)):
                 return JsonLog(file.path, self._notes) if file.is_named else None
-        return TextLog(Calendar(self._options.zone, file.status.st_mtime, self._notes), given)
+        calendar = Calendar(self._options.zone, file.status.st_mtime, self._notes)
+        return TextLog(file.path.name, calendar, given)
 
 
 def _is_binary(head: bytes) -> bool:

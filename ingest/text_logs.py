@@ -8,6 +8,7 @@ from itertools import zip_longest
 from goodstream.accounting.facts import Event
 from goodstream.ingest.attempt_events import AttemptEvents
 from goodstream.ingest.fatal_errors import FatalError, FatalErrors
+from goodstream.ingest.lines import NumberedText
 from goodstream.ingest.reader import Item
 from goodstream.ingest.stops import OpenAttempt
 from goodstream.ingest.text_formats import Row, Says, TextFormat
@@ -37,7 +38,8 @@ class TextLog:
     problem: why lines that tell of steps could not be used, if some could not.
     """
 
-    def __init__(self, calendar: Calendar, given: TextFormat | None) -> None:
+    def __init__(self, file_name: str, calendar: Calendar, given: TextFormat | None) -> None:
+        self._block = NumberedText(file_name)
         self._calendar, self._given = calendar, given
         self.format: TextFormat | None = None
         self.errors = FatalErrors(keeps_newest=True)
@@ -54,10 +56,11 @@ class TextLog:
     def feed(self, text: str) -> None:
         if "\x1b" in text:
             text = _TERMINAL_CODE.sub("", text)
+        self._block.move_on(text)
         if not self.has_steps:
             self.format = format_of(text, self._given) or self.format
         if self.format is None:
-            self.errors.scan(text)
+            self.errors.scan(self._block)
         else:
             self._read(text, self.format, is_cut_off=not text.endswith("\n"))
         self._earlier_text = (self._earlier_text + text[-_LOOK_BACK_CHARS:])[-_LOOK_BACK_CHARS:]
@@ -98,7 +101,7 @@ class TextLog:
                 if events.has_ended and time_ms <= (events.clock_ms or 0) + _LAST_LINES_MS:
                     continue
                 if events.has_ended or events.is_rolled_back_by(time_ms, number):
-                    attempt.errors.scan(text[unscanned : _line_start(text, start)])
+                    attempt.errors.scan(self._block, unscanned, _line_start(text, start))
                     attempt = self._next_attempt()
                     attempt.events.set_target(events.target)
                     events = attempt.events
@@ -110,19 +113,19 @@ class TextLog:
             elif row.says is Says.NOTICE:
                 line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
                 if line_start >= unscanned:
-                    attempt.errors.scan(text[unscanned:line_end])
+                    attempt.errors.scan(self._block, unscanned, line_end)
                     unscanned = line_end
                 continue
             else:
                 if row.says is Says.START and self._is_another_start(time_ms):
-                    attempt.errors.scan(text[unscanned : _line_start(text, start)])
+                    attempt.errors.scan(self._block, unscanned, _line_start(text, start))
                     attempt = self._next_attempt()
                 self._take(text, start, row, match, time_ms)
                 if row.says not in (Says.START, Says.TIME, Says.BEGIN):
                     continue
             attempt.errors.forget()
             unscanned = end
-        attempt.errors.scan(text[unscanned:])
+        attempt.errors.scan(self._block, unscanned)
 
     def _next_attempt(self) -> OpenAttempt:
         assert self.format
@@ -234,10 +237,9 @@ class TextLog:
         if follows_its_step and events.clock_ms and (time_ms or 0) > events.clock_ms:
             events.start_evaluating(events.clock_ms)
         if time_ms is not None:
-            line = text[_line_start(text, start) : match.end()]
-            self._take_timed(row, line, time_ms - length_ms, time_ms)
+            self._take_timed(row, start, time_ms - length_ms, time_ms)
 
-    def _take_timed(self, row: Row, line: str, start_ms: int, time_ms: int) -> None:
+    def _take_timed(self, row: Row, start: int, start_ms: int, time_ms: int) -> None:
         events = self._attempts[-1].events
         match row.says:
             case Says.TIME:
@@ -265,7 +267,9 @@ class TextLog:
             case Says.EXIT if events.has_reached_target:
                 events.end(time_ms, Event.SUCCEEDED)
             case Says.EXIT:
-                failure = EventBatch.Failure(reason=row.reason.value, evidence=as_evidence(line))
+                place = self._block.place(self._block.line_at(start))
+                evidence = as_evidence("", "the trainer left before its last step", place)
+                failure = EventBatch.Failure(reason=row.reason.value, evidence=evidence)
                 events.end(time_ms, Event.PREEMPTED, failure)
 
 

@@ -31,13 +31,20 @@ NOTICES = frozenset({Reason.PREEMPTED, Reason.TIME_LIMIT, Reason.CANCELLED})
 
 class Signature(NamedTuple):
     reason: Reason
+    # All that is told of a message that fits. The message itself may hold training data.
+    words: str
     pattern: re.Pattern[str]
     # It follows from another process's failure, which is the cause if it is known.
     is_consequence: bool = False
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
+def signature(reason: Reason, words: str, *patterns: str) -> Signature:
+    """Without patterns, it fits a message that has those words."""
+    return Signature(reason, words, re.compile("|".join(patterns) or re.escape(words)))
+
+
+def _consequence(words: str, *patterns: str) -> Signature:
+    return signature(Reason.EXCEPTION, words, *patterns)._replace(is_consequence=True)
 
 
 _NOT_A_NUMBER = r"\b(?:[Nn]a[Nn]s?|[Ii]nf|[Nn]on-?finite|not finite)\b"
@@ -46,50 +53,74 @@ _TRAINING_VALUE = r"\b(?:[Ll]oss|[Gg]rad(?:ient)?s?|norm)(?:\b|_)"
 # Words in an error's message. The first row that fits wins: a full disk may fail a save.
 # fmt: off
 _SIGNATURES = (
-    Signature(Reason.HARDWARE, _any_of(
-        r"uncorrectable (?:ECC|NVLink) error", r"\bXid\b", r"GPU has fallen off the bus",
-        r"CANCELLED AT \S+ DUE TO NODE FAILURE")),
-    Signature(Reason.DISK_FULL, _any_of(
-        r"No space left on device", r"Disk quota exceeded")),
-    Signature(Reason.OUT_OF_MEMORY, _any_of(
-        r"MemoryError\b", r"\b[Oo]ut of memory\b", r"\b[Cc]an(?:'t|not) allocate memory",
-        r"\boom[-_]kill", r"\bstd::bad_alloc", r"_STATUS_ALLOC_FAILED",
-        # A service's quota has this status too.
+    signature(Reason.HARDWARE, "uncorrectable ECC error"),
+    signature(Reason.HARDWARE, "uncorrectable NVLink error"),
+    signature(Reason.HARDWARE, "GPU has fallen off the bus"),
+    signature(Reason.HARDWARE, "Xid", r"\bXid\b"),
+    signature(Reason.HARDWARE, "CANCELLED DUE TO NODE FAILURE",
+        r"CANCELLED AT \S+ DUE TO NODE FAILURE"),
+    signature(Reason.DISK_FULL, "No space left on device"),
+    signature(Reason.DISK_FULL, "Disk quota exceeded"),
+    # A service's quota has this status too.
+    signature(Reason.OUT_OF_MEMORY, "RESOURCE_EXHAUSTED",
         r"(?:Xla|Jax)RuntimeError: RESOURCE_EXHAUSTED",
-        r"RESOURCE_EXHAUSTED.*(?:[Aa]llocat|[Mm]emory|\b(?:hbm|HBM)\b)")),
-    Signature(Reason.TIME_LIMIT, _any_of(
-        r"CANCELLED AT \S+ DUE TO TIME LIMIT")),
-    Signature(Reason.PREEMPTED, _any_of(
-        r"CANCELLED AT \S+ DUE TO PREEMPTION")),
-    Signature(Reason.CANCELLED, _any_of(
-        r"CANCELLED AT \S+ \*\*\*", r"\bKeyboardInterrupt\b")),
-    Signature(Reason.NUMERICS, _any_of(
-        r"\bFloatingPointError\b", r"returned nan values",
+        r"RESOURCE_EXHAUSTED.*(?:[Aa]llocat|[Mm]emory|\b(?:hbm|HBM)\b)"),
+    signature(Reason.OUT_OF_MEMORY, "CUDA out of memory"),
+    signature(Reason.OUT_OF_MEMORY, "out of memory", r"\b[Oo]ut of memory\b"),
+    signature(Reason.OUT_OF_MEMORY, "MemoryError", r"MemoryError\b"),
+    signature(Reason.OUT_OF_MEMORY, "cannot allocate memory",
+        r"\b[Cc]an(?:'t|not) allocate memory", r"\bstd::bad_alloc", r"_STATUS_ALLOC_FAILED"),
+    signature(Reason.OUT_OF_MEMORY, "oom_kill", r"\boom[-_]kill"),
+    signature(Reason.TIME_LIMIT, "CANCELLED DUE TO TIME LIMIT",
+        r"CANCELLED AT \S+ DUE TO TIME LIMIT"),
+    signature(Reason.PREEMPTED, "CANCELLED DUE TO PREEMPTION",
+        r"CANCELLED AT \S+ DUE TO PREEMPTION"),
+    signature(Reason.CANCELLED, "CANCELLED", r"CANCELLED AT \S+ \*\*\*"),
+    signature(Reason.CANCELLED, "KeyboardInterrupt", r"\bKeyboardInterrupt\b"),
+    signature(Reason.NUMERICS, "a loss or gradient is not finite", r"returned nan values",
         f"{_NOT_A_NUMBER}.{{0,60}}{_TRAINING_VALUE}",
-        f"{_TRAINING_VALUE}.{{0,60}}{_NOT_A_NUMBER}")),
-    Signature(Reason.COLLECTIVE_TIMEOUT, _any_of(
-        r"Watchdog caught collective operation timeout", r"Barrier timed out",
+        f"{_TRAINING_VALUE}.{{0,60}}{_NOT_A_NUMBER}"),
+    signature(Reason.NUMERICS, "FloatingPointError", r"\bFloatingPointError\b"),
+    signature(Reason.COLLECTIVE_TIMEOUT, "Watchdog caught collective operation timeout"),
+    signature(Reason.COLLECTIVE_TIMEOUT, "Barrier timed out"),
+    signature(Reason.COLLECTIVE_TIMEOUT, "timed out waiting for another rank",
         r"Timed out waiting \d+ms for (?:send|recv) operation",
-        r"[Tt]imed out after \d+ seconds waiting for clients")),
-    Signature(Reason.CHECKPOINT, _any_of(
-        r"PytorchStream(?:Reader|Writer) failed", r"\bCheckpointException\b",
-        r"\bSafetensorError\b", r"Error\(s\) in loading state_dict")),
-    Signature(Reason.DATA, _any_of(
-        r"\bStopIteration\b", r"DataLoader worker", r"DataLoader timed out",
-        r"next\(self\.data_iterator\)")),
-    Signature(Reason.EXCEPTION, _any_of(
-        r"gloo.*Connection (?:closed|reset) by peer", r"remote process exited",
-        r"\bncclRemoteError\b", r"\bChildFailedError\b", r"\bCalledProcessError\b",
-        r"\bProcess(?:Raised|Exited)Exception\b"), is_consequence=True),
+        r"[Tt]imed out after \d+ seconds waiting for clients"),
+    signature(Reason.CHECKPOINT, "PytorchStreamReader failed"),
+    signature(Reason.CHECKPOINT, "PytorchStreamWriter failed"),
+    signature(Reason.CHECKPOINT, "CheckpointException", r"\bCheckpointException\b"),
+    signature(Reason.CHECKPOINT, "SafetensorError", r"\bSafetensorError\b"),
+    signature(Reason.CHECKPOINT, "Error(s) in loading state_dict"),
+    signature(Reason.DATA, "StopIteration", r"\bStopIteration\b"),
+    # By "Killed", the launcher knows to ask whether the kernel did it.
+    signature(Reason.DATA, "DataLoader worker is killed by signal: Killed",
+        r"DataLoader worker \(pid \d+\) is killed by signal: Killed"),
+    signature(Reason.DATA, "DataLoader worker"),
+    signature(Reason.DATA, "DataLoader timed out"),
+    signature(Reason.DATA, "next(self.data_iterator)"),
+    _consequence("connection closed by peer", r"gloo.*Connection (?:closed|reset) by peer"),
+    _consequence("remote process exited"),
+    _consequence("ncclRemoteError", r"\bncclRemoteError\b"),
+    _consequence("ChildFailedError", r"\bChildFailedError\b"),
+    _consequence("CalledProcessError", r"\bCalledProcessError\b"),
+    _consequence("ProcessRaisedException", r"\bProcessRaisedException\b"),
+    _consequence("ProcessExitedException", r"\bProcessExitedException\b"),
+)
+
+# These decide no reason, but tell apart errors of a type as broad as RuntimeError or OSError.
+_SYMPTOMS = (
+    "an illegal memory access", "device-side assert triggered", "CUDA error", "NCCL error",
+    "cuDNN error", "DEADLINE_EXCEEDED", "UNAVAILABLE", "Input/output error", "Stale file handle",
+    "Too many open files", "Read-only file system",
 )
 
 # For an error whose message says nothing: lines of its traceback.
 _FRAMES = (
-    Signature(Reason.DATA, _any_of(
-        r"/torch/utils/data/", r"-packages/(?:grain|datasets|webdataset|torchdata)/")),
-    Signature(Reason.CHECKPOINT, _any_of(
-        r"/orbax/checkpoint/", r"/torch/distributed/checkpoint/",
-        r", in _?(?:save|load|load_from|restore)_checkpoint$")),
+    (Reason.DATA, re.compile(
+        r"/torch/utils/data/|-packages/(?:grain|datasets|webdataset|torchdata)/")),
+    (Reason.CHECKPOINT, re.compile(
+        r"/orbax/checkpoint/|/torch/distributed/checkpoint/"
+        r"|, in _?(?:save|load|load_from|restore)_checkpoint$")),
 )
 # fmt: on
 
@@ -100,7 +131,12 @@ def signature_in(lines: Sequence[str]) -> tuple[Signature, str] | None:
     return next(fits, None)
 
 
+def symptom_in(lines: Sequence[str]) -> str:
+    """For a message that has no signature: our words for what it says, or none."""
+    return next((words for words in _SYMPTOMS for line in lines if words in line), "")
+
+
 def reason_in_traceback(frames: Sequence[str]) -> Reason:
     """Each is a line `File "...", line 1, in name`. The outermost that fits says what was done."""
-    fits = (row.reason for line in frames for row in _FRAMES if row.pattern.search(line))
+    fits = (reason for line in frames for reason, pattern in _FRAMES if pattern.search(line))
     return next(fits, Reason.EXCEPTION)

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.evidence import as_evidence
+from goodstream.protos.evidence import as_evidence, place_of
 from goodstream.protos.formatting import cut_name
-from goodstream.protos.reasons import Reason, reason_in_traceback, signature_in
+from goodstream.protos.reasons import Reason, reason_in_traceback, signature_in, symptom_in
 from goodstream.transport.publisher import now_micros
 
 Event = EventBatch.Event
@@ -40,7 +40,7 @@ _OUR_CODE = str(Path(__file__).parent)
 
 
 def failure(reason: Reason, evidence: str, is_consequence: bool = False) -> Event:
-    """As of now, on this host."""
+    """As of now, on this host. `evidence` leaves the host, so it must quote no message."""
     details = EventBatch.Failure(
         reason=reason.value,
         evidence=as_evidence(evidence),
@@ -65,11 +65,18 @@ def from_exception(error: BaseException) -> Event:
     messages = [_message_lines(each) for each in chain]
     if found := signature_in([line for message in messages for line in message]):
         signature, line = found
-        return failure(signature.reason, line, signature.is_consequence)
-    frames = [_frames(each) for each in chain]
-    lines = [f'File "{file}", line {n}, in {name}' for each in frames for file, n, name in each]
-    where = [f" ({Path(file).name}:{n})" for file, n, _ in telling_frames(frames[0])[-1:]]
-    return failure(reason_in_traceback(lines), "".join([messages[0][0], *where]))
+        telling = next(each for each, lines in zip(chain, messages, strict=True) if line in lines)
+        # A cause that was attached without being raised has no place of its own.
+        place = _place(telling) or _place(error)
+        evidence = as_evidence(type(telling).__name__, signature.words, place)
+        return failure(signature.reason, evidence, signature.is_consequence)
+    frames = [frame for each in chain for frame in _frames(each)]
+    reason = reason_in_traceback(
+        [f'File "{file}", line {n}, in {name}' for file, n, name in frames]
+    )
+    return failure(
+        reason, as_evidence(type(error).__name__, symptom_in(messages[0]), _place(error))
+    )
 
 
 def from_status(status: int) -> Event:
@@ -148,6 +155,10 @@ def _message_lines(error: BaseException) -> list[str]:
     first = ": ".join([type(error).__name__, *lines[:1]])
     others = [line for line in lines[1:] if not line.startswith("  ")]
     return [line[:_MAX_LINE_CHARS] for line in (first, *others)]
+
+
+def _place(error: BaseException) -> str:
+    return place_of([(file, line) for file, line, _ in telling_frames(_frames(error))])
 
 
 def _frames(error: BaseException) -> list[Frame]:

@@ -48,7 +48,10 @@ def test_a_crash_and_its_restart(tmp_path, trainer):
     assert life["badput_seconds"]["TRAINING_PREP"] == 40
     assert life["custom_badput_seconds"] == {"eval": 8}
     ((reason, evidence),) = [(d["reason"], d["evidence"]) for d in job["recent_disruptions"]]
-    assert (reason, evidence) == ("out_of_memory", OOM)
+    assert (reason, evidence) == (
+        "out_of_memory",
+        "OutOfMemoryError: CUDA out of memory (train.py:7)",
+    )
     ((kind, message),) = [warning.values() for warning in job["warnings"]]
     assert (kind, "waiting for data" in message, "evaluations" in message) == (
         "log_format",
@@ -211,12 +214,31 @@ def test_megatrons_own_time_limit_is_no_success(tmp_path):
     job = read(output.write(tmp_path / "log"))
     assert (job["state"], job["last_failure"]["reason"]) == ("down", "time_limit")
     assert job["steps_done"] == 30
+    assert job["last_failure"]["evidence"] == "the trainer left before its last step (log, line 9)"
 
 
-def test_evidence_has_no_secrets(tmp_path):
-    output = Titan().start().train(5).say(*traceback("OSError: 403 for https://h/o?sig=beef"))
-    evidence = read(output.write(tmp_path / "log"))["last_failure"]["evidence"]
-    assert evidence == "OSError: 403 for https://h/o?[hidden]"
+@pytest.mark.parametrize(
+    ("lines", "evidence"),
+    [
+        (traceback("ValueError: bad row: jane@example.com"), "ValueError (train.py:7)"),
+        (traceback("Jane: hello"), "an error (train.py:7)"),
+        (traceback("jane.doe: hello"), "an error (train.py:7)"),
+        (traceback("Jane"), "an error (train.py:7)"),
+        (traceback("StopIteration: Jane"), "StopIteration (train.py:7)"),
+        (traceback("google.api_core.exceptions.NotFound: Jane"), "NotFound (train.py:7)"),
+        (traceback("KeyError: 3", file="jane@example.com"), "KeyError (log, line 9020)"),
+        (
+            ["OSError: No space left on device: Jane"],
+            "OSError: No space left on device (log, line 9017)",
+        ),
+        (["Jane: found NaN in Jane's grad"], "a loss or gradient is not finite (log, line 9017)"),
+        (["hi", "F0528 a.cc:1] Check failed: x == Jane"], "Check failed (log, line 9018)"),
+        (["Training stopped: Jane said so"], "Training stopped (log, line 9017)"),
+    ],
+)
+def test_evidence_quotes_nothing_of_the_log(tmp_path, lines, evidence):
+    output = Titan().start().say(*["x" * 99] * 9_000).train(5).say(*lines)
+    assert read(output.write(tmp_path / "log"))["last_failure"]["evidence"] == evidence
 
 
 def test_a_missing_file_is_a_warning(tmp_path):

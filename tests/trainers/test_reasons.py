@@ -1,8 +1,7 @@
 """The reason and the evidence that the recorder publishes for an exception."""
 
 import contextlib
-import pickle
-import random
+import re
 import subprocess
 
 import pytest
@@ -28,12 +27,12 @@ def caused(error, cause):
 
 def raised_in(*files):
     """An error with those frames, outermost first."""
-    scope = {"inner": lambda: pickle.loads(b"")}
+    scope = {"inner": None}
     for file in reversed(files):
         scope = {"inner": eval(compile("lambda: inner()", file, "eval"), scope)}
     try:
         scope["inner"]()
-    except EOFError as error:
+    except TypeError as error:
         return error
 
 
@@ -74,11 +73,42 @@ def test_an_error_has_its_reason(told, error, reason):
     assert told(error).reason == reason
 
 
-def test_the_evidence_is_the_telling_line_or_else_the_error_and_its_place(told):
-    assert told(RuntimeError("NCCL error\nGPU 3: Xid 79\nmore")).evidence == "GPU 3: Xid 79"
-    plain = told(ValueError("\n\x1b[31mbad\x1b[0m \x07shape\nmore")).evidence
-    assert plain.startswith("ValueError: bad \\x07shape (test_reasons.py:")
-    assert len(told(ValueError("word " * 1_000_000)).evidence) == 200
+ADDRESS = "jane@example.com"
+IN_A_WORKER = f"""Caught ValueError in DataLoader worker process 0.
+Original Traceback (most recent call last):
+  File "/data/{ADDRESS}", line 3, in __getitem__
+ValueError: bad row: {ADDRESS}"""
+
+
+def noted(error, note):
+    error.add_note(note)
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "evidence"),
+    [
+        (ValueError(f"bad row: {ADDRESS}"), "ValueError"),
+        (noted(KeyError(ADDRESS), ADDRESS), "KeyError"),
+        (SystemExit(f"cannot read {ADDRESS}"), "SystemExit"),
+        (MemoryError(ADDRESS), "MemoryError"),
+        (ValueError(IN_A_WORKER), "ValueError: DataLoader worker"),
+        (ValueError(f"loss of {ADDRESS} is NaN"), "ValueError: a loss or gradient is not finite"),
+        (OSError(f"RESOURCE_EXHAUSTED {ADDRESS} in hbm"), "OSError: RESOURCE_EXHAUSTED"),
+        (RuntimeError(f"NCCL error\nGPU 3: Xid 79 {ADDRESS}\nmore"), "RuntimeError: Xid"),
+        (OSError(5, "Input/output error", ADDRESS), "OSError: Input/output error"),
+        (caused(RuntimeError(ADDRESS), NO_SPACE), "OSError: No space left on device"),
+        (ExceptionGroup(ADDRESS, [ValueError(ADDRESS)]), "ExceptionGroup"),
+        (subprocess.CalledProcessError(1, ["login", ADDRESS]), "CalledProcessError"),
+    ],
+)
+def test_the_evidence_is_the_type_the_signature_and_the_place(told, error, evidence):
+    assert re.fullmatch(rf"{evidence} \(test_reasons\.py:\d+\)", told(error).evidence)
+
+
+def test_an_error_in_a_library_is_placed_in_the_trainers_own_code_too(told):
+    error = raised_in("/my/model.py", "/lib/site-packages/torch/linear.py")
+    assert told(error).evidence == "TypeError (linear.py:1, from model.py:1)"
 
 
 def test_an_error_that_cannot_be_printed_keeps_its_type(told):
@@ -94,58 +124,9 @@ def test_a_peers_departure_is_a_consequence(told):
     assert not told(ConnectionResetError("Connection reset by peer")).is_consequence
 
 
-@pytest.mark.parametrize(
-    ("message", "kept"),
-    [
-        ("GET https://s.io/b/o?X-Goog-Credential=a&X-Goog-Signature=S3CR3T: 403", "s.io/b/o"),
-        ("Max retries exceeded with url: /b/o?sv=2020&sig=S3CR3T (Caused by", "Caused by"),
-        ("cannot reach postgres://ann:S3CR3T@db:5432/runs", "@db:5432/runs"),
-        ("cannot reach redis://:a/b@S3CR3T@db", "@db"),
-        ("cannot reach redis://:p@ss/S3CR3T@db", "@db"),
-        ("set DB_PASS=S3CR3T HF_AUTH=S3CR3T again", "again"),
-        ("bad aKqlrXUtnFEMI/S3CR3TG/bPxRfiCYQWMZPLEKAB given", "given"),
-        ("404 from https://chat.io/services/T0000000/B0000000/S3CR3T", "chat.io"),
-        ("login failed: password=S3CR3T user=ann", "user=ann"),
-        ("bad password 'a S3CR3T' for ann", "for ann"),
-        ("{'api_key': 'a S3CR3T', 'lr': 3}", "'lr': 3"),
-        ("WANDB_API_KEY: S3CR3T was refused", "was refused"),
-        ("{'Authorization': 'Bearer S3CR3T'} refused", "refused"),
-        ("Authorization: Bearer S3CR3T refused", "refused"),
-        ("hf_access_token=S3CR3T is wrong", "is wrong"),
-        ("run --hf-token S3CR3T --steps 3", "--steps 3"),
-        (str(subprocess.CalledProcessError(1, ["login", "--password", "S3CR3T"])), "login"),
-        ("bad hf_S3CR3Tabcdefghijklmnop given", "given"),
-        ("bad ya29.S3CR3T-a_b given", "given"),
-        ("bad 0123456789abcdef0123456789S3CR3T given", "given"),
-        ("x " * 88 + "hf_S3CR3Tabcdefghijklmnop", "x x"),
-    ],
-)
-def test_a_secret_is_blanked(told, message, kept):
-    evidence = told(Exception(message)).evidence
-    assert ("S3CR3T" in evidence, kept in evidence) == (False, True), evidence
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        "max_tokens=4096 exceeds the tokenizer: 2048",
-        "pad_token: None is invalid, set eos_token=</s>",
-        "Unexpected token: foo",
-        "no gs://bucket/runs/llama3-70b/checkpoints/12000/items/manifest.ocdbt",
-        "is it installed? See https://docs.io/page for more",
-    ],
-)
-def test_what_is_no_secret_stays(told, message):
-    assert message in told(Exception(message)).evidence
-
-
-def test_any_text_gives_one_short_line(told):
-    rng = random.Random(0)
-    pieces = ["://", "@", "?", "/", "token=", "'", '"', "--", "a", "1", " ", "\n", "\ud800", "\0"]
-    for _ in range(30):
-        evidence = told(Exception("".join(rng.choices(pieces, k=rng.choice([9, 3_000]))))).evidence
-        assert evidence.isprintable()
-        assert 0 < len(evidence) <= 200
+def test_any_type_gives_one_short_line(told):
+    evidence = told(type("Odd\n" * 500, (Exception,), {})()).evidence
+    assert (evidence.isprintable(), len(evidence)) == (True, 200)
 
 
 def test_an_error_that_cannot_be_printed_still_passes_and_ends_the_job(settings, path):
