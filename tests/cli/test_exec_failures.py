@@ -34,7 +34,7 @@ with goodput_job({{"run_name": "mine", "enable_goodput_recording": True}}) as re
 DEATHS = {
     "memory": ("bytearray(2**60)", 1, "out_of_memory", "MemoryError"),
     "disk": ("open('/dev/full', 'wb', 0).write(b'x')", 1, "disk_full", "No space left on device"),
-    "exception": ("{}['lr']", 1, "exception", "KeyError: 'lr' (train.py:5)"),
+    "exception": ("{}['lr']", 1, "exception", "KeyError (train.py:5)"),
     "kill": ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, "killed", "SIGKILL"),
     "term": ("os.kill(os.getppid(), 15); time.sleep(60)", -signal.SIGTERM, "preempted", "SIGTERM"),
     "interrupt": (
@@ -94,7 +94,7 @@ def test_xla_runs_out_of_memory(path):
 def test_a_script_without_a_job_has_its_last_exception_named(path):
     wrapper = ["sh", "-c", '"$0" -c 1/0; "$0" -c "import no_such_module"', sys.executable]
     run(*under_exec(path), *wrapper, status=1)
-    assert_named(failure(path), "exception", "ModuleNotFoundError: No module named 'no_such")
+    assert_named(failure(path), "exception", "ModuleNotFoundError (<string>:1)")
 
 
 def test_an_earlier_process_is_not_blamed_for_a_later_death(path):
@@ -154,7 +154,7 @@ def test_secrets_never_reach_the_destination(path):
         "raise OSError(f'403 for https://h/o?X-Goog-Signature=beef as {os.environ[\"DB_PASS\"]}')"
     )
     run(*under_exec(path), *trainer(path.parent, fate), status=1, env={"DB_PASS": "hunter22"})
-    assert_named(failure(path), "exception", "403 for https://h/o?[hidden] as [hidden]")
+    assert_named(failure(path), "exception", "OSError (train.py:5)")
     sent = b"".join(batch.SerializeToString() for batch in read_batches(path))
     assert (b"beef" in sent, b"hunter22" in sent) == (False, False)
 

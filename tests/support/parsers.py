@@ -32,10 +32,8 @@ from goodstream.ingest.times import zone_named
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.protos.archive_pb2 import ArchivedEvents
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.evidence import as_evidence
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.periods import Period, parse_period
-from goodstream.protos.reasons import signature_in
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.protos.tensorboard_pb2 import BoardEvent
 from goodstream.results.bucket import Results
@@ -46,6 +44,7 @@ from goodstream.results.suites import SuiteHistory
 from goodstream.results.usage import usage_by
 from goodstream.results.watch_memory import load_memory
 from goodstream.trainers.config import GoodputConfig, job_settings
+from goodstream.trainers.failures import from_exception
 from goodstream.trainers.launcher import frames
 from goodstream.trainers.launcher.environment import program_name, run_name_in
 from goodstream.trainers.launcher.launch import Launch
@@ -213,8 +212,7 @@ def _github_event(data, folder):
 
 
 def _error_text(data, _):
-    EventBatch.Failure(evidence=as_evidence(_text(data)))
-    signature_in(_text(data).splitlines())
+    from_exception(OSError(_text(data)))
 
 
 def _output(kind):
