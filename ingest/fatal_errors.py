@@ -36,6 +36,7 @@ _COLLECTOR_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) (?:std\w
 _TRACEBACK = "Traceback (most recent call last):"
 # What Python prints before a traceback that does not end the process.
 _SURVIVED = re.compile(r"Exception ignored|--- Logging error|Error processing line|[Ww]arn|WARN")
+_ASIDE = re.compile(r'/(?:threading|weakref|multiprocessing/(?:util|queues|resource_\w+))\.py"')
 _WARNING = re.compile(r"Warning\b|\bWARN|\bINFO\b|\b[IW]\d{3,4} \d\d:")
 _RAISED = re.compile(r"(?:[\w<>]+\.)*(?:[A-Z]\w*[a-z]\w*(?:$|:)|\w+\.[a-z]+: )")
 _ERROR = re.compile(r"(?:\w+\.)*[A-Z]\w+(?:Error|Exception): ")
@@ -101,6 +102,8 @@ class FatalError:
     evidence: str
     # It says only that something went wrong, perhaps in another process.
     is_vague: bool
+    # It is a Python exception, and not one of a side thread or of a clean-up.
+    is_raised: bool
     host: str = ""
     # The line's own time, or else the next that the file has, which it cannot be later than.
     stamp: Stamp | None = None
@@ -115,6 +118,12 @@ class FatalError:
     @property
     def is_notice(self) -> bool:
         return self.reason in NOTICES or "Training stopped: " in self.line
+
+    @property
+    def may_be_of_shutdown(self) -> bool:
+        """A process that has done its work may still be stopped, or fail to clean up."""
+        is_aside = self.reason in (Reason.KILLED, Reason.EXCEPTION) and not self.is_raised
+        return is_aside or self.is_vague or self.reason in NOTICES
 
     def as_failure(self) -> EventBatch.Failure:
         return EventBatch.Failure(reason=self.reason.value, evidence=self.evidence, host=self.host)
@@ -228,7 +237,8 @@ def _judge(body: str, frames: Sequence[str] | None, place: str) -> FatalError | 
         error_type or ("" if words else "an error"), words, place_of(sources) or place
     )
     host = match.groupdict().get("host") if match else None
-    return FatalError(reason, body, evidence, is_vague, (host or "")[:MAX_NAME_CHARS])
+    is_raised = is_raised and not (frames and _ASIDE.search(frames[0]))
+    return FatalError(reason, body, evidence, is_vague, is_raised, (host or "")[:MAX_NAME_CHARS])
 
 
 def _type_in(body: str) -> str:

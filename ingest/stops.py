@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from goodstream.accounting.facts import Event
 from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR, STALL_MS
@@ -13,8 +14,19 @@ from goodstream.protos.reasons import NOTICES, Reason
 # An error is no earlier than the last progress, as far as clocks agree. A notice to stop may be.
 _BEFORE_PROGRESS_MS = 5_000
 _NOTICE_BEFORE_PROGRESS_MS = 900_000
-# After the last step, other errors are the noise of shutting down. These lose the last save.
-_SPOIL_A_SUCCESS = {Reason.CHECKPOINT, Reason.DISK_FULL, Reason.OUT_OF_MEMORY}
+# These come of a save, which may still be running in the background when the trainer is done.
+_LOSE_A_SAVE = {Reason.CHECKPOINT, Reason.DISK_FULL, Reason.OUT_OF_MEMORY}
+# How long a followed log is given for such an error, once the trainer has said that it is done.
+_SHUTDOWN_MS = 5_000
+
+
+class Stage(Enum):
+    """What the output has shown since its last step."""
+
+    TRAINING = auto()
+    SAVING = auto()
+    SAVED = auto()
+    SHUTTING_DOWN = auto()
 
 
 @dataclass
@@ -22,6 +34,13 @@ class OpenAttempt:
     events: AttemptEvents
     # What its own file has after its last progress.
     errors: FatalErrors = field(default_factory=FatalErrors)
+    stage: Stage = Stage.TRAINING
+    # A line has said that no more steps will come.
+    is_past_steps: bool = False
+
+    @property
+    def has_taken_all_steps(self) -> bool:
+        return self.is_past_steps or self.events.has_reached_target
 
     def conclude(
         self,
@@ -40,9 +59,19 @@ class OpenAttempt:
         events = self.events
         if events.has_ended:
             return
-        errors = [*self._own_errors(calendar), *self._among(beside, calendar, until_ms)]
+        own = list(self._own_errors(calendar))
+        others = list(self._among(beside, calendar, until_ms))
+        errors = own + others
         if quiet_ms < self._patience_ms(errors):
             return
+        is_complete = self.has_taken_all_steps and self.stage is not Stage.SAVING
+        if is_complete:
+            # An error without a time in another file may be from the start, unless a rank died.
+            has_died = any(error.is_vague for error in errors)
+            errors = [
+                *(each for each in own if self._spoils_success(each, is_late=True)),
+                *(e for e in others if self._spoils_success(e, e.is_own_stamp or has_died)),
+            ]
         cause = the_cause(errors)
         told_ms = None
         if cause and cause.stamp and cause.is_own_stamp:
@@ -51,7 +80,7 @@ class OpenAttempt:
             events.start(told_ms)
         if events.clock_ms is None:
             return
-        if events.has_reached_target and not (cause and cause.reason in _SPOIL_A_SUCCESS):
+        if is_complete and not cause:
             events.end(events.clock_ms, Event.SUCCEEDED)
         elif cause:
             end_ms = told_ms or events.clock_ms
@@ -60,8 +89,16 @@ class OpenAttempt:
             outcome = Event.PREEMPTED if cause.reason in NOTICES else Event.FAILED
             events.end(end_ms, outcome, cause.as_failure())
 
+    def _spoils_success(self, error: FatalError, is_late: bool) -> bool:
+        """`is_late` says that it surely came after the last step."""
+        if error.reason in _LOSE_A_SAVE:
+            return is_late or self.stage is Stage.TRAINING
+        return is_late and self.stage is not Stage.SHUTTING_DOWN and not error.may_be_of_shutdown
+
     def _patience_ms(self, errors: list[FatalError]) -> int:
         """A harmless error may be followed by a long step, or by a compilation."""
+        if self.stage is Stage.SHUTTING_DOWN:
+            return _SHUTDOWN_MS
         if any(error.is_slurms for error in errors):
             return STALL_MS
         if not self.events.interval_ms:

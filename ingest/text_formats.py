@@ -32,10 +32,18 @@ class Says(Enum):
     EVALUATED = auto()
     SAVE_START = auto()
     SAVE_END = auto()
+    # Around a save that another line times. They show whether the last one was cut short.
+    SAVING = auto()
+    SAVE_DONE = auto()
     EVAL_START = auto()
     # With no start, it began with the line of the step `after`, if that was logged.
     EVAL_END = auto()
+    # No more steps are due, but a last save or evaluation may follow.
+    STEPS_DONE = auto()
+    # Nothing is left to do but to shut down.
     SUCCESS = auto()
+    # The same, if no more steps are due.
+    TESTED = auto()
     # The trainer leaves in good order, for the row's reason.
     EXIT = auto()
     # It may say that the process is to stop, and is read as an error even if steps follow.
@@ -96,7 +104,11 @@ MEGATRON = TextFormat(
         _row(Says.BEGIN, "[before the start of training step", _DATETIME),
         _row(Says.SAVED, " save-checkpoint", f"(?:-non-persistent)?{_TIMER}"),
         _row(Says.EVALUATED, " evaluate ..", rf"\.*{_TIMER}"),
-        _row(Says.SUCCESS, "[after training is done", _DATETIME),
+        _row(Says.SAVING, "saving checkpoint at iteration"),
+        _row(Says.SAVE_DONE, "successfully saved checkpoint "),
+        _row(Says.STEPS_DONE, "[after training is done", _DATETIME),
+        _row(Says.TESTED, " on test set | "),
+        _row(Says.TESTED, "the end of training for test data | "),
         _row(Says.EXIT, "[exiting program at iteration", _DATETIME, Reason.CANCELLED),
         _row(Says.EXIT, "[exiting program after ", rf"\d{_DATETIME}", Reason.TIME_LIMIT),
         _row(Says.EXIT, "[exiting program after receiving", _DATETIME, Reason.PREEMPTED),
@@ -142,7 +154,7 @@ MAXTEXT = TextFormat(
         _row(Says.SAVE_END, "Saved a checkpoint at step"),
         _row(Says.EVAL_START, "Starting eval after train step"),
         _row(Says.EVAL_END, "Completed eval after train step"),
-        _row(Says.SUCCESS, "Training stopped: Target loss"),
+        _row(Says.STEPS_DONE, "Training stopped: Target loss"),
         # The last step's line is printed after it.
         _row(Says.NOTICE, "Training stopped: "),
         *_NOTICES,

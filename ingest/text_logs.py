@@ -10,7 +10,7 @@ from goodstream.ingest.attempt_events import AttemptEvents
 from goodstream.ingest.fatal_errors import FatalError, FatalErrors
 from goodstream.ingest.lines import NumberedText
 from goodstream.ingest.reader import Item
-from goodstream.ingest.stops import OpenAttempt
+from goodstream.ingest.stops import OpenAttempt, Stage
 from goodstream.ingest.text_formats import Row, Says, TextFormat
 from goodstream.ingest.text_search import format_of, hits_in
 from goodstream.ingest.times import FORMS, STAMP, Calendar, from_epoch
@@ -28,6 +28,18 @@ _LEAST_RESTORE_MS = 100
 # How far before a key its line's time may stand, and how far a time for lines that have none.
 _PREFIX_CHARS = 300
 _LOOK_BACK_CHARS = 50_000
+_STAGE_AFTER = {
+    Says.SAVING: Stage.SAVING,
+    Says.SAVE_START: Stage.SAVING,
+    Says.SAVED: Stage.SAVED,
+    Says.SAVE_END: Stage.SAVED,
+    Says.SAVE_DONE: Stage.SAVED,
+    Says.SUCCESS: Stage.SHUTTING_DOWN,
+}
+# Once an attempt is past its steps, these are of the next one, whose start was not seen.
+_OF_START_UP = {Says.LAUNCHED, Says.TIME, Says.RESUME, Says.RESTORED, Says.BEGIN}
+# The errors before these were survived.
+_PROGRESS = {Says.START, Says.TIME, Says.BEGIN, Says.STEPS_DONE, Says.SUCCESS}
 
 
 class TextLog:
@@ -98,9 +110,10 @@ class TextLog:
                     time_ms = self._first_or_untimed_step(text, start, match, number, time_ms)
                     if time_ms is None:
                         continue
-                if events.has_ended and time_ms <= (events.clock_ms or 0) + _LAST_LINES_MS:
+                is_over = events.has_ended or attempt.is_past_steps
+                if is_over and time_ms <= (events.clock_ms or 0) + _LAST_LINES_MS:
                     continue
-                if events.has_ended or events.is_rolled_back_by(time_ms, number):
+                if is_over or events.is_rolled_back_by(time_ms, number):
                     attempt.errors.scan(self._block, unscanned, _line_start(text, start))
                     attempt = self._next_attempt()
                     attempt.events.set_target(events.target)
@@ -109,7 +122,7 @@ class TextLog:
                     _note_target(events, match)
                     self.has_steps = True
                 events.step(time_ms, number)
-                self._save_start_ms = None
+                self._save_start_ms, attempt.stage = None, Stage.TRAINING
             elif row.says is Says.NOTICE:
                 line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
                 if line_start >= unscanned:
@@ -121,7 +134,7 @@ class TextLog:
                     attempt.errors.scan(self._block, unscanned, _line_start(text, start))
                     attempt = self._next_attempt()
                 self._take(text, start, row, match, time_ms)
-                if row.says not in (Says.START, Says.TIME, Says.BEGIN):
+                if row.says not in _PROGRESS:
                     continue
             attempt.errors.forget()
             unscanned = end
@@ -135,12 +148,14 @@ class TextLog:
         return self._attempts[-1]
 
     def _is_another_start(self, time_ms: int | None) -> bool:
-        events = self._attempts[-1].events
+        attempt = self._attempts[-1]
+        events = attempt.events
         if events.clock_ms is None:
             return False
         if time_ms is None or events.start_ms is None or events.last_step is not None:
             return True
-        return events.has_ended or time_ms - events.start_ms > _ONE_START_MS
+        is_over = events.has_ended or attempt.is_past_steps
+        return is_over or time_ms - events.start_ms > _ONE_START_MS
 
     def _time_of(
         self, text: str, start: int, row: Row, match: re.Match[str], near_ms: int | None
@@ -214,9 +229,16 @@ class TextLog:
         self, text: str, start: int, row: Row, match: re.Match[str], time_ms: int | None
     ) -> None:
         """Any line but a step's or a notice's."""
-        events = self._attempts[-1].events
-        if events.has_ended:
+        attempt = self._attempts[-1]
+        events = attempt.events
+        if events.has_ended or attempt.stage is Stage.SHUTTING_DOWN:
             return
+        if attempt.is_past_steps and row.says in _OF_START_UP:
+            return
+        attempt.stage = _STAGE_AFTER.get(row.says, attempt.stage)
+        if row.says is Says.TESTED and attempt.has_taken_all_steps:
+            attempt.stage = Stage.SHUTTING_DOWN
+        attempt.is_past_steps |= row.says in (Says.STEPS_DONE, Says.SUCCESS)
         _note_target(events, match)
         groups, length_ms = match.groupdict(), round(_length_ms(match))
         if row.says is Says.START and events.start_ms is None:
@@ -242,7 +264,7 @@ class TextLog:
     def _take_timed(self, row: Row, start: int, start_ms: int, time_ms: int) -> None:
         events = self._attempts[-1].events
         match row.says:
-            case Says.TIME:
+            case Says.TIME | Says.STEPS_DONE | Says.SUCCESS:
                 events.advance(time_ms)
             case Says.BEGIN:
                 events.begin(time_ms)
@@ -262,8 +284,6 @@ class TextLog:
                 events.start_evaluating(time_ms)
             case Says.EVAL_END:
                 events.stop_evaluating(time_ms)
-            case Says.SUCCESS:
-                events.end(time_ms, Event.SUCCEEDED)
             case Says.EXIT if events.has_reached_target:
                 events.end(time_ms, Event.SUCCEEDED)
             case Says.EXIT:

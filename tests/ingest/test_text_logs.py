@@ -209,6 +209,68 @@ def test_maxtext_prints_its_last_step_after_it_has_stopped(tmp_path, why, state)
     assert (job["state"], job["disruptions"]) == (state, 0)
 
 
+FULL = traceback("OSError: [Errno 28] No space left on device")
+BUG = traceback("ValueError: no")
+BUSY = traceback("OSError: busy: .nfs01", file="/lib/python3.11/multiprocessing/util.py")
+DIED = "srun: error: n1: task 3: Exited with exit code 1"
+LIMIT = " DUE TO TIME LIMIT"
+SAVING = " 0: saving checkpoint at iteration     100 to /ckpt"
+SAVED = " 0:   successfully saved checkpoint from iteration     100 to /ckpt"
+TESTED = " 7:  validation loss at iteration 100 on test set | lm loss value: 2.5 |"
+
+
+@pytest.mark.parametrize(
+    ("trainer", "printed", "errors", "state", "reason"),
+    [
+        (Megatron, [], FULL, "failed", "disk_full"),
+        (Megatron, [SAVING], FULL, "failed", "disk_full"),
+        (Megatron, [SAVING], BUG, "failed", "exception"),
+        (Megatron, [SAVING], [LIMIT], "down", "time_limit"),
+        (Megatron, [SAVING], ["srun: error: n1: task 3: Killed"], "failed", "killed"),
+        (Megatron, [SAVING, SAVED], [*traceback("StopIteration"), DIED], "failed", "data"),
+        (Megatron, [SAVING, SAVED], [WATCHDOG], "failed", "collective_timeout"),
+        (Megatron, [SAVING, SAVED], [LIMIT], "finished", None),
+        (Megatron, [SAVING, SAVED], ["  what():  driver shutting down", DIED], "finished", None),
+        (Megatron, [SAVING, SAVED, TESTED], [*BUG, DIED], "finished", None),
+        (Megatron, [SAVING, SAVED], BUSY, "finished", None),
+        (MaxText, [], FULL, "failed", "disk_full"),
+        (MaxText, [], [*BUG, DIED], "failed", "exception"),
+        (MaxText, [], [LIMIT], "finished", None),
+        (Titan, [], [*FULL, DIED], "failed", "disk_full"),
+        (Titan, [], [*BUG, DIED], "finished", None),
+    ],
+)
+@pytest.mark.parametrize("name", ["7.out", "7.err"])
+def test_an_error_after_the_last_step(tmp_path, trainer, printed, errors, state, reason, name):
+    output = trainer().start().train(100).finish().say(*printed).wait(9)
+    errors = [slurm(output, line) if line == LIMIT else line for line in errors]
+    output.write(tmp_path / "7.out")
+    with (tmp_path / name).open("a") as file:
+        print(*errors, sep="\n", file=file)
+    job = read(tmp_path)
+    assert (job["state"], (job["last_failure"] or {}).get("reason")) == (state, reason)
+
+
+def test_torchtitan_is_stopped_in_its_last_save(tmp_path):
+    output = Titan().start().train(100).log("Saving a full checkpoint at last step, step 100.")
+    assert read(output.write(tmp_path / "7.out"))["state"] != "finished"
+    output.wait(9).say(slurm(output, LIMIT)).write(tmp_path / "7.err")
+    assert read(tmp_path)["last_failure"]["reason"] == "time_limit"
+
+
+def test_maxtext_fails_after_it_has_reached_its_target_loss(tmp_path):
+    output = MaxText().start().train(30).log("Training stopped: Target loss 2 is achieved.")
+    assert read(output.say(*FULL).write(tmp_path / "log"))["last_failure"]["reason"] == "disk_full"
+
+
+def test_errors_that_a_run_survived_do_not_spoil_it_and_its_last_save_counts(tmp_path):
+    output = Megatron().start().train(100).say(*BUG).finish().say(SAVING).save(7).say(SAVED)
+    output.write(tmp_path / "7.out")
+    output.say(*BUG, *FULL).write(tmp_path / "7.err")
+    job = read(tmp_path)
+    assert (job["state"], job["cumulative"]["badput_seconds"][SAVE]) == ("finished", 7)
+
+
 def test_megatrons_own_time_limit_is_no_success(tmp_path):
     output = Megatron().start().train(30, every=10).save(5).at("exiting program after 23.1 minutes")
     job = read(output.write(tmp_path / "log"))
