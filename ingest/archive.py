@@ -7,12 +7,13 @@ from itertools import accumulate
 from google.protobuf.message import DecodeError
 
 from goodstream.accounting.codec import deltas
+from goodstream.accounting.facts import to_ms
 from goodstream.accounting.rows import DAY_MS
 from goodstream.ingest.gathered import PLAIN_KINDS, JobEvents, Part
 from goodstream.ingest.reader import JobEvent, Series
 from goodstream.ingest.validate import check_event, check_job_name
 from goodstream.protos.archive_pb2 import ArchivedEvents
-from goodstream.protos.compression import GZIP, deflate, inflate
+from goodstream.protos.compression import GZIP, MAX_OBJECT_BYTES, deflate, inflate
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS, check_range
 from goodstream.protos.versions import ARCHIVE_VERSION, require_version
@@ -25,7 +26,18 @@ def parts_of(events: JobEvents, until_ms: float = math.inf) -> Iterator[Part]:
     """One for each object, up to a time. None is empty, and none spans two days."""
     last_ms = int(min(events.newest_ms, until_ms))
     days_end_ms = range(events.oldest_ms // DAY_MS * DAY_MS - 1, last_ms, DAY_MS)
-    return (part for part in events.parts(_EVENTS_AN_OBJECT, last_ms, days_end_ms) if part.size)
+    parts = events.parts(_EVENTS_AN_OBJECT, last_ms, [*days_end_ms, *_cuts_by_size(events)])
+    return (part for part in parts if part.size)
+
+
+def _cuts_by_size(events: JobEvents) -> Iterator[int]:
+    """Times at which an object ends, so that large events leave it well under `load`'s limit."""
+    size = 0
+    for event in events.others:
+        size += event.ByteSize()
+        if size > MAX_OBJECT_BYTES // 2:
+            size = 0
+            yield to_ms(event.time_micros)
 
 
 def dump(job: str, series: Iterable[Series], others: Iterable[EventBatch.Event]) -> bytes:

@@ -5,17 +5,20 @@ import os
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedReader, RawIOBase
 from pathlib import Path
 
 from goodstream.ingest.reader import LogError
-from goodstream.protos.compression import check_growth
+from goodstream.protos.compression import MAX_LOG_BYTES, check_growth
 
 _BLOCK_BYTES = 2**18
 _GZIP_MAGIC = b"\x1f\x8b"
 # So many of the last bytes read show whether a file is still the one that was being read.
 _TAIL_BYTES = 64
+# So much of a compressed file's content shows how large the whole is likely to be.
+_SAMPLE_BYTES = 2**22
 
 # A file's device and inode, which stay the same when it is renamed.
 Identity = tuple[int, int]
@@ -109,7 +112,7 @@ class Position:
             with path.open("rb", buffering=_BLOCK_BYTES) as file:
                 assert isinstance(file, BufferedReader)
                 if file.peek(2)[:2] == _GZIP_MAGIC:
-                    yield from self._decompressed(file, on_read)
+                    yield from self._decompressed(path, file, on_read)
                 else:
                     yield from self._plain(file, on_read)
         except ValueError as error:
@@ -129,20 +132,21 @@ class Position:
             yield block
 
     def _decompressed(
-        self, file: BufferedReader, on_read: Callable[[int], None]
+        self, path: Path, file: BufferedReader, on_read: Callable[[int], None]
     ) -> Iterator[bytes]:
         if self._offset:
             raise Replaced
         self._offset = 1
-        counted = _Counted(file, on_read)
-        unzipped = gzip.GzipFile(fileobj=counted)
-        # Unlike `read`, this loses nothing of a file that is cut off.
+        # A pipe has no size.
+        unchecked_bytes = os.fstat(file.fileno()).st_size
         block, size = b"", 0
         try:
-            while piece := unzipped.read1(_BLOCK_BYTES):
+            for piece, read_bytes in _inflated(file, on_read):
                 block += piece
                 size += len(piece)
-                check_growth(counted.size, size)
+                if size > _SAMPLE_BYTES and size * unchecked_bytes > MAX_LOG_BYTES * read_bytes:
+                    _check_size(path)
+                    unchecked_bytes = 0
                 if len(block) >= _BLOCK_BYTES:
                     yield block
                     block = b""
@@ -150,3 +154,21 @@ class Position:
             yield block
             raise
         yield block
+
+
+def _inflated(file: BufferedReader, on_read: Callable[[int], None]) -> Iterator[tuple[bytes, int]]:
+    """Pieces of a gzip file's content, each with how much of the file has been read by then."""
+    counted, size = _Counted(file, on_read), 0
+    unzipped = gzip.GzipFile(fileobj=counted)
+    # Unlike `read`, this loses nothing of a file that is cut off.
+    while piece := unzipped.read1(_BLOCK_BYTES):
+        size += len(piece)
+        check_growth(counted.size, size, MAX_LOG_BYTES)
+        yield piece, counted.size
+
+
+def _check_size(path: Path) -> None:
+    """For a file that is heading for the limit. Inflating it is far faster than reading it."""
+    with path.open("rb") as file, suppress(EOFError):
+        for _ in _inflated(file, lambda size: None):
+            pass

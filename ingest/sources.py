@@ -15,6 +15,7 @@ from goodstream.ingest.text_formats import TextFormat
 from goodstream.ingest.text_logs import TextLog
 from goodstream.ingest.text_search import format_of
 from goodstream.ingest.times import Calendar
+from goodstream.protos.compression import MAX_OBJECT_BYTES
 
 # Enough to tell an encoding or an event file. A file is not judged by less while it may grow.
 _LEAST_BYTES = 12
@@ -74,6 +75,9 @@ class Source:
         if self.reader is None and self._lines is None:
             self._head += block
             is_archived = self._head.startswith(archive.FIRST_LINE)
+            if len(self._head) > MAX_OBJECT_BYTES:
+                limit = MAX_OBJECT_BYTES // 2**20
+                raise LogError(f"{self.file.path}: no archive object inflates to over {limit} MiB")
             if (is_archived or len(self._head) < _LEAST_BYTES) and not is_last:
                 return
             block, self._head = bytes(self._head), bytearray()

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import tracemalloc
 import zlib
 
@@ -9,31 +10,33 @@ import pytest
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.ingest import archive
+from goodstream.ingest.gathered import gather
 from goodstream.ingest.json_values import MAX_VALUE_CHARS
 from goodstream.ingest.reader import LogError
 from goodstream.protos.compression import GZIP, ZLIB
 from goodstream.protos.ledger_pb2 import LedgerState
 from support.ledgers import OPTIONS, Event, write_log
+from support.outputs import Megatron
 from support.read_logs import open_logs, read
 from support.simulator import SimulatedJob
 
 
-def bomb(head, piece, wrapper=GZIP):
+def bomb(head, piece, wrapper=GZIP, blocks=4_000):
     """About 4 MB that inflate to 4 GB. Each block is compressed apart, so one can be repeated."""
     deflater = zlib.compressobj(wbits=wrapper)
     first, block = (
         deflater.compress(content) + deflater.flush(zlib.Z_FULL_FLUSH)
         for content in (head, piece * (2**20 // len(piece)))
     )
-    return first + block * 4_000
+    return first + block * blocks
 
 
-def assert_refused(read, words):
+def assert_refused(read, words, most_bytes=100e6):
     tracemalloc.start()
     try:
         with pytest.raises((LogError, ValueError), match=words):
             read()
-        assert tracemalloc.get_traced_memory()[1] < 100e6
+        assert tracemalloc.get_traced_memory()[1] < most_bytes
     finally:
         tracemalloc.stop()
 
@@ -65,6 +68,51 @@ def test_a_ledger(part):
     assert_refused(
         lambda: Ledger("job", OPTIONS, state.SerializeToString()), "damaged: it inflates"
     )
+
+
+# It shrinks some 200 times.
+UNDER_THE_RATIO = random.Random(0).randbytes(2_000).hex().encode() + b"x" * (2**19 - 4_001) + b"\n"
+
+
+@pytest.mark.slow
+def test_a_log_under_the_ratio_is_refused_for_its_size_before_it_is_read(path):
+    path.write_bytes(bomb(b"", UNDER_THE_RATIO, blocks=1_100))
+    sizes = []
+    with pytest.raises(LogError, match="inflates to over 1,024 MiB; if it is a log, decompress"):
+        list(open_logs(path).read(sizes.append))
+    assert sum(sizes) < path.stat().st_size / 10
+
+
+def test_a_log_whose_start_alone_compresses_that_well_is_read(path):
+    steps = Megatron().start().train(100).take().encode()
+    unlike_the_start = gzip.compress(b"y" * 8_000_000 + b"\n" + steps, compresslevel=0)
+    path.write_bytes(gzip.compress(UNDER_THE_RATIO * 20) + unlike_the_start)
+    assert read(path)["steps_done"] == 100
+
+
+@pytest.mark.parametrize("what", ["object", "object as a log", "ledger"])
+def test_what_is_held_whole_has_a_lower_limit(path, what):
+    wrapper = ZLIB if what == "ledger" else GZIP
+    data = bomb(archive.FIRST_LINE, UNDER_THE_RATIO, wrapper, blocks=300)
+    path.write_bytes(data)
+    readers = {
+        "object": lambda: archive.load(data),
+        "object as a log": lambda: list(open_logs(path).read()),
+        "ledger": lambda: Ledger(
+            "job", OPTIONS, LedgerState(version=2, inbox=data).SerializeToString()
+        ),
+    }
+    assert_refused(readers[what], "inflates to over 128 MiB", most_bytes=200e6)
+
+
+def test_large_events_are_archived_in_objects_under_that_limit():
+    saves = (
+        ("job", Event(kind=Event.CHECKPOINT_SAVE, time_micros=n * 10**6, checkpoint=checkpoint))
+        for checkpoint in [{"directory": "a" * 10**6}]
+        for n in range(140)
+    )
+    counts = [len(part.others) for part in archive.parts_of(gather(saves)["job"])]
+    assert (sum(counts), max(counts) < 128) == (140, True)
 
 
 def test_what_we_write_is_read_however_well_it_compresses():
