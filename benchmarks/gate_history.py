@@ -6,7 +6,7 @@ recorded_runs.py says what HISTORY is, and docs/benchmarks.md what the table mea
 import random
 import sys
 from collections import Counter, defaultdict
-from statistics import median
+from statistics import fmean, median
 
 from recorded_runs import recorded_runs, seconds_since_epoch
 
@@ -15,6 +15,8 @@ from support.gate import JudgedHistory, last_run_rule
 
 UNJUDGED_RUNS = 5
 ADDED_SECONDS = 60
+# In each run, this many of the tests that take at least 5 s are made ten times slower in turn.
+TENFOLD_TESTS = 10
 # The flavor that the synthetic scenarios change, and its modules that compile most.
 FLAVOR = "tpu-unit"
 COMPILING_MODULES = ("tests.unit.moe_test", "tests.unit.attention_test")
@@ -78,6 +80,7 @@ def real_slowdowns(suites):
 def score(flavors, first_time):
     """`flavors` has each flavor's runs as judged, and as they were before any noise was added."""
     chance, counts = random.Random(0), Counter()
+    tenfold_chance, tenfold = random.Random(0), []
     judged, falsely_failed = set(), {"gate": set(), "old": set()}
     for flavor, (suites, clean) in flavors.items():
         real, main, last = real_slowdowns(clean), JudgedHistory(flavor, Policy()), {}
@@ -97,11 +100,15 @@ def score(flavors, first_time):
                         counts[rule] += target in tests
                         if target is None and any((time, test) not in real for test in tests):
                             falsely_failed[rule].add(time)
+                long = [test for test in known if suite[test] >= 5]
+                for target in tenfold_chance.sample(long, min(len(long), TENFOLD_TESTS)):
+                    slow = main.judge(suite | {target: 10 * suite[target]}, time).slow
+                    tenfold.append(target in {each.test for each in slow})
             main.add(suite, time)
             last |= suite
     false = " | ".join(f"{len(times)} of {len(judged)}" for times in falsely_failed.values())
     caught = " | ".join(f"{100 * counts[rule] / counts['slowed']:.1f}%" for rule in falsely_failed)
-    return f"{false} | {caught}"
+    return f"{false} | {caught} | {100 * fmean(tenfold):.1f}%"
 
 
 def main(history):
@@ -119,7 +126,7 @@ def main(history):
         "Synthetic: compile costs hit tests at random": {FLAVOR: (spiky, flavors[FLAVOR])},
         "CPU flavors as recorded": {f: s for f, s in recorded.items() if "cpu" in f},
     }
-    print("| Scenario | Runs with a false flag | Old rule | +60 s caught | Old rule |")
+    print("| Scenario | Runs with a false flag | Old rule | +60 s caught | Old rule | 10x caught |")
     for name, scenario in scenarios.items():
         print(
             f"| {name} | {score(scenario, seconds_since_epoch(runs[UNJUDGED_RUNS]))} |", flush=True

@@ -17,7 +17,7 @@ from goodstream.ci.history import (
     RunTotal,
     Slowdown,
 )
-from goodstream.ci.runs import Part, Run, Shard, Split
+from goodstream.ci.runs import FailedRun, Part, Run, Shard, Split
 from goodstream.protos.limits import MAX_BASELINE_BYTES, MAX_TEST_SECONDS
 from goodstream.protos.versions import BASELINE_VERSION, require_version
 
@@ -56,6 +56,10 @@ class _StoredRun(BaseModel):
     shards: dict[str, _StoredShard]
 
 
+class _StoredFailedRun(_StoredRun):
+    slow: frozenset[str]
+
+
 class _StoredFlavor(BaseModel):
     tests: list[str]
     runs: list[_StoredRun]
@@ -69,6 +73,8 @@ class _StoredFlavor(BaseModel):
     landmarks: list[_StoredRun] = []
     # The fields of each `Slowdown`.
     slowdowns: list[tuple[str, str, _Seconds, str, _Seconds, _Seconds, bool]] = []
+    # Apart from `runs`, so that no reader takes their times for main's.
+    failed_runs: list[_StoredFailedRun] = []
 
 
 class _Stored(BaseModel):
@@ -179,6 +185,7 @@ def _load_history(stored: _StoredFlavor) -> History:
         stored.trimmed_until,
         [load(run) for run in stored.landmarks],
         [Slowdown(*each) for each in stored.slowdowns],
+        {run.id: FailedRun(load(run), run.slow) for run in stored.failed_runs},
     )
 
 
@@ -202,7 +209,9 @@ def _load_shard(stored: _StoredShard, tests: list[str]) -> Shard:
 
 
 def _dump_history(history: History) -> dict[str, Any]:
-    shards = (shard for run in [*history.runs, *history.landmarks] for shard in run.shards.values())
+    failures = history.ordered_failures
+    runs = [*history.runs, *history.landmarks, *(each.run for each in failures)]
+    shards = (shard for run in runs for shard in run.shards.values())
     parts = [part for shard in shards for part in shard.parts.values()]
     tests = sorted(set[str]().union(*(p.passed for p in parts), *(p.not_passed for p in parts)))
     indexes = {test: index for index, test in enumerate(tests)}
@@ -219,6 +228,7 @@ def _dump_history(history: History) -> dict[str, Any]:
         "trimmed_until": history.trimmed_until,
         "landmarks": [dump(run) for run in history.landmarks],
         "slowdowns": [tuple(each) for each in history.slowdowns],
+        "failed_runs": [dump(each.run) | {"slow": sorted(each.slow)} for each in failures],
     }
 
 

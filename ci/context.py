@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from goodstream.ci.gate.policy import Policy
+from goodstream.ci.gate.policy import BRANCH_PUSH, Policy
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,6 @@ class RunContext:
         # Never empty, which would mean outside GitHub Actions.
         event = environment.get("GITHUB_EVENT_NAME") or "unknown"
         ref = environment.get("GITHUB_REF", "")
-        branches = [policy.baseline_branch] if policy.baseline_branch else _defaults(environment)
         return cls(
             run_id=environment.get("GITHUB_RUN_ID") or id_by_time,
             run_micros=run_micros,
@@ -52,12 +51,25 @@ class RunContext:
             github_event=event,
             github_ref=ref,
             # The ref alone is not enough: `pull_request_target` runs report the default branch too.
-            enters_baseline=event in policy.baseline_events
-            and ref in [f"refs/heads/{branch}" for branch in branches],
+            enters_baseline=event in policy.baseline_events and _is_main(ref, environment, policy),
         )
 
-    def only_warns(self, policy: Policy) -> bool:
-        return self.github_event not in ("", *policy.failing_events)
+    @property
+    def has_landed(self) -> bool:
+        """Whether the run is known to be main's. Outside GitHub Actions it may be a change's."""
+        return self.enters_baseline and bool(self.github_event)
+
+    def only_warns(self, environment: Mapping[str, str], policy: Policy) -> bool:
+        events = {self.github_event}
+        is_to_branch = self.github_event == "push" and self.github_ref.startswith("refs/heads/")
+        if is_to_branch and not _is_main(self.github_ref, environment, policy):
+            events.add(BRANCH_PUSH)
+        return events.isdisjoint(["", *policy.failing_events])
+
+
+def _is_main(ref: str, environment: Mapping[str, str], policy: Policy) -> bool:
+    branches = [policy.baseline_branch] if policy.baseline_branch else _defaults(environment)
+    return ref in [f"refs/heads/{branch}" for branch in branches]
 
 
 def _defaults(environment: Mapping[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple
 
-from goodstream.ci.runs import Run
+from goodstream.ci.runs import FailedRun, Run
 from goodstream.ci.shard import feeds_baseline
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
@@ -59,6 +59,8 @@ class History:
     trimmed_until: float | None = None
     landmarks: list[Run] = field(default_factory=list)
     slowdowns: list[Slowdown] = field(default_factory=list)
+    # By ID. They are no part of what is usual.
+    failed_runs: dict[str, FailedRun] = field(default_factory=dict)
 
     def add(self, events: Iterable[EventBatch.CiShard]) -> bool:
         """Takes in the events that may enter a baseline. Returns whether anything changed."""
@@ -81,6 +83,10 @@ class History:
         return sorted(self.runs_by_id.values(), key=_order)
 
     @property
+    def ordered_failures(self) -> list[FailedRun]:
+        return sorted(self.failed_runs.values(), key=lambda each: _order(each.run))
+
+    @property
     def has_split(self) -> bool:
         """By the newest run: older ones would not know what has landed since."""
         return next((run.has_split for run in reversed(self.runs) if run.seconds), False)
@@ -98,7 +104,11 @@ class History:
         return self.own() if self.has_split else self
 
     def until(self, time: float) -> "History":
-        return replace(self, runs_by_id={run.id: run for run in self.runs if run.time <= time})
+        return replace(
+            self,
+            runs_by_id={run.id: run for run in self.runs if run.time <= time},
+            failed_runs={id: f for id, f in self.failed_runs.items() if f.run.time <= time},
+        )
 
     def complete_runs(self) -> list[Run]:
         return _complete(self.runs)
@@ -154,6 +164,11 @@ class History:
     def trim(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> None:
         """Bounds the history. It ages by its own runs, not by a clock, so it never empties."""
         runs = self.runs
+        self.failed_runs = {
+            each.run.id: each
+            for each in self.ordered_failures[-MAX_RUNS:]
+            if self.trimmed_until is None or each.run.time > self.trimmed_until
+        }
         if len(runs) <= MIN_RUNS:
             return
         # Not from the newest run: after a quiet week, or one wrong clock, that would drop the rest.
@@ -168,6 +183,10 @@ class History:
 
     def halve(self) -> bool:
         """Makes room in a baseline that is too large. Returns whether there was any to make."""
+        if self.failed_runs:
+            failures = self.ordered_failures
+            self.failed_runs = {each.run.id: each for each in failures[(len(failures) + 1) // 2 :]}
+            return True
         can_shrink = len(self.runs_by_id) > 1 or bool(self.landmarks or self.older_seconds)
         if len(self.runs_by_id) > 1:
             self._remove_oldest(len(self.runs_by_id) // 2, 0)

@@ -178,6 +178,14 @@ class Run:
                 yield from (part for _, part in sorted(shard.parts.items()))
 
 
+class FailedRun(NamedTuple):
+    """A run that the gate failed for its times."""
+
+    run: Run
+    # The slow tests, and "the suite" if a total was slow.
+    slow: frozenset[str]
+
+
 def _shard(event: EventBatch.CiShard) -> Shard:
     part = Part(
         list(event.passed),

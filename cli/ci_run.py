@@ -51,7 +51,7 @@ class CiRun:
 
     @property
     def only_warns(self) -> bool:
-        return self.context.only_warns(self.policy)
+        return self.context.only_warns(os.environ, self.policy)
 
     def why_not_kept(self) -> str:
         """For a run that does not enter the baseline."""

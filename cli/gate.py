@@ -3,14 +3,16 @@
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from goodstream.ci.gate import github
-from goodstream.ci.gate.storage import read_baselines, save_baselines, write_file
-from goodstream.ci.gate.verdict import judge
+from goodstream.ci.gate.acceptance import LANDED_HOURS, LANDED_RUNS
+from goodstream.ci.gate.storage import is_spelled_alike, read_baselines, save_baselines, write_file
+from goodstream.ci.gate.verdict import Verdict, judge
 from goodstream.ci.history import History
 from goodstream.ci.runs import Run
 from goodstream.cli import ci_run
@@ -24,11 +26,20 @@ def gate(
     xml_dir: ci_run.XmlDir,
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="FILE_OR_BUCKET", help="A baseline file, gs://bucket or folder."),
+        typer.Option(
+            metavar="FILE_OR_BUCKET",
+            help="A baseline file, gs://bucket or folder. It must exist, unless this run saves it.",
+        ),
     ] = None,
-    warn_only: Annotated[bool, typer.Option("--warn-only", help="Report, but exit 0.")] = False,
+    warn_only: Annotated[
+        bool, typer.Option("--warn-only", help="Report, but exit 0 and accept the run's times.")
+    ] = False,
     save_baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the baseline with this run added.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the baseline with this run added. A slow run does not move it.",
+        ),
     ] = None,
     output_benchmark: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write totals for github-action-benchmark.")
@@ -43,14 +54,15 @@ def gate(
     run = ci_run.read_ci_run(xml_dir, flavor, expected_shards, run_time, config)
     if save_baseline:
         run.refuse_if_ahead()
+        save_baseline = save_baseline.expanduser()
     newest_time = time.time() + MAX_RUN_AHEAD_SECONDS
     only_warns = warn_only or run.only_warns
-    problems = run.folder.problems
-    if not run.events:
-        problems = [*problems, f"no JUnit reports to judge in {str(xml_dir)!r}"]
-        warn(problems[-1])
+    # Such a run's times are main's, whatever the verdict.
+    is_accepted = only_warns or run.context.has_landed
     try:
-        histories = read_baselines(baseline, run.events, warn) if baseline else {}
+        histories = {}
+        if baseline is not None:
+            histories = read_baselines(baseline, run.events, save_baseline, warn)
         histories = _without_future(histories, newest_time)
         verdicts = [
             judge(
@@ -63,28 +75,55 @@ def gate(
             for name, events in run.events.items()
         ]
         _compare_flavors(baseline, histories, run)
-        show_verdicts(verdicts, only_warns, problems, as_json, os.environ)
+        mismatches = {} if is_accepted else dict(_mismatches(baseline, histories, verdicts))
+        problems = [*_why_nothing_is_judged(xml_dir, run, verdicts), *mismatches.values()]
+        for problem in problems:
+            warn(problem)
+        problems = [*run.folder.problems, *problems]
+        show_verdicts(verdicts, only_warns, warn_only, problems, as_json, os.environ)
         if output_benchmark:
             entries = github.benchmark_entries(verdicts)
             write_file(output_benchmark, json.dumps(entries, indent=2).encode() + b"\n")
         if save_baseline and run.events:
-            _save(save_baseline, histories, run, newest_time)
+            kept = [verdict for verdict in verdicts if verdict.flavor not in mismatches]
+            _save(save_baseline, histories, run, kept, is_accepted, newest_time)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if not only_warns and problems:
+    if not warn_only and problems:
         raise typer.Exit(BAD_INPUT)
     if not only_warns and any(verdict.failed for verdict in verdicts):
         raise typer.Exit(CHECK_FAILED)
+
+
+def _why_nothing_is_judged(
+    xml_dir: Path, run: ci_run.CiRun, verdicts: list[Verdict]
+) -> Iterator[str]:
+    if not verdicts:
+        yield f"no JUnit reports to judge in {str(xml_dir)!r}"
+    # A shard that is gated by itself may be empty.
+    elif run.policy.require_all_shards and not any(verdict.passed for verdict in verdicts):
+        yield f"no test in {str(xml_dir)!r} passed with a time, so there is nothing to judge"
+
+
+def _mismatches(
+    baseline: str | None, histories: dict[str, History], verdicts: list[Verdict]
+) -> Iterator[tuple[str, str]]:
+    """The flavors that compared nothing though it is not their first run, each with the cause."""
+    remedy = "if the new names are meant, pass --warn-only until main has saved them"
+    absent = sorted(histories.keys() - {verdict.flavor for verdict in verdicts})
+    for each in verdicts:
+        if not each.has_baseline:
+            if name := next((name for name in absent if is_spelled_alike(name, each.flavor)), None):
+                yield each.flavor, f"{baseline} has {each.flavor!r} as {name!r}; {remedy}"
+        elif not each.compared and not each.incomplete:
+            yield each.flavor, f"{baseline} has {each.flavor!r}, but none of its tests; {remedy}"
 
 
 def _compare_flavors(
     baseline: str | None, histories: dict[str, History], run: ci_run.CiRun
 ) -> None:
     if unknown := ", ".join(sorted(run.events.keys() - histories.keys())):
-        where = "--baseline is not given"
-        if baseline:
-            exists = "://" in baseline or Path(baseline).expanduser().exists()
-            where = f"{baseline} has none" if exists else f"{baseline} does not exist"
+        where = f"{baseline} has none yet" if baseline else "--baseline is not given"
         warn(f"no baseline for {unknown}: {where}")
     if absent := ", ".join(sorted(histories.keys() - run.events.keys())):
         warn(f"the baseline has {absent}, but this run has no such reports")
@@ -97,16 +136,32 @@ def _without_future(histories: dict[str, History], newest_time: float) -> dict[s
     return {flavor: history.until(newest_time) for flavor, history in histories.items()}
 
 
-def _save(path: Path, histories: dict[str, History], run: ci_run.CiRun, newest_time: float) -> None:
+def _save(
+    path: Path,
+    histories: dict[str, History],
+    run: ci_run.CiRun,
+    verdicts: list[Verdict],
+    is_accepted: bool,
+    newest_time: float,
+) -> None:
     if not run.context.enters_baseline:
-        if run.only_warns:
+        # Nobody expects it of a pull request.
+        if run.only_warns or run.context.github_event == "push":
             warn(f"the baseline is not saved: {run.why_not_kept()}")
         return
     readable = {
-        name: events
-        for name, events in run.events.items()
-        if not any(event.corrupt for event in events)
+        each.flavor: run.events[each.flavor]
+        for each in verdicts
+        if not any(event.corrupt for event in run.events[each.flavor])
     }
+    failed = [each for each in verdicts if each.flavor in readable and each.gated and each.slower]
+    failures = {} if is_accepted else {each.flavor: each.slower for each in failed}
     if readable or histories:
-        save_baselines(path, histories, readable, newest_time)
+        save_baselines(path, histories, readable, failures, newest_time)
         tell_workflow("saved=true", os.environ)
+    if failures:
+        warn(
+            f"this run of {', '.join(failures)} is kept as history only. Its slowdown is accepted "
+            f"once {LANDED_RUNS} runs in a row over {LANDED_HOURS} hours have had it, or at once "
+            "with --warn-only"
+        )

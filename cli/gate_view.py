@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from goodstream.ci.gate import github
@@ -29,12 +29,14 @@ _FINDING_KEYS = (
 def show_verdicts(
     verdicts: Sequence[Verdict],
     only_warns: bool,
+    warn_only: bool,
     problems: Sequence[str],
     as_json: bool,
     environment: Mapping[str, str],
 ) -> None:
+    """`only_warns` excuses the verdicts. Only the flag `warn_only` excuses the problems too."""
     sections = [(each.flavor, headline(each), remarks(each, only_warns)) for each in verdicts]
-    outcome = _outcome(verdicts, only_warns, bool(problems))
+    outcome = _outcome(verdicts, warn_only if problems else only_warns, bool(problems))
     # The runner reads annotations from both streams.
     stream = sys.stderr if as_json else sys.stdout
     # Each line starts with a word of ours, so no name can pass for a workflow command.
@@ -48,9 +50,9 @@ def show_verdicts(
         print(json.dumps({"suites": suites, "problems": problems}))
     if environment.get("GITHUB_ACTIONS") == "true":
         if problems:
-            level = Level.WARNING if only_warns else Level.ERROR
+            level = Level.WARNING if warn_only else Level.ERROR
             unusable = [Remark(level, "input:", problem) for problem in problems]
-            sections.insert(0, ("reports", "Reports that cannot be used", unusable))
+            sections.insert(0, ("reports", "Reports that cannot be judged", unusable))
         for annotation in github.annotations(sections):
             print(annotation, file=stream)
         if summary_path := environment.get("GITHUB_STEP_SUMMARY"):
@@ -69,16 +71,25 @@ def tell_workflow(output: str, environment: Mapping[str, str]) -> None:
 
 def _outcome(verdicts: Sequence[Verdict], only_warns: bool, has_problems: bool) -> str:
     if has_problems:
-        reason = "reports are missing or cannot be used"
+        reason = "reports are missing, or cannot be judged"
     elif any(verdict.lost_tests for verdict in verdicts):
         reason = "some tests ran nowhere"
     elif any(verdict.failed for verdict in verdicts):
         reason = "tests are slower than on main"
-    elif slower := ", ".join(verdict.flavor for verdict in verdicts if verdict.is_slower):
-        return f"PASS, but tests are slower than on main in {printable(slower)}, which is not gated"
     else:
-        return "PASS"
+        gaps = ", and ".join(_gaps(verdicts))
+        return f"PASS, but {printable(gaps)}" if gaps else "PASS"
     return f"PASS, as this run only warns, but {reason}" if only_warns else f"FAIL: {reason}"
+
+
+def _gaps(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    """What a pass does not vouch for."""
+    if names := [each.flavor for each in verdicts if not each.compared]:
+        yield f"it compared nothing for {', '.join(names)}"
+    if names := [each.flavor for each in verdicts if each.compared and each.incomplete]:
+        yield f"it judged only a part of {', '.join(names)}"
+    if names := [each.flavor for each in verdicts if each.slower]:
+        yield f"tests are slower than on main in {', '.join(names)}, which is not gated"
 
 
 def _append_summary(path: Path, sections: Sequence[github.Section], outcome: str) -> None:
@@ -100,6 +111,7 @@ def _as_json(verdict: Verdict) -> dict[str, object]:
         "failed": verdict.failed,
         "gated": verdict.gated,
         "has_baseline": verdict.has_baseline,
+        "compared": verdict.compared,
         "incomplete": verdict.incomplete,
         "lost_tests": verdict.lost_tests,
         "suite": _total_as_json(verdict.suite),

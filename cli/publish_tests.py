@@ -57,7 +57,7 @@ def publish_tests(
             print(f"{printable(name)}: {_summary(run.folder.flavors[name], expected_shards)}")
     if not run.context.enters_baseline:
         warn(f"the baseline will not change: {run.why_not_kept()}")
-    if run.folder.problems and not run.only_warns:
+    if run.folder.problems:
         raise typer.Exit(BAD_INPUT)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
+from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Limit, Policy, module_of
 from goodstream.ci.gate.rule import Finding, Main
 from goodstream.ci.history import History
@@ -37,9 +38,12 @@ class Comparison:
     ) -> None:
         self._tests, self._run, self._policy = tests, run, policy
         self._recent = history.recent_runs(run.time)
-        self._whole = Main(history, run.time, flavor, policy)
         self.uses_split = run.has_split and history.has_split
-        self._own = Main(history.own() if self.uses_split else History(), run.time, flavor, policy)
+        own = history.own() if self.uses_split else History()
+        judged = own.recent_runs(run.time) if self.uses_split else self._recent
+        self.noise = Noise.of(flavor, judged, policy)
+        self._whole = Main(history, run.time, flavor, policy, self.noise)
+        self._own = Main(own, run.time, flavor, policy, self.noise)
         complete = {each.id for each in history.complete_runs()} if self.uses_split else set()
         self._split_runs = [each for each in self._recent if each.has_split and each.id in complete]
 
@@ -52,6 +56,9 @@ class Comparison:
         self._by_whole_time = {
             test: result for test, result in tests.items() if test not in self._by_own_time
         }
+
+    def known_tests(self) -> int:
+        return sum(map(self._whole.knows, self._tests))
 
     def new_tests(self) -> dict[str, float]:
         """Those that main lacks, but for ones that only scheduled runs have."""
@@ -83,7 +90,7 @@ class Comparison:
                 for run in self._split_runs
             ]
         )
-        limit = self._policy.shared_limit
+        limit = self.noise.total_limit(self._policy.shared_limit)
         # So does each shard that gets a part of a module. That takes longer to work out.
         if any(seconds > limit.above(usual[index]) for index, seconds in enumerate(paid)):
             shards = _shards_by_module(self._run)
@@ -107,7 +114,10 @@ class Comparison:
         else:
             usual = self._whole.usual_total(self._tests)
         limit = Limit(self._policy.suite_ratio, self._policy.suite_seconds)
-        return TotalCheck(sum(known) + sum(self.new_tests().values()), usual, limit.above(usual))
+        # Noise may excuse what main's tests took longer, but not what new tests add.
+        widest = self.noise.total_limit(limit).above(usual)
+        allowed = min(limit.above(usual) + max(sum(known) - usual, 0), widest)
+        return TotalCheck(sum(known) + sum(self.new_tests().values()), usual, allowed)
 
     def absent_seconds(self) -> float:
         """What main's last run spent on tests that did not pass here."""

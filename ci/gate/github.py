@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from goodstream.ci.gate.remarks import SUITE, Level, Remark
-from goodstream.ci.gate.verdict import Verdict
+from goodstream.ci.gate.remarks import Level, Remark
+from goodstream.ci.gate.verdict import SUITE, Verdict
 
 # GitHub shows ten annotations a level and step, and drops a summary of over 1 MiB.
 MAX_ANNOTATIONS = 10

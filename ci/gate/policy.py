@@ -9,6 +9,8 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 TABLE = ("tool", "goodstream", "gate")
+# Among `failing_events`, a push to any branch but the baseline's.
+BRANCH_PUSH = "branch_push"
 
 # tomllib's memory grows with the square of a key's parts.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
@@ -44,7 +46,12 @@ class Policy(_TestLimits):
     shared_seconds: _Seconds | None = None
     noise_seconds: _Seconds = 7.5
     noisy_module_seconds: _Seconds = 30
-    report_only_flavors: list[_Name] = ["cpu", "decoupled"]
+    # A test's limit in the noisiest flavors.
+    noisy_flavor_ratio: _Ratio = 6
+    noisy_flavor_seconds: _Seconds = 40
+    # Taken to be the noisiest until main has enough runs to tell.
+    noisy_flavors: list[_Name] = ["cpu"]
+    report_only_flavors: list[_Name] = []
     warn_only_modules: list[_Name] = []
     modules: dict[_Name, _TestLimits] = {}
     integration_markers: list[_Name] = ["integration_test"]
@@ -52,9 +59,14 @@ class Policy(_TestLimits):
     require_all_shards: bool = True
     # These three apply in GitHub Actions. None is the repository's default branch.
     baseline_branch: _Name | None = None
-    baseline_events: list[_Name] = ["schedule"]
-    # A red main or release helps nobody.
-    failing_events: list[_Name] = ["pull_request"]
+    baseline_events: list[_Name] = ["schedule", "push"]
+    # The runs of changes that have yet to land: a red main or release helps nobody.
+    failing_events: list[_Name] = [
+        "pull_request",
+        "pull_request_target",
+        "merge_group",
+        BRANCH_PUSH,
+    ]
 
     @property
     def shared_limit(self) -> Limit:

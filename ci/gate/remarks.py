@@ -1,5 +1,6 @@
 """A verdict in words, for the terminal and for GitHub alike."""
 
+import math
 import time
 from collections.abc import Iterator
 from enum import StrEnum
@@ -8,9 +9,8 @@ from typing import NamedTuple
 
 from goodstream.ci.gate.compare import TotalCheck
 from goodstream.ci.gate.rule import Finding, Kind
-from goodstream.ci.gate.verdict import Verdict
+from goodstream.ci.gate.verdict import SUITE, Verdict
 
-SUITE = "the suite"
 _NEW_TESTS_LISTED = 5
 _NOTES_LISTED = 10
 
@@ -69,13 +69,13 @@ def remarks(verdict: Verdict, only_warns: bool) -> list[Remark]:
 def _on_suite(verdict: Verdict, failing: Level) -> Iterator[Remark]:
     suite = verdict.suite
     if not verdict.has_baseline:
-        yield Remark(Level.NOTICE, SUITE, "has no baseline yet, so its times pass")
+        yield Remark(Level.NOTICE, SUITE, "has no baseline yet, so nothing was compared")
     if verdict.incomplete:
-        text = f"check and the dashboard totals are skipped: {verdict.incomplete}"
+        text = f"is incomplete, so it is not charted: {verdict.incomplete}"
         yield Remark(Level.WARNING, SUITE, text)
-    elif suite is None and verdict.has_baseline:
-        yield Remark(Level.WARNING, SUITE, "check is skipped: main has none of its tests")
-    elif suite and suite.failed:
+    if verdict.has_baseline and verdict.passed and not verdict.compared:
+        yield Remark(Level.WARNING, SUITE, "has none of main's tests, so nothing was compared")
+    if suite and suite.failed:
         text = f"is slow: {_total(suite)}"
         if new := verdict.new_tests:
             text += f"; new tests ({len(new):,}) take {_seconds(sum(s for _, s in new))}"
@@ -89,12 +89,14 @@ def _on_suite(verdict: Verdict, failing: Level) -> Iterator[Remark]:
         if check.failed:
             text = f"spends longer on {name.replace('_', ' ')}: {_total(check)}"
             yield Remark(failing, SUITE, text)
-    if verdict.is_slower and not verdict.gated:
-        text = (
-            f"is not gated, as its name has {verdict.not_gated_by!r}; to gate it, set "
-            "report_only_flavors = [] under [tool.goodstream.gate]"
-        )
+    if verdict.slower and not verdict.gated:
+        text = f"is not gated, as report_only_flavors has {verdict.not_gated_by!r}"
         yield Remark(Level.WARNING, SUITE, text)
+    if verdict.compared and verdict.noise.level:
+        why = "its name is among noisy_flavors, and main has too few runs to measure its noise"
+        if math.isfinite(swing := verdict.noise.swing):
+            why = f"its tests' times change by up to {swing:.1f} times between main's runs"
+        yield Remark(Level.NOTICE, SUITE, f"has wider limits: {why}")
     if verdict.lacks_split:
         text = f"is judged by whole times, as {verdict.lacks_split} has no compilation times"
         yield Remark(Level.NOTICE, SUITE, text)

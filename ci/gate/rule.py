@@ -8,6 +8,7 @@ from functools import cache
 from itertools import pairwise, takewhile
 from statistics import fmean, median
 
+from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Limit, Policy, module_of
 from goodstream.ci.history import History
 from goodstream.ci.junit import PassedTest
@@ -56,12 +57,14 @@ class Finding:
 class Main:
     """One flavor's recent runs on main, as a judge of other runs."""
 
-    def __init__(self, history: History, as_of: float, flavor: str, policy: Policy) -> None:
+    def __init__(
+        self, history: History, as_of: float, flavor: str, policy: Policy, noise: Noise
+    ) -> None:
         self._runs = history.recent_runs(as_of)
         self._seconds = history.recent_seconds(as_of)
         self._all_runs = [*history.landmarks, *history.runs]
         self._slowed = {slowdown.test for slowdown in history.slowdowns}
-        self._policy = policy
+        self._policy, self._noise = policy, noise
         self._is_integration = "integration" in flavor.lower()
 
     def knows(self, test: str) -> bool:
@@ -89,7 +92,7 @@ class Main:
                 if result.seconds > limit.seconds:
                     usual = median(self._seconds[test])
                     if result.seconds > limit.above(usual):
-                        over.append((module, usual - result.seconds, test, limit.above(usual)))
+                        over.append((module, usual - result.seconds, test, limit))
                     elif finding := self._creep(test, result.seconds, limit):
                         creeping.append(finding)
         modules = {
@@ -112,10 +115,13 @@ class Main:
         figures = seconds, usual, min(oldest), max(oldest), limit.above(usual)
         return Finding(test, module_of(test), Kind.CREEPING, *figures, 0, runs[0])
 
-    def _judge(self, test: str, module: "_Module", policy_limit: float) -> Finding:
+    def _judge(self, test: str, module: "_Module", test_limit: Limit) -> Finding:
         seconds, earlier = module.seconds[test], self._seconds[test]
+        usual = median(earlier)
+        policy_limit = test_limit.above(usual)
+        flavor_limit = self._noise.test_limit(test_limit, self._policy).above(usual)
         noise = Limit(_NOISE_RATIO, self._policy.noise_seconds)
-        limit = max(policy_limit, noise.above(earlier[-1]))
+        limit = max(flavor_limit, noise.above(earlier[-1]))
         changes = [(run, change) for run, change in module.changes if test in run.seconds]
         if module.is_noisy(noise.seconds):
             # Its total says nothing, so only the test's own record can.
@@ -146,7 +152,7 @@ class Main:
             module_of(test),
             kind,
             seconds,
-            median(earlier),
+            usual,
             min(earlier),
             max(earlier),
             limit,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from statistics import median
 
+from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Policy, module_of
 from goodstream.ci.gate.rule import Finding, Kind, Main
 from goodstream.ci.history import History, Slowdown
@@ -103,5 +104,6 @@ def _new_slowdowns(flavor: str, history: History) -> Iterator[Slowdown]:
 
 def _findings(flavor: str, history: History, run: Run) -> list[Finding]:
     earlier = {each.id: each for each in history.runs if each.time < run.time}
-    main = Main(replace(history, runs_by_id=earlier), run.time, flavor, _POLICY)
+    # What has lasted is no noise, so the limits are those of a quiet flavor.
+    main = Main(replace(history, runs_by_id=earlier), run.time, flavor, _POLICY, Noise())
     return main.check_tests({test: PassedTest(seconds) for test, seconds in run.seconds.items()})

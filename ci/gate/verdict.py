@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 from goodstream.ci import plans
 from goodstream.ci.gate.compare import Comparison, TotalCheck
+from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Policy
 from goodstream.ci.gate.rule import Finding, Kind
 from goodstream.ci.history import History
 from goodstream.ci.junit import JUnitFile
 from goodstream.ci.runs import Run
+
+SUITE = "the suite"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class Verdict:
     # The word of `report_only_flavors` that the flavor's name has, if any.
     not_gated_by: str | None
     has_baseline: bool
+    # The passed tests that main has times of.
+    compared: int
+    noise: Noise
     # Why the run is not the whole suite, if it is not.
     incomplete: str | None
     # Why its shards cannot have run each test, if they cannot.
@@ -51,14 +57,14 @@ class Verdict:
         return any(check.failed for check in (self.suite, *self.shared.values()) if check)
 
     @property
-    def is_slower(self) -> bool:
-        """Whether it would fail for its times if it were gated."""
-        blocking = (each for each in self.slow if each.module not in self.warn_only_modules)
-        return self.suite_failed or any(blocking)
+    def slower(self) -> frozenset[str]:
+        """What it fails for if it is gated: tests, and the suite."""
+        tests = [each.test for each in self.slow if each.module not in self.warn_only_modules]
+        return frozenset([*tests, SUITE] if self.suite_failed else tests)
 
     @property
     def failed(self) -> bool:
-        return self.lost_tests is not None or (self.gated and self.is_slower)
+        return self.lost_tests is not None or (self.gated and bool(self.slower))
 
 
 def judge(
@@ -87,12 +93,14 @@ def judge(
         passed_seconds=round(sum(result.seconds for _, result in results), 6),
         not_gated_by=policy.report_only_word(flavor),
         has_baseline=has_baseline,
+        compared=comparison.known_tests(),
+        noise=comparison.noise,
         incomplete=incomplete,
-        lost_tests=None if run.corrupt else _why_tests_are_lost(readable, policy),
+        lost_tests=None if run.corrupt else _why_tests_are_lost(readable, run, policy),
         findings=findings,
         warn_only_modules=frozenset(filter(policy.only_warns_of, {f.module for f in findings})),
-        suite=None if incomplete else comparison.suite(),
-        shared={} if incomplete else comparison.shared_totals,
+        suite=comparison.suite(),
+        shared=comparison.shared_totals,
         lacks_split=lacks_split,
         absent_seconds=comparison.absent_seconds(),
         new_tests=sorted(new_tests.items(), key=lambda item: (-item[1], item[0])),
@@ -101,7 +109,7 @@ def judge(
     )
 
 
-def _why_tests_are_lost(files: Sequence[JUnitFile], policy: Policy) -> str | None:
+def _why_tests_are_lost(files: Sequence[JUnitFile], run: Run, policy: Policy) -> str | None:
     carried = [plan for file in files for plan in file.plans]
     short = [file for file in files if file.cut_short]
     if carried and short:
@@ -109,6 +117,12 @@ def _why_tests_are_lost(files: Sequence[JUnitFile], policy: Policy) -> str | Non
         names = [f"shard {file.plans[0].number}" if file.plans else "a shard" for file in short]
         named = ", ".join(sorted(set(names))[: plans.SHARDS_NAMED])
         return f"{named} stopped early or could not collect a module, so some tests ran nowhere"
-    return plans.disagreement(carried) or (
-        plans.absence(carried) if policy.require_all_shards else None
-    )
+    disagreement = plans.disagreement(carried)
+    if disagreement or not policy.require_all_shards:
+        return disagreement
+    expected = max(shard.expected_shards for shard in run.shards.values())
+    # A file that was merged from several shards' reports stands for them all.
+    if (found := sum(len(file.plans) or 1 for file in files)) < expected:
+        too_few = f"there are reports of {found} of {expected} shards, so some tests ran nowhere"
+        return plans.absence(carried) or too_few
+    return plans.absence(carried)

@@ -4,6 +4,10 @@ name: Tests
 
 on:
   pull_request:
+  merge_group:
+  push:
+    # Yours: the default branch.
+    branches: [main, master]
   schedule:
     - cron: "17 */4 * * *"
   release:
@@ -162,7 +166,8 @@ jobs:
           if [ "$CUT_CLASSES" = true ]; then
             options+=(--goodstream-cut-classes)
           fi
-          if [ "$GITHUB_EVENT_NAME" != schedule ]; then
+          # The runs that are saved all have the same tests, so that their totals can be compared.
+          if [ "$GITHUB_EVENT_NAME" != schedule ] && [ "$GITHUB_EVENT_NAME" != push ]; then
             MARKERS="($MARKERS) and not scheduled_only"
           fi
           pytest -m "$MARKERS" "${options[@]}" --junitxml="test-results-$FLAVOR-$SHARD.xml"

@@ -189,6 +189,6 @@ def test_the_gate_sees_through_compilation_in_shuffled_orders(pytester, monkeypa
     verdict, said = gate(4, SLOWER="test_b.py::test_model[1]")
     assert verdict["slow_tests"] == ["test_b.test_model[1]"]
     assert "s of its own, usually 0.0 s" in said
-    verdict, said = gate(5, LAYERS="120")
+    verdict, said = gate(5, LAYERS="240")
     assert (verdict["slow_tests"], verdict["failed"]) == ([], True)
     assert "the suite spends longer on compilation" in said

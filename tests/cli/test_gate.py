@@ -8,36 +8,12 @@ import pytest
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.history import History
 from support.ci import HOUR, START, case, junit, shard
-from support.commands import goodstream
+from support.gate import gate, on_github, run_on
 from support.local_mode import eventually, up
 
 USUAL = junit(case("a", 100), case("b", 10))
 SLOW = junit(case("a", 200), case("b", 10))
 PLAIN = {"unit::m.C.a": 100, "unit::m.C.b": 10, "gpu::m.C.a": 100, "unit::bad": -1, "old": 3}
-
-
-def on_github(event, run_id=1):
-    ref = "refs/pull/1/merge" if event == "pull_request" else "refs/heads/main"
-    variables = {"ACTIONS": "true", "EVENT_NAME": event, "REF": ref, "RUN_ID": str(run_id)}
-    return {f"GITHUB_{name}": value for name, value in variables.items()}
-
-
-@pytest.fixture
-def write_reports(tmp_path_factory):
-    def write_reports(reports):
-        folder = tmp_path_factory.mktemp("reports")
-        for name, xml in reports.items():
-            (folder / f"test-results-{name}.xml").write_text(xml)
-        return folder
-
-    return write_reports
-
-
-@pytest.fixture
-def gate(write_reports):
-    return lambda reports, *flags, env=None: goodstream(
-        "gate", write_reports(reports), *flags, env=env
-    )
 
 
 @pytest.fixture
@@ -46,7 +22,7 @@ def plain(tmp_path):
     return tmp_path / "plain.json"
 
 
-def test_a_flag_gives_the_time_the_usual_range_and_the_limit(gate, plain):
+def test_a_flag_gives_the_time_the_usual_range_and_the_limit(plain):
     done = gate({"unit-1": SLOW}, "--baseline", plain)
     assert done.returncode == 1
     assert "2, such as 'unit::bad'" in done.stderr
@@ -58,7 +34,7 @@ def test_a_flag_gives_the_time_the_usual_range_and_the_limit(gate, plain):
 
 
 @pytest.mark.slow
-def test_history_builds_up_in_a_file(gate, tmp_path):
+def test_history_builds_up_in_a_file(tmp_path):
     file = tmp_path / "new" / "baseline.json"
     flags = ("--baseline", file, "--save-baseline", file)
     first = gate({"unit-1": USUAL}, *flags, "--run-time", START, "--json")
@@ -84,11 +60,16 @@ def test_history_builds_up_in_a_file(gate, tmp_path):
         (None, ["--warn-only"], 0, True),
         (on_github("pull_request"), [], 1, False),
         (on_github("schedule"), [], 0, True),
+        (on_github("push"), [], 0, True),
+        (on_github("merge_group"), [], 1, False),
+        (on_github("push", ref="refs/heads/feature"), [], 1, False),
+        (on_github("push", ref="refs/tags/v1"), [], 0, False),
         (on_github("workflow_dispatch"), [], 0, False),
-        (on_github("pull_request_target"), [], 0, False),
+        (on_github("pull_request_target"), [], 1, False),
     ],
+    ids=["warn-only", "pull", "schedule", "push", "queue", "branch", "tag", "dispatch", "target"],
 )
-def test_who_fails_and_who_saves(gate, plain, tmp_path, env, flags, status, saves):
+def test_who_fails_and_who_saves(plain, tmp_path, env, flags, status, saves):
     saved = tmp_path / "saved.json"
     done = gate({"unit-1": SLOW}, "--baseline", plain, "--save-baseline", saved, *flags, env=env)
     assert (done.returncode, saved.exists()) == (status, saves)
@@ -96,7 +77,7 @@ def test_who_fails_and_who_saves(gate, plain, tmp_path, env, flags, status, save
     assert "m.C.a is slow" in done.stdout
 
 
-def test_a_missing_shard_skips_the_suite_and_its_totals_but_not_the_tests(gate, plain, tmp_path):
+def test_a_run_that_lacks_a_shard_is_judged_but_not_charted(plain, tmp_path):
     reports = {
         "unit-1": junit(case("a", 200), case("new", 900)),
         "gpu-1": junit(case("a", 100)),
@@ -106,7 +87,7 @@ def test_a_missing_shard_skips_the_suite_and_its_totals_but_not_the_tests(gate, 
     flags = ("--expected-shards", 2, "--output-benchmark", totals, "--json")
     done = gate(reports, "--baseline", plain, *flags)
     unit = json.loads(done.stdout)["suites"]["unit"]
-    assert (done.returncode, unit["slow_tests"], unit["suite_failed"]) == (1, ["m.C.a"], False)
+    assert (done.returncode, unit["slow_tests"], unit["suite_failed"]) == (1, ["m.C.a"], True)
     assert "a shard is missing (found 1 of 2)" in done.stderr
     assert json.loads(totals.read_text()) == [
         {"name": "Total GPU Tests Duration", "unit": "sec", "value": 101.5},
@@ -114,10 +95,27 @@ def test_a_missing_shard_skips_the_suite_and_its_totals_but_not_the_tests(gate, 
     ]
 
 
+def test_fewer_shards_than_expected_fail_without_the_plugin_too(plain):
+    done = gate({"unit-1": USUAL}, "--baseline", plain, "--expected-shards", 2)
+    assert (done.returncode, "reports of 1 of 2 shards" in done.stdout) == (1, True)
+
+
+def test_fewer_shards_than_main_had_pass_as_a_part(tmp_path):
+    file = tmp_path / "baseline.json"
+    gate({"unit-1": USUAL, "unit-2": junit(case("c", 1))}, "--save-baseline", file)
+    done = gate({"unit-1": USUAL}, "--baseline", file)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (
+        0,
+        "PASS, but it judged only a part of unit",
+    )
+
+
 @pytest.mark.parametrize(("flags", "status"), [([], 2), (["--warn-only"], 0)])
-def test_a_corrupt_report_is_named_and_saves_nothing_for_its_flavor(gate, plain, flags, status):
+def test_a_corrupt_report_is_named_and_saves_nothing_for_its_flavor(plain, flags, status):
     reports = {"unit-1": junit(case("new", 5)), "unit-2": USUAL[:-9], "gpu-1": SLOW}
-    done = gate(reports, "--baseline", plain, "--save-baseline", plain, *flags)
+    done = gate(
+        reports, "--baseline", plain, "--save-baseline", plain, *flags, env=on_github("push")
+    )
     assert done.returncode == status
     assert "test-results-unit-2.xml' is corrupt" in done.stderr
     assert "m.C.a is slow" in done.stdout
@@ -128,19 +126,25 @@ def test_a_corrupt_report_is_named_and_saves_nothing_for_its_flavor(gate, plain,
 
 
 @pytest.mark.parametrize("content", ["", "[1]", '{"goodstream": {"version": 99}}'])
-def test_a_baseline_that_cannot_be_read_exits_2_and_stays(gate, plain, content):
+def test_a_baseline_that_cannot_be_read_exits_2_and_stays(plain, content):
     plain.write_text(content)
     done = gate({"unit-1": USUAL}, "--baseline", plain, "--save-baseline", plain, "--warn-only")
     assert (done.returncode, plain.read_text()) == (2, content)
     assert "plain.json: the baseline" in done.stderr
 
 
-def test_no_reports_is_no_pass(gate):
-    done = gate({})
-    assert (done.returncode, "no JUnit reports" in done.stderr) == (2, True)
+@pytest.mark.parametrize("env", [None, on_github("schedule")], ids=["local", "schedule"])
+@pytest.mark.parametrize(
+    ("reports", "cause"),
+    [({}, "no JUnit reports"), ({"unit-1": junit(case("a", 1, "<skipped/>"))}, "nothing to judge")],
+    ids=["no report", "no test"],
+)
+def test_nothing_to_judge_is_no_pass(plain, reports, cause, env):
+    done = gate(reports, "--baseline", plain, env=env)
+    assert (done.returncode, cause in done.stderr) == (2, True)
 
 
-def test_names_stay_text_and_output_stays_within_githubs_limits(gate, tmp_path):
+def test_names_stay_text_and_output_stays_within_githubs_limits(tmp_path):
     hostile = "x[\n::error::owned 100% <img src=x> | `a` *b* [c](d) ##[error]]"
     names = [f"{hostile}{n}{'<' * 800}" for n in range(400)]
     (tmp_path / "b.json").write_text(json.dumps({f"unit::m.C.{name}": 1 for name in names}))
@@ -164,13 +168,13 @@ def test_names_stay_text_and_output_stays_within_githubs_limits(gate, tmp_path):
 
 
 @pytest.mark.slow
-def test_main_feeds_the_gate_through_the_pipeline(gate, write_reports, tmp_path):
+def test_main_feeds_the_gate_through_the_pipeline(tmp_path):
     with up(tmp_path) as services:
         baseline = tmp_path / "bucket" / "baselines" / "unit.json"
 
         def publish(reports, event, run_id):
             env = services.env | on_github(event, run_id)
-            assert goodstream("publish-tests", write_reports(reports), env=env).returncode == 0
+            assert run_on("publish-tests", reports, env=env).returncode == 0
 
         for run_id, seconds in enumerate([98, 104, 100], 1):
             shards = {"unit-1": junit(case("a", seconds)), "unit-2": junit(case("b", run_id))}
@@ -194,13 +198,13 @@ def test_main_feeds_the_gate_through_the_pipeline(gate, write_reports, tmp_path)
     [
         ("schedule", "master", None, "", True),
         ("schedule", "develop", "develop", "", True),
-        ("push", "main", "main", "", False),
-        ("push", "trunk", "trunk", "baseline_events = ['push']", True),
-        ("push", "main", "trunk", "baseline_events = ['push']", False),
-        ("push", "stable", "main", "baseline_events = ['push']\nbaseline_branch = 'stable'", True),
+        ("push", "main", "main", "baseline_events = ['schedule']", False),
+        ("push", "trunk", "trunk", "", True),
+        ("push", "main", "trunk", "", False),
+        ("push", "stable", "main", "baseline_branch = 'stable'", True),
     ],
 )
-def test_which_runs_are_saved(gate, tmp_path, event, branch, default, settings, saved):
+def test_which_runs_are_saved(tmp_path, event, branch, default, settings, saved):
     config, payload, file, output = (tmp_path / name for name in "abcd")
     config.write_text(f"[tool.goodstream.gate]\n{settings}")
     payload.write_text(json.dumps({"repository": {"default_branch": default}} if default else {}))
@@ -211,7 +215,7 @@ def test_which_runs_are_saved(gate, tmp_path, event, branch, default, settings, 
     assert saved == (file.exists() and "unit::m.C.a" in json.loads(file.read_text()))
 
 
-def test_a_run_from_the_future_is_refused_and_one_that_was_saved_is_dropped(gate, tmp_path):
+def test_a_run_from_the_future_is_refused_and_one_that_was_saved_is_dropped(tmp_path):
     file, ahead = tmp_path / "baseline.json", time.time() + 365 * 86_400
     done = gate({"unit-1": SLOW}, "--save-baseline", file, "--run-time", ahead)
     assert (done.returncode, "in the future" in done.stderr, file.exists()) == (2, True, False)
@@ -223,23 +227,28 @@ def test_a_run_from_the_future_is_refused_and_one_that_was_saved_is_dropped(gate
     assert load_baseline(file.read_bytes())["unit"].runs[-1].time < time.time()
 
 
-def test_gates_that_save_at_once_keep_every_flavor(write_reports, tmp_path):
+def test_gates_that_save_at_once_keep_every_flavor(tmp_path):
     file, many = tmp_path / "baseline.json", junit(*(case(str(n), 1) for n in range(5_000)))
-    folders = [write_reports({f"{flavor}-1": many}) for flavor in "abcd"]
+    runs = [{f"{flavor}-1": many} for flavor in "abcd"]
     flags = "--baseline", file, "--save-baseline", file
     with ThreadPoolExecutor(4) as pool:
-        assert not any(pool.map(lambda each: goodstream("gate", each, *flags).returncode, folders))
+        assert not any(pool.map(lambda each: gate(each, *flags).returncode, runs))
     assert sorted(load_baseline(file.read_bytes())) == list("abcd")
 
 
-def test_a_flavor_that_is_not_gated_says_how_to_gate_it(gate, tmp_path):
-    (tmp_path / "b.json").write_text('{"linux-cpu::m.C.a": 10}')
-    done = gate({"linux-cpu-1": SLOW}, "--baseline", tmp_path / "b.json")
-    assert (done.returncode, "set report_only_flavors = []" in done.stdout) == (0, True)
+def test_a_cpu_flavor_fails_on_a_clear_slowdown_unless_the_policy_only_reports_it(tmp_path):
+    baseline, config = tmp_path / "b.json", tmp_path / "gate.toml"
+    baseline.write_text('{"linux-cpu::m.C.a": 20}')
+    done = gate({"linux-cpu-1": SLOW}, "--baseline", baseline)
+    assert (done.returncode, "error: m.C.a is slow" in done.stdout) == (1, True)
+
+    config.write_text("[tool.goodstream.gate]\nreport_only_flavors = ['CPU']")
+    done = gate({"linux-cpu-1": SLOW}, "--baseline", baseline, "--config", config)
+    assert (done.returncode, "report_only_flavors has 'CPU'" in done.stdout) == (0, True)
     assert done.stdout.endswith("slower than on main in linux-cpu, which is not gated\n")
 
 
-def test_retries_count_once_and_are_listed_as_flaky(gate):
+def test_retries_count_once_and_are_listed_as_flaky():
     failed = case("other_file", 9, "<error/>") + case("repeated", 9, "<failure/>")
     passed = case("repeated", 1) + case("surefire", 2, "<flakyFailure/>") + case("nan", "NaN")
     reports = {

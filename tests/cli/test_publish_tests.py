@@ -7,6 +7,7 @@ from goodstream.ci.history import History
 from goodstream.protos.events_pb2 import EventBatch
 from support.ci import START, case, junit
 from support.commands import goodstream
+from support.gate import on_github
 
 SCHEDULED = {
     "GITHUB_ACTIONS": "true",
@@ -60,12 +61,18 @@ def test_github_reruns_replace_a_shard_and_pull_requests_stay_out(publish, tmp_p
     assert (run.commit, run.seconds) == ("abc", {"m.C.a": 1, "m.C.b": 3})
 
 
-@pytest.mark.parametrize(("env", "status"), [({}, 2), (SCHEDULED, 0)])
-def test_a_corrupt_report_is_named_and_spoils_only_its_flavor(publish, tmp_path, env, status):
+def test_a_push_to_main_enters_the_baseline_and_a_merge_queue_does_not(publish, tmp_path):
+    publish({"u-1": junit(case("a", 1))}, env=on_github("push", 1))
+    publish({"u-1": junit(case("a", 50))}, env=on_github("merge_group", 2))
+    assert histories(tmp_path)["u"].usual_seconds() == {"m.C.a": 1}
+
+
+@pytest.mark.parametrize("env", [{}, SCHEDULED], ids=["local", "schedule"])
+def test_a_corrupt_report_is_named_and_spoils_only_its_flavor(publish, tmp_path, env):
     good = junit(case("a", 1))
     result = publish({"cpu-1": good, "cpu-2": good[:-9], "gpu-1": good}, env=env)
 
-    assert result.returncode == status
+    assert result.returncode == 2
     assert "test-results-cpu-2.xml' is corrupt" in result.stderr
     usual = {flavor: history.usual_seconds() for flavor, history in histories(tmp_path).items()}
     assert usual == {"cpu": {}, "gpu": {"m.C.a": 1}}

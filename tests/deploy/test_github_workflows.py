@@ -13,6 +13,7 @@ from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
 from goodstream.ci.junit_folder import read_junit_folder
 from support.ci import case, junit, shard
+from support.gate import on_github
 
 WORKFLOWS = Path(__file__).parents[2] / "deploy" / "github"
 SHELLS = {"bash": ["bash", "-eo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
@@ -81,3 +82,21 @@ def test_the_gate_step_runs_with_the_example_settings(run_step, tmp_path):
         write(tmp_path / "test-results/test-results-u-1.xml", report.encode())
         done = run_step("gate", SHARD_COUNT="1", BASELINE_FILE="b.json", BUCKET="")
         assert (done.returncode, f"tests.{module}.C.a is slow" in done.stdout) == (status, True)
+
+
+@pytest.mark.slow
+def test_the_workflows_save_a_push_to_main_and_guard_the_merge_queue(run_step, tmp_path):
+    # YAML reads the key `on` as true.
+    triggers = yaml.safe_load((WORKFLOWS / "tests.yml").read_text())[True]
+    assert {"pull_request", "merge_group", "push"} <= triggers.keys()
+    assert "main" in triggers["push"]["branches"]
+    write(tmp_path / ".github/goodstream.toml", (WORKFLOWS / "goodstream.toml").read_bytes())
+
+    def status(event, run_id, seconds):
+        write(tmp_path / "test-results/test-results-u-1.xml", junit(case("a", seconds)).encode())
+        job = {"SHARD_COUNT": "1", "BASELINE_FILE": "b.json", "BUCKET": ""}
+        return run_step("gate", **job, **on_github(event, run_id)).returncode
+
+    assert status("pull_request", 1, 10) == 0
+    assert status("push", 2, 10) == 0
+    assert status("merge_group", 3, 99) == 1

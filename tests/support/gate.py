@@ -1,4 +1,7 @@
-"""The gate's own code, for judging many runs without files, and the rule that it replaces."""
+"""The gate as a command, its own code for judging many runs without files, and MaxText's rule."""
+
+import tempfile
+from pathlib import Path
 
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.context import RunContext
@@ -7,6 +10,29 @@ from goodstream.ci.gate.verdict import judge
 from goodstream.ci.history import History
 from goodstream.ci.junit import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
+from support.commands import goodstream
+
+
+def on_github(event, run_id=1, ref=None):
+    refs = {
+        "pull_request": "refs/pull/1/merge",
+        "merge_group": "refs/heads/gh-readonly-queue/main/pr-1",
+    }
+    ref = ref or refs.get(event, "refs/heads/main")
+    variables = {"ACTIONS": "true", "EVENT_NAME": event, "REF": ref, "RUN_ID": str(run_id)}
+    return {f"GITHUB_{name}": value for name, value in variables.items()}
+
+
+def run_on(command, reports, *flags, env=None):
+    """`reports` has each file's XML by its `<flavor>-<shard>`."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, xml in reports.items():
+            Path(folder, f"test-results-{name}.xml").write_text(xml)
+        return goodstream(command, folder, *flags, env=env)
+
+
+def gate(reports, *flags, env=None):
+    return run_on("gate", reports, *flags, env=env)
 
 
 class JudgedHistory:

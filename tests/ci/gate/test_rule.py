@@ -142,12 +142,54 @@ class TestSuite:
         assert (judged.failed, judged.new_tests) == (False, [])
 
 
-class TestPolicy:
-    @pytest.mark.parametrize("flavor", ["cpu-unit", "tpu-DECOUPLED"])
-    def test_cpu_and_decoupled_flavors_are_only_reported(self, flavor):
-        judged = verdict([{A: 10}], {A: 900}, flavor)
-        assert (len(judged.slow), judged.suite_failed, judged.failed) == (1, True, False)
+class TestNoise:
+    TESTS = tuple(f"m{n}.C.test" for n in range(40))
 
+    def runs(self, count, spread):
+        """Each time is 60 s, multiplied or divided by up to `spread`."""
+        chance = random.Random(0)
+        return [
+            {test: 60 * spread ** chance.uniform(-1, 1) for test in self.TESTS}
+            for _ in range(count)
+        ]
+
+    @pytest.mark.parametrize("flavor", ["cpu-unit", "tpu-DECOUPLED", "unit"])
+    @pytest.mark.parametrize("count", [1, 2, 3, 12])
+    @pytest.mark.parametrize("spread", [1, 2])
+    def test_ten_times_slower_fails_whatever_the_name_and_the_noise(self, flavor, count, spread):
+        main = self.runs(count, spread)
+        usual = sum(run["m0.C.test"] for run in main) / count
+        judged = verdict(main, main[-1] | {"m0.C.test": 10 * usual}, flavor)
+        assert ([each.test for each in judged.slow], judged.failed) == (["m0.C.test"], True)
+
+    @pytest.mark.parametrize(("flavor", "first"), [("cpu-unit", 1), ("unit", 3)])
+    def test_noise_fails_no_run_once_it_is_named_or_measured(self, flavor, first):
+        runs = self.runs(20, spread=2)
+        assert [n for n in range(first, 20) if verdict(runs[:n], runs[n], flavor).failed] == []
+
+    @pytest.mark.parametrize(("spread", "seconds"), [(1, 80), (1.03, 80), (1.2, 150)])
+    def test_the_limit_follows_the_noise_and_not_the_name(self, spread, seconds):
+        main = self.runs(5, spread)
+        assert verdict(main, main[-1] | {"m0.C.test": seconds}, "cpu-unit").failed
+
+    def test_wider_limits_are_explained(self):
+        main = self.runs(5, spread=2)
+        assert "has wider limits: its tests' times change by" in notes(verdict(main, main[-1]))[0]
+        assert "too few runs" in notes(verdict(main[:1], main[0], "cpu"))[0]
+
+    def test_one_slowdown_of_the_whole_suite_is_no_noise(self):
+        main = [dict.fromkeys(self.TESTS, seconds) for seconds in (20, 60, 60)]
+        assert verdict(main, main[-1] | {"m0.C.test": 80}).failed
+
+    def test_it_excuses_a_slower_machine_but_not_new_tests(self):
+        main = self.runs(5, spread=2)
+        slower = {test: 1.35 * seconds for test, seconds in main[-1].items()}
+        assert not verdict(main, slower).suite_failed
+        assert verdict(main, main[-1] | {"new.C.test": 0.35 * sum(main[-1].values())}).suite_failed
+        assert verdict(main, {test: 2 * seconds for test, seconds in slower.items()}).suite_failed
+
+
+class TestPolicy:
     @pytest.mark.parametrize(
         ("name", "failed"),
         [("m", False), ("tests.m", False), ("tests/m.py", False), ("ests", True), ("C", True)],
