@@ -35,13 +35,17 @@ AsOf = Annotated[
 JobName = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="The job of the files that name none.", show_default="their folder"
+        metavar="NAME",
+        help="Take all the files that name no job for this one job.",
+        show_default="a job for each folder",
     ),
 ]
 Timezone = Annotated[
     str | None,
     typer.Option(
-        metavar="ZONE", help="For times that have none, as in Europe/Zurich.", show_default="UTC"
+        metavar="ZONE",
+        help="For times that have none, as in UTC or Europe/Zurich.",
+        show_default="asked for where it matters",
     ),
 ]
 Pattern = Annotated[
@@ -81,7 +85,7 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
     for file, problem in logs.without_steps():
         if problem:
             warn(f"{file.path}: skipped step lines, since {problem}")
-        elif file.is_named:
+        else:
             unused.append(file.path)
     if is_empty:
         raise UsageError(f"found no goodput events in {_some(logs.paths)}. {_what_is_read(logs)}")
@@ -97,8 +101,8 @@ def replay_logs(
     """At least one job's ledger and snapshot. Notes go to stderr."""
     as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
     replay = Replay(all_events(logs))
-    if as_of_seconds is None:
-        as_of_seconds = replay.last_event_seconds()
+    if as_of_seconds is not None:
+        logs.zones.check_cut(as_of_seconds, "--as-of", options.windows_seconds)
     with progress_bar("Counting", replay.size) as advance:
         results = list(replay.ledgers(as_of_seconds, options, override_windows, advance))
     if not results:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from stat import S_ISREG
@@ -9,6 +10,7 @@ from threading import Event
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter
 
 from goodstream.cli import streaming
 from goodstream.cli.arguments import DESTINATION_VARIABLES
@@ -19,6 +21,9 @@ from goodstream.ingest.batches import batches_of
 from goodstream.ingest.decode import MAX_AHEAD_SECONDS
 from goodstream.ingest.gathered import JobEvents, gather
 from goodstream.ingest.logs import Logs
+from goodstream.ingest.reader import JobEvent, Notes
+from goodstream.ingest.sources import TextOptions
+from goodstream.ingest.zones import ZoneNeeded
 from goodstream.protos.formatting import format_duration, format_time, printable
 from goodstream.protos.limits import MAX_EVENT_AGE_SECONDS
 from goodstream.protos.waiting import pause_until
@@ -60,15 +65,14 @@ def publish(
     address = _checked_address(destination, logs)
     if logs:
         _leave_out_foreign_spool_files(logs, address)
-    is_topic = not destinations.is_file(address)
     with closing(destinations.open_destination(address)) as opened:
         try:
             if logs is None:
                 _publish_spool(address, opened)
             elif follow:
-                _follow(logs, opened, is_topic)
+                _follow(logs, address, opened)
             else:
-                _publish_once(logs, opened, is_topic)
+                _publish_once(logs, address, opened)
                 for file in logs.files.values():
                     if spool.is_meant_for(file.path, address):
                         spool.remove_delivered(file.path, file.status)
@@ -127,10 +131,12 @@ def _publish_spool(address: str, destination: Destination) -> None:
         raise typer.Exit(BAD_INPUT)
 
 
-def _publish_once(logs: Logs, destination: Destination, is_topic: bool) -> None:
-    jobs = gather(all_events(logs))
+def _publish_once(logs: Logs, address: str, destination: Destination) -> None:
+    jobs = _to_publish(all_events(logs))
     for job, events in jobs.items():
-        if is_topic and (problem := _untimely(job, events)):
+        if not destinations.is_file(address) and (problem := _too_old(job, events)):
+            raise UsageError(f"{problem}. Nothing was sent")
+        if problem := _misdated(job, events, logs, address):
             raise UsageError(f"{problem}. Nothing was sent")
     with progress_bar("Sending", sum(events.size for events in jobs.values())) as advance:
         for job, events in jobs.items():
@@ -141,28 +147,47 @@ def _publish_once(logs: Logs, destination: Destination, is_topic: bool) -> None:
         print(f"{printable(job)}: published {events.size:,} events")
 
 
-def _follow(logs: Logs, destination: Destination, is_topic: bool) -> None:
+def _follow(logs: Logs, address: str, destination: Destination) -> None:
     for file in logs.files.values():
         if not S_ISREG(file.status.st_mode):
             raise UsageError(f"--follow: {file.path} is not a regular file")
     stop = streaming.stop_on_signals()
     print("Following the logs until Ctrl-C.", file=sys.stderr)
     seen: set[str] = set()
+
+    def send(found: Iterable[JobEvent]) -> None:
+        jobs = _to_publish(found)
+        for job in sorted(jobs.keys() - seen):
+            if problem := _misdated(job, jobs[job], logs, address):
+                raise UsageError(f"{problem}. Nothing of it was sent")
+            seen.add(job)
+            print(f"{printable(job)}: publishing", flush=True)
+        for job, events in jobs.items():
+            _send_patiently(job, events, destination, not destinations.is_file(address), stop)
+
     while True:
         is_last = stop.is_set()
-        for job, events in gather(logs.follow(time.time())).items():
-            if job not in seen:
-                seen.add(job)
-                print(f"{printable(job)}: publishing", flush=True)
-            _send_patiently(job, events, destination, is_topic, stop)
+        send(logs.follow(time.time()))
         for file, problem in logs.without_steps():
-            if problem or file.is_named:
-                logs.notes.warn_once(f"{file.path}: {problem or 'no steps of a known format yet'}")
+            logs.notes.warn_once(f"{file.path}: {problem or 'no steps of a known format yet'}")
         if is_last:
             break
         pause_until(time.monotonic() + _POLL_SECONDS, stop)
-    for job, events in gather(logs.read()).items():
-        _send_patiently(job, events, destination, is_topic, stop)
+    send(logs.read())
+
+
+def _to_publish(found: Iterable[JobEvent]) -> dict[str, JobEvents]:
+    setting = variable_value("goodput_send_evidence")
+    try:
+        sends_evidence = TypeAdapter(bool).validate_python(setting or True)
+    except ValueError:
+        raise UsageError(f"GOODSTREAM_SEND_EVIDENCE: {setting!r} is not true or false") from None
+    jobs = gather(found)
+    if not sends_evidence:
+        for event in (event for events in jobs.values() for event in events.others):
+            if event.HasField("failure"):
+                event.failure.evidence = event.failure.host = ""
+    return jobs
 
 
 def _send_patiently(
@@ -170,7 +195,7 @@ def _send_patiently(
 ) -> None:
     """Tries until it is told to stop. Meanwhile the files keep what is written."""
     since_ms, until_ms = 0, events.newest_ms
-    if is_topic and (problem := _untimely(job, events)):
+    if is_topic and (problem := _too_old(job, events) or _too_new(job, events)):
         warn(f"{problem}. Those events are left out")
         since_ms, until_ms = _timely_ms()
     for batch in batches_of(job, events, since_ms, until_ms):
@@ -185,23 +210,47 @@ def _send_patiently(
                 pause_until(time.monotonic() + _SEND_SECONDS, stop)
 
 
+def _misdated(job: str, events: JobEvents, logs: Logs, address: str) -> str | None:
+    """Once it is published, nothing shows that a time's zone was only assumed."""
+    has_no_zone = job in logs.zones.unknown
+    if destinations.is_file(address):
+        if has_no_zone and _begins_in(Path(address), job) not in (None, events.oldest_ms):
+            return str(ZoneNeeded(job, f"{address} has other events of that job"))
+        return None
+    if has_no_zone:
+        return str(ZoneNeeded(job, "the pipeline compares them with its clock"))
+    return _too_new(job, events)
+
+
+def _begins_in(file: Path, job: str) -> int | None:
+    """The time of the job's first event in the file, if it has any."""
+    if not file.expanduser().is_file():
+        return None
+    logs = Logs([file.expanduser()], None, TextOptions(), Notes(warn))
+    stored = gather(each for each in logs.read() if each[0] == job)
+    return stored[job].oldest_ms if stored else None
+
+
 def _timely_ms() -> tuple[int, int]:
     """The oldest and the newest time that the pipeline takes now."""
     now = time.time()
     return round((now - _MAX_AGE_SECONDS) * 1000), round((now + MAX_AHEAD_SECONDS) * 1000)
 
 
-def _untimely(job: str, events: JobEvents) -> str | None:
-    oldest_ms, newest_ms = _timely_ms()
-    if events.oldest_ms < oldest_ms:
-        return (
-            f"{job!r} has events from {format_time(events.oldest_ms / 1000)} UTC, and the pipeline "
-            f"takes none older than {format_duration(MAX_EVENT_AGE_SECONDS)}; "
-            "`goodstream replay` and `goodstream report` read logs of any age"
-        )
-    if events.newest_ms > newest_ms:
-        return (
-            f"{job!r} has events from {format_time(events.newest_ms / 1000)} UTC, which is in the "
-            "future; if the log has local times, give --timezone"
-        )
-    return None
+def _too_old(job: str, events: JobEvents) -> str | None:
+    if events.oldest_ms >= _timely_ms()[0]:
+        return None
+    return (
+        f"{job!r} has events from {format_time(events.oldest_ms / 1000)} UTC, and the pipeline "
+        f"takes none older than {format_duration(MAX_EVENT_AGE_SECONDS)}; "
+        "`goodstream replay` and `goodstream report` read logs of any age"
+    )
+
+
+def _too_new(job: str, events: JobEvents) -> str | None:
+    if events.newest_ms <= _timely_ms()[1]:
+        return None
+    return (
+        f"{job!r} has events from {format_time(events.newest_ms / 1000)} UTC, which is in the "
+        "future; check --timezone, and the clock of the job's host"
+    )

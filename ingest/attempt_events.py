@@ -21,7 +21,9 @@ class AttemptEvents:
 
     clock_ms: the time of its newest sign of progress.
     last_step: the newest step that was done, at `last_step_ms`, `interval_ms` after the one before.
-    resumed: the step after which it began, if the log has said.
+    first_logged: the first step that was done, at `first_step_ms`.
+    from_step: the step after which it began, as far as the log shows.
+    resumed: the same, if the log has said.
     first_step: the number that a run from scratch logs first.
     target: the number of steps that the run is to take, or zero.
     """
@@ -29,7 +31,7 @@ class AttemptEvents:
     def __init__(
         self, log_format: str, unseen: Sequence[str], first_step: int = 1, writer: int = 0
     ) -> None:
-        self.first_step = first_step
+        self.log_format, self.first_step = log_format, first_step
         self._settings = EventBatch.JobSettings(log_format=log_format, unseen=unseen)
         self._writer = writer
         self._events: list[Item] = []
@@ -37,13 +39,13 @@ class AttemptEvents:
         self._steps: list[int] = []
 
         self.start_ms: int | None = None
-        self._first_step_ms: int | None = None
+        self.first_step_ms: int | None = None
         self.clock_ms: int | None = None
         self.last_step: int | None = None
-        self.last_step_ms = self.interval_ms = 0
+        self.last_step_ms = self.interval_ms = self.first_logged = self.from_step = 0
         self.resumed: int | None = None
         self.target = 0
-        self.has_ended = self.is_closed = False
+        self.has_ended = self.has_succeeded = self.is_closed = False
 
         self._is_announced = self._is_preparing = self._is_evaluating = False
         self._begin_ms: int | None = None
@@ -53,12 +55,21 @@ class AttemptEvents:
 
     @property
     def first_ms(self) -> int | None:
-        return self.start_ms or self._first_step_ms
+        return self.start_ms or self.first_step_ms
 
     @property
     def has_reached_target(self) -> bool:
         last = self.last_step
         return last is not None and 0 < self.target <= last + 1 - self.first_step
+
+    @property
+    def has_resumed(self) -> bool:
+        return self.from_step > 1
+
+    @property
+    def has_given_steps(self) -> bool:
+        """By then it is known where they began."""
+        return self.last_step is not None and not self._is_holding
 
     def is_rolled_back_by(self, time_ms: int, number: int) -> bool:
         last = self.last_step
@@ -97,7 +108,7 @@ class AttemptEvents:
     def step(self, time_ms: int, number: int) -> None:
         last = self.last_step
         if last is None:
-            self._is_holding, self._first_step_ms = True, time_ms
+            self._is_holding, self.first_step_ms, self.first_logged = True, time_ms, number
         elif number <= last and not self.is_rolled_back_by(time_ms, number):
             return
         else:
@@ -142,7 +153,7 @@ class AttemptEvents:
         self, time_ms: int, outcome: Event.Outcome, failure: EventBatch.Failure | None = None
     ) -> None:
         self.close()
-        self.has_ended = True
+        self.has_ended, self.has_succeeded = True, outcome == Event.SUCCEEDED
         # An end in the millisecond of the start would be taken for the last attempt's.
         end_ms = self.advance(max(time_ms, (self.start_ms or 0) + 1))
         self._stop_preparing(end_ms)
@@ -167,7 +178,7 @@ class AttemptEvents:
             first = max(number - stride, 0)
         else:
             first = 0
-        first_ms = done_ms
+        self.from_step, first_ms = first, done_ms
         if self._begin_ms is not None:
             first_ms = min(self._begin_ms, done_ms)
         elif self.start_ms is not None and first < number:

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,10 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _TAIL_BYTES = 64
 # So much of a compressed file's content shows how large the whole is likely to be.
 _SAMPLE_BYTES = 2**22
+# What differs between the names of an attempt's standard output and its standard error.
+_STREAM_WORDS = re.compile(
+    r"(?<![a-z])(?:std)?(?:out|err)(?:put|or)?s?(?![a-z])|\.(?:gz|log|txt)\b|\.[oe](?=\d)|[._-]"
+)
 
 # A file's device and inode, which stay the same when it is renamed.
 Identity = tuple[int, int]
@@ -30,6 +35,8 @@ class Found:
     status: os.stat_result
     # It was asked for by name, and did not just lie in a folder.
     is_named: bool
+    # The folder that was asked for, or else its own.
+    top: Path
 
     @property
     def identity(self) -> Identity:
@@ -41,7 +48,7 @@ def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity,
     found: dict[Identity, Found] = {}
     for path in paths:
         try:
-            file = Found(path, path.stat(), is_named=True)
+            file = Found(path, path.stat(), is_named=True, top=path.parent)
         except OSError as error:
             if must_exist:
                 raise LogError(f"{path}: {error.strerror}") from None
@@ -56,17 +63,23 @@ def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity,
 
 def find_renamed(file: Found) -> Found | None:
     """A rotated log stays in its folder, and may have grown just before."""
-    beside = _regular_files(file.path.parent, [path.name for path in file.path.parent.glob("*")])
+    folder = file.path.parent
+    beside = _regular_files(folder, [path.name for path in folder.glob("*")], file.top)
     return next((each for each in beside if each.identity == file.identity), None)
+
+
+def without_stream(name: str) -> str:
+    """The same for `7.out` and `7.err`."""
+    return _STREAM_WORDS.sub("", name.lower())
 
 
 def _files_under(top: Path) -> Iterator[Found]:
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from _regular_files(Path(folder), names)
+        yield from _regular_files(Path(folder), names, top)
 
 
-def _regular_files(folder: Path, names: list[str]) -> Iterator[Found]:
+def _regular_files(folder: Path, names: list[str], top: Path) -> Iterator[Found]:
     for name in sorted(names):
         try:
             status = (folder / name).stat()
@@ -74,7 +87,7 @@ def _regular_files(folder: Path, names: list[str]) -> Iterator[Found]:
             # A link to nothing, or a file that has just been deleted.
             continue
         if stat.S_ISREG(status.st_mode) and not name.startswith("."):
-            yield Found(folder / name, status, is_named=False)
+            yield Found(folder / name, status, is_named=False, top=top)
 
 
 class Replaced(Exception):

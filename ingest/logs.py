@@ -1,41 +1,56 @@
 """Reads files and folders of any format as events, once or as they grow."""
 
 import math
-import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from goodstream.ingest import tensorboard
 from goodstream.ingest.fatal_errors import FatalError
-from goodstream.ingest.files import Found, Identity, Replaced, find_files, find_renamed
+from goodstream.ingest.files import (
+    Found,
+    Identity,
+    Replaced,
+    find_files,
+    find_renamed,
+    without_stream,
+)
+from goodstream.ingest.job_names import JobNames, Unnamed, is_within
 from goodstream.ingest.reader import JobEvent, LogError, Notes
 from goodstream.ingest.sources import Source, TextOptions
 from goodstream.ingest.tensorboard import TensorBoardLog
 from goodstream.ingest.text_logs import TextLog
-from goodstream.protos.formatting import as_name
+from goodstream.ingest.zones import Zones
 
-# What differs between the names of an attempt's standard output and its standard error.
-_STREAM_WORDS = re.compile(
-    r"(?<![a-z])(?:std)?(?:out|err)(?:put|or)?s?(?![a-z])|\.(?:gz|log|txt)\b|\.[oe](?=\d)|[._-]"
-)
 # Errors without a time are not the last attempt's if its output went on for longer than this.
 _LAST_WRITES_APART_SECONDS = 300
 
+Reader = TextLog | TensorBoardLog
+
 
 class Logs:
-    """The files under some paths. Those that name no job are all one job."""
+    """The files under some paths.
+
+    Attributes:
+        job: that of all the files that name none. Without it, they go by their folders.
+        zones: what is known of the zones of the events that have been given.
+    """
 
     def __init__(
         self, paths: Sequence[Path], job: str | None, options: TextOptions, notes: Notes
     ) -> None:
-        """Raises LogError if a path does not exist. So does reading, if a file is broken."""
+        """Raises LogError if a path does not exist.
+
+        So does reading, if a file is broken, or if a job or a zone would have to be guessed.
+        """
         self.paths, self.options, self.notes = paths, options, notes
         self.files = find_files(paths)
-        self.given_job = job
-        self.job = job or _folder_name(paths)
+        self.job = self.given_job = job
+        self.zones = Zones()
+        self._names = JobNames()
         self._sources: dict[Identity, Source] = {}
+        # Files that are gone or have been replaced, until their last events have been given.
+        self._retired: list[Source] = []
         self._left_out: set[Identity] = set()
 
     def leave_out(self, path: Path) -> None:
@@ -47,8 +62,9 @@ class Logs:
         for file in self._changed():
             yield from self._read(file, on_read)
         for source in self._sources.values():
-            yield from source.finish()
-        yield from self._conclude(math.inf)
+            yield from self._named(list(source.finish()))
+        self._conclude(math.inf)
+        yield from self._unnamed()
 
     def follow(self, now: float) -> Iterator[JobEvent]:
         """The events since the last call. A file that is broken costs a warning."""
@@ -63,22 +79,26 @@ class Logs:
             except LogError as error:
                 self.notes.warn_once(f"{error}; it is no longer followed")
                 self._sources[file.identity].is_no_log = True
-        yield from self._conclude(now)
+        self._conclude(now)
         for source in gone:
             if source.file.identity not in self.files:
                 yield from self._retire(source)
+        yield from self._unnamed()
 
     @property
     def has_unnamed_files(self) -> bool:
-        texts, boards = self._readers()
-        return any(each.format for each in texts.values()) or bool(boards)
+        return bool(_readers(self._sources.values()))
 
     def without_steps(self) -> Iterator[tuple[Found, str]]:
-        """Text files that gave nothing and are no other's standard error, with why if known."""
-        texts, _ = self._readers()
-        partners = {partner for each in _partners(texts).values() for partner in each}
+        """Text files that gave nothing and are no other's standard error, with why if known.
+
+        Of those that only lay in a folder, it leaves out the ones with no sign of being a log.
+        """
+        texts = self._texts()
+        partners = {partner for each in self._partners(texts).values() for partner in each}
         for source, reader in texts.items():
-            if reader.problem or not (reader.format or source in partners):
+            is_unused = not (reader.format or source in partners)
+            if reader.problem or (is_unused and (source.file.is_named or reader.errors.found)):
                 yield source.file, reader.problem
 
     def _changed(self) -> Iterator[Found]:
@@ -94,69 +114,110 @@ class Logs:
         source.file = file
         try:
             for named in source.read(on_read):
-                yield from named
-                if isinstance(source.reader, TextLog) and source.reader.has_steps:
-                    yield from ((self.job, item) for item in source.reader.take())
+                yield from self._named(named)
         except Replaced:
             yield from self._retire(source)
             yield from self._read(file, on_read)
 
     def _retire(self, source: Source) -> Iterator[JobEvent]:
-        yield from source.finish()
-        yield from self._conclude(math.inf, only=source)
-        del self._sources[source.file.identity]
+        yield from self._named(list(source.finish()))
+        self._conclude(math.inf, only=source)
+        self._retired.append(self._sources.pop(source.file.identity))
 
-    def _conclude(self, now: float, only: Source | None = None) -> Iterator[JobEvent]:
-        texts, boards = self._readers()
-        for source, partners in _partners(texts).items():
+    def _conclude(self, now: float, only: Source | None = None) -> None:
+        texts = self._texts()
+        for source, partners in self._partners(texts).items():
             if only in (None, source):
                 modified = max(each.file.status.st_mtime for each in (source, *partners))
                 beside = [
                     error for each in partners for error in _errors(each, texts[each], source)
                 ]
                 texts[source].conclude(beside, (now - modified) * 1000)
-        for source, board in boards.items():
-            if only in (None, source):
-                board.conclude((now - source.file.status.st_mtime) * 1000)
-        names = sorted({each.format.name for each in texts.values() if each.format})
-        if len(names) > 1:
-            self.notes.warn_once(
-                f"{' and '.join(names)} were read as one job; if they are not, give one at a time"
+        for source in self._sources.values():
+            if only in (None, source) and isinstance(source.reader, TensorBoardLog):
+                source.reader.conclude((now - source.file.status.st_mtime) * 1000)
+
+    def _named(self, events: list[JobEvent]) -> list[JobEvent]:
+        self.zones.known |= {job for job, _ in events}
+        return events
+
+    def _unnamed(self) -> Iterator[JobEvent]:
+        readers, self._retired = _readers([*self._retired, *self._sources.values()]), []
+        by_job: dict[str, dict[Source, Reader]] = defaultdict(dict)
+        for source, job in zip(readers, self._jobs_of(readers), strict=True):
+            by_job[job][source] = readers[source]
+        for job, own in by_job.items():
+            for source in self._choose(job, own):
+                yield from ((job, item) for item in source.take())
+
+    def _jobs_of(self, readers: dict[Source, Reader]) -> list[str]:
+        if self.job:
+            return [self.job] * len(readers)
+        logs = [
+            Unnamed(
+                source.file,
+                source.folder,
+                isinstance(reader, TextLog),
+                [each for each in reader.attempts if each.has_given_steps],
             )
-        # Both would count each attempt twice. Text tells more.
-        chosen: Sequence[TextLog | TensorBoardLog] = list(texts.values())
-        if any(board.has_steps for board in boards.values()):
-            if any(text.has_steps for text in texts.values()):
-                self.notes.warn_once(
-                    f"{tensorboard.NAME} were left out, since the trainer's output tells more; "
-                    "name them alone to read them"
-                )
-            else:
-                chosen = list(boards.values())
-        for reader in chosen:
-            yield from ((self.job, item) for item in reader.take())
+            for source, reader in readers.items()
+        ]
+        return self._names.of(logs)
 
-    def _readers(self) -> tuple[dict[Source, TextLog], dict[Source, TensorBoardLog]]:
+    def _choose(self, job: str, readers: dict[Source, Reader]) -> list[Source]:
+        """Text and TensorBoard files together would count each attempt twice. Text tells more."""
+        texts = {source: each for source, each in readers.items() if isinstance(each, TextLog)}
+        boards = [source for source in readers if source not in texts]
+        if any(readers[source].has_steps for source in boards):
+            if not any(text.has_steps for text in texts.values()):
+                self.zones.known.add(job)
+                return boards
+            self.notes.warn_once(
+                f"{tensorboard.NAME} were left out, since the trainer's output tells more; "
+                "name them alone to read them"
+            )
+        self.zones.add_text(job, list(texts.values()))
+        if job in self.zones.unknown:
+            self.notes.warn_once(
+                "the logs' times have no zone, so they are read as UTC; --timezone sets another"
+            )
+        return list(texts)
+
+    def _texts(self) -> dict[Source, TextLog]:
         readers = {source: source.reader for source in self._sources.values()}
-        return (
-            {source: each for source, each in readers.items() if isinstance(each, TextLog)},
-            {source: each for source, each in readers.items() if isinstance(each, TensorBoardLog)},
-        )
+        return {source: each for source, each in readers.items() if isinstance(each, TextLog)}
 
-
-def _partners(texts: dict[Source, TextLog]) -> dict[Source, list[Source]]:
-    """For each file of a known format, those without one that belong to the same attempts."""
-    known = [source for source, reader in texts.items() if reader.format]
-    by_name = defaultdict(list)
-    for source, reader in texts.items():
-        if not reader.format:
-            by_name[_without_stream(source.file.path)].append(source)
-    partners = {source: by_name.get(_without_stream(source.file.path), []) for source in known}
-    if len(known) == 1 and not partners[known[0]]:
-        # Whatever their names, they can be no other's.
+    def _partners(self, texts: dict[Source, TextLog]) -> dict[Source, list[Source]]:
+        """For each file of a known format, those without one that belong to the same attempts."""
+        known = [source for source, reader in texts.items() if reader.format]
+        by_name = defaultdict(list)
+        for source, reader in texts.items():
+            if not reader.format:
+                by_name[without_stream(str(source.file.path))].append(source)
+        partners = {each: by_name.get(without_stream(str(each.file.path)), []) for each in known}
         others = [source for each in by_name.values() for source in each]
-        partners[known[0]] = [source for source in others if texts[source].errors.found]
-    return partners
+        for source in known:
+            if partners[source]:
+                continue
+            folder = () if self.job else source.folder
+            if not any(each is not source and is_within(each.folder, folder) for each in known):
+                # Whatever their names, they can be no other's.
+                partners[source] = [
+                    each
+                    for each in others
+                    if is_within(each.folder, folder) and texts[each].errors.found
+                ]
+        return partners
+
+
+def _readers(sources: Iterable[Source]) -> dict[Source, Reader]:
+    """Of the files that are logs and name no job."""
+    return {
+        source: reader
+        for source in sources
+        if isinstance(reader := source.reader, TensorBoardLog)
+        or (isinstance(reader, TextLog) and reader.format)
+    }
 
 
 def _errors(partner: Source, reader: TextLog, source: Source) -> list[FatalError]:
@@ -165,14 +226,5 @@ def _errors(partner: Source, reader: TextLog, source: Source) -> list[FatalError
     return [error for error in reader.errors.found if error.stamp or is_recent]
 
 
-def _without_stream(path: Path) -> str:
-    return _STREAM_WORDS.sub("", str(path).lower())
-
-
 def _version(file: Found) -> tuple[int, int]:
     return file.status.st_size, file.status.st_mtime_ns
-
-
-def _folder_name(paths: Sequence[Path]) -> str:
-    folder = os.path.commonpath([(p if p.is_dir() else p.parent).resolve() for p in paths])
-    return as_name(Path(folder).name) or "job"

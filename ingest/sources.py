@@ -1,15 +1,18 @@
 """One file, and the reader that its content calls for."""
 
 import re
+from array import array
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 
 from goodstream.ingest import archive
 from goodstream.ingest.files import Found, Position
+from goodstream.ingest.job_names import folder_of
 from goodstream.ingest.json_logs import JsonLog, has_our_entries, is_json
 from goodstream.ingest.lines import Lines
-from goodstream.ingest.reader import JobEvent, LogError, Notes
+from goodstream.ingest.reader import Item, JobEvent, LogError, Notes, Series
 from goodstream.ingest.tensorboard import TensorBoardLog, is_event_file
 from goodstream.ingest.text_formats import TextFormat
 from goodstream.ingest.text_logs import TextLog
@@ -43,9 +46,11 @@ class Source:
         self.file, self._options, self._notes = file, options, notes
         self.reader: JsonLog | TextLog | TensorBoardLog | None = None
         self.is_no_log = False
+        self.folder = folder_of(file)
         self._position = Position()
         self._head = bytearray()
         self._lines: Lines | None = None
+        self._held: deque[Item] = deque()
 
     def read(self, on_read: Callable[[int], None]) -> Iterator[list[JobEvent]]:
         """Feeds what is new to the reader. After each block it gives the events that name a job."""
@@ -70,6 +75,13 @@ class Source:
             yield from self._feed_text(rest)
         if isinstance(self.reader, JsonLog):
             yield from self.reader.finish()
+
+    def take(self) -> Iterator[Item]:
+        """The events that name no job, since the last call."""
+        while self._held:
+            yield self._held.popleft()
+        if isinstance(self.reader, TextLog | TensorBoardLog):
+            yield from self.reader.take()
 
     def _feed(self, block: bytes, is_last: bool = False) -> Iterator[JobEvent]:
         if self.reader is None and self._lines is None:
@@ -111,6 +123,9 @@ class Source:
             yield from self.reader.feed(text)
         elif isinstance(self.reader, TextLog):
             self.reader.feed(text)
+            if self.reader.has_steps:
+                # Their job is not known until the other files have been read.
+                self._held += map(_compact, self.reader.take())
         else:
             self.is_no_log = True
 
@@ -121,8 +136,14 @@ class Source:
                 return JsonLog(file.path, self._notes)
             if not (given or format_of(head, None)):
                 return JsonLog(file.path, self._notes) if file.is_named else None
-        calendar = Calendar(self._options.zone, file.status.st_mtime, self._notes)
+        calendar = Calendar(self._options.zone, file.status.st_mtime)
         return TextLog(file.path.name, calendar, given)
+
+
+def _compact(item: Item) -> Item:
+    if isinstance(item, Series):
+        return item._replace(times_ms=array("q", item.times_ms), steps=array("q", item.steps))
+    return item
 
 
 def _is_binary(head: bytes) -> bool:

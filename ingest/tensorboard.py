@@ -60,6 +60,10 @@ class TensorBoardLog:
     def has_steps(self) -> bool:
         return self._tag is not None
 
+    @property
+    def attempts(self) -> list[AttemptEvents]:
+        return [self._events] if self._events else []
+
     def feed(self, block: bytes) -> None:
         for record in self._records(self._unread + block):
             try:

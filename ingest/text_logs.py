@@ -45,6 +45,7 @@ _PROGRESS = {Says.START, Says.TIME, Says.BEGIN, Says.STEPS_DONE, Says.SUCCESS}
 class TextLog:
     """Attributes:
 
+    attempts: all that it has had, in order.
     format: None while no line of any format has come.
     errors: those of a file that has no format, such as an attempt's standard error.
     problem: why lines that tell of steps could not be used, if some could not.
@@ -52,13 +53,14 @@ class TextLog:
 
     def __init__(self, file_name: str, calendar: Calendar, given: TextFormat | None) -> None:
         self._block = NumberedText(file_name)
-        self._calendar, self._given = calendar, given
+        self.calendar, self._given = calendar, given
         self.format: TextFormat | None = None
         self.errors = FatalErrors(keeps_newest=True)
         self.has_steps = False
         self.problem = ""
-        # The last is the present one.
-        self._attempts: list[OpenAttempt] = []
+        self.attempts: list[AttemptEvents] = []
+        # Those that may still give events. The last is the present one.
+        self._open: list[OpenAttempt] = []
         # The present attempt's start has no time yet. It is this long before the next.
         self._start_before_ms: int | None = None
         self._save_start_ms: int | None = None
@@ -79,24 +81,24 @@ class TextLog:
 
     def conclude(self, beside: Sequence[FatalError], quiet_ms: float) -> None:
         """Ends the attempts that are over. The arguments are as for `OpenAttempt.conclude`."""
-        for attempt, following in zip_longest(self._attempts, self._attempts[1:]):
+        for attempt, following in zip_longest(self._open, self._open[1:]):
             until_ms = following.events.first_ms if following else None
             is_over = until_ms is not None or quiet_ms == math.inf
-            attempt.conclude(self._calendar, beside, until_ms, math.inf if is_over else quiet_ms)
+            attempt.conclude(self.calendar, beside, until_ms, math.inf if is_over else quiet_ms)
             if is_over:
                 attempt.events.close()
 
     def take(self) -> list[Item]:
         """The events since the last call."""
-        items = [item for attempt in self._attempts for item in attempt.events.take()]
-        kept = [attempt for attempt in self._attempts[:-1] if not attempt.events.is_closed]
-        self._attempts[:-1] = kept
+        items = [item for attempt in self._open for item in attempt.events.take()]
+        kept = [attempt for attempt in self._open[:-1] if not attempt.events.is_closed]
+        self._open[:-1] = kept
         return items
 
     def _read(self, text: str, text_format: TextFormat, is_cut_off: bool) -> None:
         # Errors count only after the last progress, so the text before that is never searched.
         unscanned = 0
-        attempt = self._attempts[-1] if self._attempts else self._next_attempt()
+        attempt = self._open[-1] if self._open else self._next_attempt()
         for start, end, row, match in hits_in(text, text_format):
             events = attempt.events
             time_ms = self._time_of(text, start, row, match, events.clock_ms)
@@ -143,12 +145,13 @@ class TextLog:
     def _next_attempt(self) -> OpenAttempt:
         assert self.format
         events = AttemptEvents(self.format.name, self.format.unseen, self.format.first_step)
-        self._attempts.append(OpenAttempt(events))
+        self.attempts.append(events)
+        self._open.append(OpenAttempt(events))
         self._start_before_ms = self._save_start_ms = None
-        return self._attempts[-1]
+        return self._open[-1]
 
     def _is_another_start(self, time_ms: int | None) -> bool:
-        attempt = self._attempts[-1]
+        attempt = self._open[-1]
         events = attempt.events
         if events.clock_ms is None:
             return False
@@ -164,8 +167,10 @@ class TextLog:
         if stamp is None and "time" in row.pattern.groupindex:
             written = match["time"] or ""
             if (stamp := STAMP.search(written)) is None:
-                return from_epoch(written)
-        return self._calendar.to_ms(stamp, near_ms) if stamp else None
+                time_ms = from_epoch(written)
+                self.calendar.has_known_zone |= time_ms is not None
+                return time_ms
+        return self.calendar.to_ms(stamp, near_ms) if stamp else None
 
     def _number_in(self, match: re.Match[str]) -> int | None:
         written = match["step"] or ""
@@ -182,7 +187,7 @@ class TextLog:
         self, text: str, start: int, match: re.Match[str], number: int, time_ms: int | None
     ) -> int | None:
         """When it was done. A line without a time says how long each step since the last took."""
-        events = self._attempts[-1].events
+        events = self._open[-1].events
         if time_ms is not None:
             self._start_if_untimed(time_ms)
             return time_ms
@@ -210,11 +215,11 @@ class TextLog:
         return since_ms + length_ms
 
     def _clock_or_last_stamp(self, text: str, start: int) -> int | None:
-        events = self._attempts[-1].events
+        events = self._open[-1].events
         if events.clock_ms is None and not self.problem:
             earlier = self._earlier_text + text[max(start - _LOOK_BACK_CHARS, 0) : start]
             stamps = reversed(list(STAMP.finditer(earlier[-_LOOK_BACK_CHARS:])))
-            times_ms = (self._calendar.to_ms(stamp, None) for stamp in stamps)
+            times_ms = (self.calendar.to_ms(stamp, None) for stamp in stamps)
             if time_ms := next(filter(None, times_ms), None):
                 self._start_if_untimed(time_ms)
                 events.advance(time_ms)
@@ -222,14 +227,14 @@ class TextLog:
 
     def _start_if_untimed(self, time_ms: int) -> None:
         if self._start_before_ms is not None:
-            self._attempts[-1].events.start(time_ms - self._start_before_ms, is_preparing=True)
+            self._open[-1].events.start(time_ms - self._start_before_ms, is_preparing=True)
             self._start_before_ms = None
 
     def _take(
         self, text: str, start: int, row: Row, match: re.Match[str], time_ms: int | None
     ) -> None:
         """Any line but a step's or a notice's."""
-        attempt = self._attempts[-1]
+        attempt = self._open[-1]
         events = attempt.events
         if events.has_ended or attempt.stage is Stage.SHUTTING_DOWN:
             return
@@ -262,7 +267,7 @@ class TextLog:
             self._take_timed(row, start, time_ms - length_ms, time_ms)
 
     def _take_timed(self, row: Row, start: int, start_ms: int, time_ms: int) -> None:
-        events = self._attempts[-1].events
+        events = self._open[-1].events
         match row.says:
             case Says.TIME | Says.STEPS_DONE | Says.SUCCESS:
                 events.advance(time_ms)

@@ -3,7 +3,6 @@
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from goodstream.ingest.reader import Notes
 from goodstream.protos.limits import MAX_TIME_SECONDS
 
 # Its groups are all up to the minute, the seconds, their fraction and the offset.
@@ -25,11 +24,18 @@ _LEAP_YEARS_APART = 8
 
 
 class Calendar:
-    """Dates one file's stamps."""
+    """Dates one file's stamps.
 
-    def __init__(self, zone: tzinfo | None, modified: float, notes: Notes) -> None:
-        self._zone, self._notes = zone, notes
-        self._modified = modified
+    Attributes:
+        has_known_zone: one had an offset, or the user gave the zone.
+        has_unknown_zone: one was read as UTC for want of either.
+        jumps_ms: the times before and after each jump among the latter, forwards or back.
+    """
+
+    def __init__(self, zone: tzinfo | None, modified: float) -> None:
+        self._zone, self._modified = zone, modified
+        self.has_known_zone = self.has_unknown_zone = False
+        self.jumps_ms: set[tuple[int, int]] = set()
         # The last minute that was dated. Thousands of steps may share it.
         self._minute, self._offset = "", ""
         self._minute_ms: int | None = None
@@ -40,6 +46,12 @@ class Calendar:
         if minute != self._minute or offset != self._offset:
             self._minute, self._offset = minute, offset
             self._minute_ms = self._date(minute, offset, near_ms)
+            if offset or self._zone:
+                self.has_known_zone = True
+            elif self._minute_ms is not None:
+                self.has_unknown_zone = True
+                if near_ms and abs(self._minute_ms - near_ms) > _DISORDER_MS:
+                    self.jumps_ms.add((near_ms, self._minute_ms))
         if self._minute_ms is None:
             return None
         return self._minute_ms + int(f"{seconds}{fraction}000"[:5])
@@ -69,10 +81,6 @@ class Calendar:
     def _in_zone(
         self, fields: tuple[int, int, int, int, int], offset: str, near_ms: int | None
     ) -> int | None:
-        if not offset and self._zone is None:
-            self._notes.warn_once(
-                "the logs' times have no zone, so they are read as UTC; --timezone sets another"
-            )
         try:
             zone = datetime.strptime(offset, "%z").tzinfo if offset else self._zone or UTC
             first, second = (

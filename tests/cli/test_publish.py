@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import socket
 import subprocess
 import time
 
@@ -11,8 +12,10 @@ import pytest
 from goodstream.results.bucket import Results
 from support.commands import GOODSTREAM, goodstream
 from support.launched import snapshots, started
+from support.ledgers import write_log
 from support.local_mode import eventually, up
 from support.outputs import Megatron, Titan, traceback
+from support.simulator import EPOCH, SimulatedJob
 
 TOPIC = "projects/p/topics/t"
 
@@ -65,13 +68,39 @@ def test_text_that_cannot_be_read_is_exit_2_with_the_cause(tmp_path, flags, word
 
 
 @pytest.mark.parametrize(
-    ("age_days", "words"), [(40, "`goodstream replay`"), (-0.3, "give --timezone")]
+    ("age_days", "flags", "words"),
+    [
+        (40, [], "`goodstream replay`"),
+        (0.3, [], "give --timezone"),
+        (0.3, ["--follow"], "give --timezone"),
+        (-0.3, ["--timezone", "UTC"], "in the future"),
+        (-0.3, ["--timezone", "UTC", "--follow"], "in the future"),
+    ],
 )
-def test_what_the_pipeline_would_reject_is_not_sent(tmp_path, age_days, words):
+def test_what_the_pipeline_would_reject_or_misdate_is_not_sent(tmp_path, age_days, flags, words):
     log = Titan(start=time.time() - age_days * 86_400).start().train(5).write(tmp_path / "log")
-    env = {"PUBSUB_EMULATOR_HOST": "127.0.0.1:1"}
-    done = goodstream("publish", log, "--destination", TOPIC, env=env)
-    assert (done.returncode, words in done.stderr, "Nothing was sent" in done.stderr) == (2, 1, 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = {"PUBSUB_EMULATOR_HOST": f"127.0.0.1:{silent.getsockname()[1]}"}
+        done = goodstream("publish", log, "--destination", TOPIC, *flags, env=env, timeout=60)
+    assert (done.returncode, words in done.stderr, "was sent" in done.stderr) == (2, True, True)
+
+
+def test_a_log_without_a_zone_is_not_added_to_other_events_of_its_job(tmp_path, path):
+    write_log(path, SimulatedJob("llama").start().train(9).entries)
+    before, output = path.read_bytes(), Titan(start=EPOCH + 900, offset_hours=2)
+    log = output.start(resumed=9).train(5).write(tmp_path / "llama" / "log")
+    done = goodstream("publish", log, "--destination", path)
+    assert (done.returncode, "give --timezone" in done.stderr) == (2, True)
+    assert path.read_bytes() == before
+    assert goodstream("publish", log, "--destination", path, "--timezone", "CET").returncode == 0
+    assert snapshots(path)[0]["as_of"] == output.now
+
+
+def test_a_setting_publishes_the_reason_alone(tmp_path, path):
+    log = Titan().start().train(5).say("srun: error: n1: task 3: Killed").write(tmp_path / "log")
+    goodstream("publish", log, "--destination", path, env={"GOODSTREAM_SEND_EVIDENCE": "false"})
+    told = snapshots(path)[0]["last_failure"]
+    assert (told["reason"], told["evidence"], told["host"]) == ("killed", "", "")
 
 
 def test_a_log_is_never_its_own_destination(tmp_path):
@@ -108,7 +137,8 @@ def test_up_and_follow_monitor_a_job_live(tmp_path):
                 lambda: (job := results.job("llama")) and job.steps_done == step and job
             )
 
-        with started(*GOODSTREAM, "publish", folder, "--follow", env=local.env) as follower:
+        command = [*GOODSTREAM, "publish", folder, "--follow", "--timezone", "UTC"]
+        with started(*command, env=local.env) as follower:
             reaches(30)
             log.rename(folder / "1.out.1")
             output.train(20).say(*traceback("MemoryError")).write(log)

@@ -65,4 +65,4 @@ def test_hugging_faces_evaluations_and_end(tmp_path):
 def test_beside_the_trainers_output_they_are_left_out(folder):
     log, said = Titan().start().train(50).write(folder / "log"), []
     assert read(folder, said=said) == read(log)
-    assert "were left out" in said[-1]
+    assert "were left out" in said[0]

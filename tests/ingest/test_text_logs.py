@@ -317,7 +317,11 @@ def test_local_times_through_the_hour_that_comes_twice(tmp_path):
     said = []
     job = read(output.train(40, 60).write(tmp_path / "log"), zone=ZoneInfo("CET"), said=said)
     assert (job["as_of"], job["cumulative"]["productive_seconds"], said) == (output.now, 4140, [])
-    read(tmp_path / "log", said=said)
+
+
+def test_times_without_a_zone_are_said_to_be_read_as_utc(tmp_path):
+    said = []
+    read(Titan().start().train(9).write(tmp_path / "log"), said=said)
     assert "read as UTC" in said[0]
 
 

@@ -42,7 +42,7 @@ class Output:
         return "".join(line + "\n" for line in lines)
 
     def write(self, path):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(self.take())
         return path
 
@@ -176,7 +176,7 @@ def write_board(path, created, scalars, text=None):
         events.append(
             Event(wall_time=seconds, step=step, summary={"value": [{"tag": tag, **value}]})
         )
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         for event in events:
             RecordWriter(file).write(event.SerializeToString())

@@ -8,10 +8,10 @@ from goodstream.protos.as_json import to_dict
 from support.ledgers import OPTIONS
 
 
-def open_logs(*paths, said=None, **options):
+def open_logs(*paths, said=None, job="job", **options):
     """Warnings are added to `said`."""
     notes = Notes(([] if said is None else said).append)
-    return Logs(paths, "job", TextOptions(**options), notes)
+    return Logs(paths, job, TextOptions(**options), notes)
 
 
 def snapshot_of(events):
