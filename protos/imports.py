@@ -1,22 +1,23 @@
 """Acts on a framework when the trainer imports it, so that goodstream never has to.
 
-The launcher's hook loads this file by itself, so it may import only the standard library.
+The launcher's hook loads this file by itself, before the script runs. So it imports nothing that
+Python has not loaded by then: the script may have a module of the same name.
 """
 
-import logging
 import sys
-from collections.abc import Callable, Sequence
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
 
-_log = logging.getLogger("goodstream")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.abc import Loader
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
-Action = Callable[[Any], None]
+    Action = Callable[[Any], None]
 
 
-def when_imported(name: str, action: Action) -> None:
+def when_imported(name: str, action: "Action") -> None:
     """Calls `action` with the module: now, or right after its import. What it raises is logged."""
     if name in sys.modules:
         _call(action, sys.modules[name])
@@ -24,34 +25,36 @@ def when_imported(name: str, action: Action) -> None:
         sys.meta_path.insert(0, _Watcher(name, _nothing, action))
 
 
-def before_import(name: str, action: Action) -> None:
+def before_import(name: str, action: "Action") -> None:
     """Calls `action` with the module while that is still empty, if it is yet to be imported."""
     sys.meta_path.insert(0, _Watcher(name, action, _nothing))
 
 
-def _nothing(_module: ModuleType) -> None:
+def _nothing(_module: "ModuleType") -> None:
     pass
 
 
-def _call(action: Action, module: ModuleType) -> None:
+def _call(action: "Action", module: "ModuleType") -> None:
     try:
         action(module)
     except Exception as error:
-        _log.warning(
+        import logging
+
+        logging.getLogger("goodstream").warning(
             "goodstream: cannot attach to %s; training goes on: %r", module.__name__, error
         )
 
 
-class _Watcher(MetaPathFinder):
+class _Watcher:
     """Has the other finders find the module, and hands it a loader that calls the actions."""
 
-    def __init__(self, name: str, before: Action, after: Action) -> None:
+    def __init__(self, name: str, before: "Action", after: "Action") -> None:
         self._name, self._before, self._after = name, before, after
         self._is_searching = False
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != self._name or self._is_searching:
             return None
         self._is_searching = True
@@ -62,21 +65,19 @@ class _Watcher(MetaPathFinder):
         finally:
             self._is_searching = False
         if spec is not None and spec.loader is not None:
-            spec.loader = _NotifyingLoader(spec.loader, self._before, self._after)
+            loader: Any = _NotifyingLoader(spec.loader, self._before, self._after)
+            spec.loader = loader
         return spec
 
 
-class _NotifyingLoader(Loader):
-    def __init__(self, loader: Loader, before: Action, after: Action) -> None:
+class _NotifyingLoader:
+    def __init__(self, loader: "Loader", before: "Action", after: "Action") -> None:
         self._loader, self._before, self._after = loader, before, after
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         # The module is left as if it had been imported plainly.
         module.__loader__ = self._loader
         if module.__spec__ is not None:

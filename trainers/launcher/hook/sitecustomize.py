@@ -1,71 +1,114 @@
 """Python runs this at start-up, in every Python process under `goodstream exec`.
 
-That may be any version in any environment, so this uses the standard library alone. It imports
-the environment's own goodstream only when a known framework is about to be imported, or after a
-crash.
+That may be any version in any environment, and the script may have a `logging.py` or a `token.py`
+of its own. So this imports only what is built into Python. It imports the environment's own
+goodstream only when a known framework is about to be imported, or after a crash.
 """
 
+# ruff: noqa: PTH118, PTH120, SIM105
+
 import atexit
-import contextlib
-import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
-from types import ModuleType
+from _frozen_importlib import module_from_spec
+from _frozen_importlib_external import PathFinder, spec_from_file_location
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
 
 _FRAMEWORKS = ("maxtext", "transformers", "lightning", "pytorch_lightning")
 # A process that imports one of these may soon know the job's name, or its rank.
 _TELLING = ("jax", "torch", "goodstream.trainers")
 _LEAST_PYTHON = (3, 11)
-_FOLDER = Path(__file__).parent
+_FOLDER = os.path.dirname(__file__)
 _lacks_goodstream = False
 
 
-def _ask_the_launcher_to_wait(_module: ModuleType) -> None:
+def _ask_the_launcher_to_wait(_module: "ModuleType") -> None:
     """As `link.tell` does."""
-    import socket
+    import _socket
 
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
-        connection.setblocking(False)
-        connection.connect(os.environ.get("GOODSTREAM_LAUNCHER", ""))
-        connection.send(b"wait\n", getattr(socket, "MSG_NOSIGNAL", 0))
+    try:
+        connection = _socket.socket(_socket.AF_UNIX)
+        try:
+            connection.setblocking(False)
+            connection.connect(os.environ.get("GOODSTREAM_LAUNCHER", ""))
+            connection.send(b"wait\n", getattr(_socket, "MSG_NOSIGNAL", 0))
+        finally:
+            connection.close()
+    except OSError:
+        pass
 
 
-def _attach(framework: ModuleType) -> None:
+def _attach(framework: "ModuleType") -> None:
     global _lacks_goodstream
     if _lacks_goodstream:
         return
     try:
-        from goodstream.trainers.adapters.frameworks import attach
-    except ImportError as error:
+        _import("goodstream.trainers.adapters.frameworks").attach(framework.__name__)
+    except Exception as error:
         _lacks_goodstream = True
         message = "goodstream: no steps will be recorded: install or upgrade goodstream for {} ({})"
-        print(message.format(sys.executable, error), file=sys.stderr)
-    else:
-        attach(framework.__name__)
+        try:
+            sys.stderr.write(message.format(sys.executable, error) + "\n")
+        except (AttributeError, OSError):  # It is closed or broken.
+            pass
 
 
 def _report_crash() -> None:
     """A script with no job, or one that failed in its imports, has nothing else to say why."""
-    if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
-        with contextlib.suppress(Exception):
-            from goodstream.trainers.launcher.link import tell_crash
+    error = getattr(sys, "last_value", None)
+    # Python tells of Ctrl-C by dying of SIGINT, and an import now would have it exit 1 instead.
+    if error is None or type(error) is KeyboardInterrupt or hasattr(sys, "ps1"):
+        return
+    try:
+        _import("goodstream.trainers.launcher.link").tell_crash(error)
+    except Exception:
+        pass
 
-            tell_crash(sys.last_value)  # type: ignore[arg-type]
+
+def _import(name: str) -> "ModuleType":
+    """Where the script has a module with a standard name, we get Python's and it keeps its own."""
+    path = sys.path[:]
+    standard_at = path.index(os.path.dirname(os.__file__))
+    own = {each for each in sys.stdlib_module_names if _is_own(each, path[:standard_at])}
+
+    def remove_own() -> "dict[str, ModuleType]":
+        names = [each for each in list(sys.modules) if each.partition(".")[0] in own]
+        return {each: sys.modules.pop(each) for each in names}
+
+    hidden = remove_own()
+    sys.path[:] = path[standard_at:] + path[:standard_at] if own else path
+    try:
+        __import__(name)
+    finally:
+        sys.path[:] = path
+        remove_own()
+        sys.modules.update(hidden)
+    return sys.modules[name]
+
+
+def _is_own(name: str, folders: "list[str]") -> bool:
+    """Whether the script would get that module from those folders."""
+    spec = PathFinder.find_spec(name, folders)
+    if spec is None or spec.origin is None:
+        return False
+    return name not in sys.modules or getattr(sys.modules[name], "__file__", "") == spec.origin
 
 
 def _run(spec: "ModuleSpec | None") -> None:
     if spec is not None and spec.loader is not None:
-        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        sys.modules[spec.name] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
 
 
-sys.path[:] = [each for each in sys.path if Path(each) != _FOLDER]
+sys.path[:] = [each for each in sys.path if each != _FOLDER]
 if sys.version_info >= _LEAST_PYTHON:
     # By its path, since its package would bring in protobuf before the trainer has set that up.
-    _source = _FOLDER.parents[2] / "protos" / "imports.py"
-    _run(importlib.util.spec_from_file_location("_goodstream_imports", _source))
+    _source = os.path.normpath(os.path.join(_FOLDER, "../../../protos/imports.py"))
+    _run(spec_from_file_location("_goodstream_imports", _source))
     atexit.register(_report_crash)
     for _name in _TELLING:
         sys.modules["_goodstream_imports"].before_import(_name, _ask_the_launcher_to_wait)
