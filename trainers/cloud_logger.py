@@ -30,7 +30,7 @@ class CloudLogger:
                 self._job.publisher.warn_once("library", f"ignoring a recorder's entry: {error!r}")
         elif not self._said_it_is_off:
             self._said_it_is_off = True
-            _log.warning("goodstream: dropping entries, as enable_goodput_recording is false")
+            _log.warning("goodstream: dropping entries, as recording is off")
 
     def flush(self, timeout_s: float | None = None) -> bool:
         return self._recorder.flush(timeout_s)

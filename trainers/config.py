@@ -21,6 +21,7 @@ from pydantic import (
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import has_control_characters, printable
+from goodstream.trainers import names
 from goodstream.transport import spool
 from goodstream.transport.destination import check_address, is_file
 
@@ -104,8 +105,9 @@ class GoodputConfig(BaseModel):
     # Optional. It lets a test or a DAG find the job under a name other than `run_name`.
     goodput_job_name: _Text = ""
     goodput_destination: Annotated[str, BeforeValidator(_address)] = ""
-    enable_goodput_recording: bool = False
-    enable_checkpoint_cloud_logger: bool = False
+    # Unless they are set, a job with a destination is recorded, and its checkpoints with it.
+    enable_goodput_recording: bool | None = None
+    enable_checkpoint_cloud_logger: bool | None = None
     goodput_upload_interval_seconds: _Seconds = _DEFAULT_INTERVAL_SECONDS
     goodput_target_steps: Annotated[
         int, Field(ge=0, le=limits.MAX_STEP), BeforeValidator(_not_bool)
@@ -115,7 +117,7 @@ class GoodputConfig(BaseModel):
     # Where undelivered events wait, or "off". By default it is in the user's home.
     goodput_spool_dir: Annotated[str, BeforeValidator(_folder), AfterValidator(_printable)] = ""
 
-    monitor_goodput: bool = False
+    monitor_goodput: bool = True
     monitor_step_time_deviation: bool = True
     enable_rolling_window_goodput: bool = True
     rolling_windows_seconds: Annotated[
@@ -172,20 +174,23 @@ def as_goodput_config(config: object) -> GoodputConfig:
 
 def with_defaults(config: object, **defaults: object) -> GoodputConfig:
     """As `as_goodput_config`, with these for what neither the config nor the environment sets."""
-    names = GoodputConfig.model_fields.keys() - _from_environment(GoodputConfig)
-    values = {name: value for name, value in defaults.items() if name in names}
+    fields = GoodputConfig.model_fields.keys() - _from_environment(GoodputConfig)
+    values = {name: value for name, value in defaults.items() if name in fields}
     if isinstance(config, GoodputConfig):
-        names = config.model_fields_set & GoodputConfig.model_fields.keys()
-    for name in names:
+        fields = config.model_fields_set & GoodputConfig.model_fields.keys()
+    for name in fields:
         if (value := read_setting(config, name)) is not None:
             values[name] = value
     return GoodputConfig(**values)
 
 
 def get_goodput_job_name(config: object) -> str:
-    """The name that the job's figures are kept under: `goodput_job_name`, else `run_name`."""
+    """The name that the job's figures are kept under: `goodput_job_name`, else `run_name`.
+
+    A job with neither is named after its script.
+    """
     settings = as_goodput_config(config)
-    return settings.goodput_job_name or settings.run_name
+    return settings.goodput_job_name or settings.run_name or names.of_this_program()
 
 
 def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
@@ -195,7 +200,7 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
     has_chosen = "rolling_windows_seconds" in config.model_fields_set
     interval_seconds = config.goodput_upload_interval_seconds
     if interval_seconds < _LEAST_INTERVAL_SECONDS:
-        # Such a config has recording off, and the launcher records its job all the same.
+        # MaxText's config for offline runs has 0.
         interval_seconds = _DEFAULT_INTERVAL_SECONDS
     return EventBatch.JobSettings(
         skip_monitoring=not config.monitor_goodput,
@@ -246,10 +251,10 @@ def own_variable(name: str) -> str:
 
 
 @cache
-def _warn_if_mistyped(variable: str, names: tuple[str, ...]) -> None:
+def _warn_if_mistyped(variable: str, fields: tuple[str, ...]) -> None:
     """Only a near miss: the commands have variables of their own."""
     name = variable.removeprefix("GOODSTREAM_").lower()
-    spellings = {each.removeprefix("goodput_"): each for each in names} | {n: n for n in names}
+    spellings = {each.removeprefix("goodput_"): each for each in fields} | {n: n for n in fields}
     closest = difflib.get_close_matches(name, spellings, n=1, cutoff=0.75)
     if closest and variable != (meant := own_variable(spellings[closest[0]])):
         _log.warning("goodstream: %s is ignored. Did you mean %s?", printable(variable), meant)

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from goodstream.trainers.adapters import orbax
 from goodstream.trainers.config import GoodputConfig, as_goodput_config
 from goodstream.trainers.job import job_for, recording_job
 from goodstream.trainers.launcher import link
@@ -43,16 +44,23 @@ def goodput_job(config: object) -> Iterator[GoodputRecorder]:
 
 
 def create_goodput_recorder(config: object) -> GoodputRecorder | None:
-    """The job's recorder, or None unless `enable_goodput_recording`. Call it on every host."""
+    """The job's recorder, or None if recording is off. Call it on every host."""
     job = recording_job(config)
-    return None if job is None else GoodputRecorder(job)
+    if job is None:
+        return None
+    orbax.attach()
+    return GoodputRecorder(job)
 
 
 def setup_checkpoint_logger(config: object) -> CheckpointLogger | None:
-    """The `logger` for Orbax's CheckpointManager, or None unless it is enabled."""
+    """MaxText's `logger` for Orbax, or None if that is off. Our own recorder needs none."""
     settings = as_goodput_config(config)
-    is_enabled = settings.enable_checkpoint_cloud_logger or link.launcher_address()
-    return CheckpointLogger(job_for(settings)) if is_enabled else None
+    is_on = settings.enable_checkpoint_cloud_logger
+    if is_on is None:
+        is_on = settings.enable_goodput_recording is not False and bool(
+            settings.goodput_destination
+        )
+    return CheckpointLogger(job_for(settings)) if is_on or link.launcher_address() else None
 
 
 def record_goodput(recorder: object, event_name: str, *args: Any, **kwargs: Any) -> None:

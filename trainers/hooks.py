@@ -20,7 +20,8 @@ class BaseTrainingHooks:
         goodput_recorder: any recorder with the usual methods. With None, nothing is recorded.
         hooks: existing hooks, since a trainer holds only one object. They get every call, their
             exceptions pass through, and their attributes can be read from this object.
-        checkpoint_logger: an Orbax logger for the trainer's saves, from `setup_checkpoint_logger`.
+        checkpoint_logger: an Orbax logger to be told of the trainer's saves. Our own recorder
+            hears of them without one.
     """
 
     def __init__(
@@ -121,7 +122,7 @@ class BaseTrainingHooks:
                 manager._logger = _BothLoggers(manager._logger, self._checkpoint_logger)
         except AttributeError as error:
             self._checkpoint_logger = None
-            _log.warning("goodstream: this trainer's saves will count as training: %s", error)
+            _log.warning("goodstream: checkpoint_logger will not be told of saves: %s", error)
 
 
 class RLTrainingHooks(BaseTrainingHooks):

@@ -1,6 +1,7 @@
 """A job's life in this process: its start, its outcome, preemption, fork and exit."""
 
 import atexit
+import logging
 import math
 import os
 import signal
@@ -11,12 +12,14 @@ from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures, lead_host
+from goodstream.trainers.chips import ChipWatch
 from goodstream.trainers.compilations import CompilationListener
 from goodstream.trainers.config import (
     GoodputConfig,
     as_goodput_config,
     get_goodput_job_name,
     job_settings,
+    variable_value,
 )
 from goodstream.trainers.device_clock import DeviceClock
 from goodstream.trainers.hangs import HangWatch
@@ -25,6 +28,8 @@ from goodstream.trainers.signals import SignalListener, call_after_fork, is_fata
 from goodstream.transport.destination import open_destination
 from goodstream.transport.publisher import Publisher, now_micros
 from goodstream.transport.spool import open_spool
+
+_log = logging.getLogger("goodstream")
 
 Event = EventBatch.Event
 
@@ -51,23 +56,24 @@ class Job:
         self._config = config
         self._described: dict[str, object] = {}
         self._launcher = link.launcher_address()
+        self._chip_watch = ChipWatch()
         destination = config.goodput_destination
         self.publisher = Publisher(
             get_goodput_job_name(config),
             self._launcher or destination,
             self._settings(),
             self._may_publish,
-            link.ToLauncher if self._launcher else open_destination,
+            self._connect_to_launcher if self._launcher else open_destination,
             self._look_around,
             # A launcher has its own.
             None if self._launcher else open_spool(config.goodput_spool_dir, destination),
         )
         self.running = False
         self.has_stepped = False
-        self._preempted = False
+        self._preempted = self._interrupted = False
         self._parent_owns_end = False
         self._handled_at_start: BaseException | None = None
-        self._framework_rank: int | None = None
+        self._rank = lead_host.Rank(not (config.goodput_job_name or config.run_name))
         self._has_told_launcher = False
         self._hold_until = math.inf
         self._listeners: list[SignalListener] = []
@@ -80,10 +86,18 @@ class Job:
         self.signs_of_life = 0
         self._hang_watch = HangWatch()
         self._has_reported_error = False
+        # By kind, when the newest one ended, and whether it was seen by watching Orbax.
+        self._checkpoints: dict[int, tuple[int, bool]] = {}
+        if self._launcher and not config.goodput_send_evidence:
+            link.tell(self._launcher, link.NO_EVIDENCE)
 
     @property
     def flush_timeout_seconds(self) -> float:
         return self._config.goodput_flush_timeout_seconds
+
+    @property
+    def records_checkpoints(self) -> bool:
+        return bool(self._launcher) or self._config.enable_checkpoint_cloud_logger is not False
 
     def configure(self, config: GoodputConfig) -> None:
         self._config = config
@@ -105,15 +119,24 @@ class Job:
             self.publisher.add(event.kind, event.time_micros, event.step)
             if not self.has_stepped:
                 self.first_step()
+        elif event.HasField("checkpoint"):
+            self.record_checkpoint(event, is_watched=False)
         else:
-            _flush_at_exit(os.getpid())
-            self.publisher.add_event(event)
-            if event.kind not in _SENT_IN_BATCHES:
-                self.publisher.hurry()
+            self._publish(event)
+
+    def record_checkpoint(self, event: Event, is_watched: bool) -> None:
+        """Only once, if a logger or the loop also tells of a call that is watched."""
+        last_end_micros, was_watched = self._checkpoints.get(event.kind, (0, False))
+        if event.time_micros < last_end_micros and is_watched != was_watched:
+            return
+        end_micros = event.time_micros + event.checkpoint.blocking_micros
+        self._checkpoints[event.kind] = end_micros, is_watched
+        self.signs_of_life += 1
+        self._publish(event)
 
     def start(self, time_micros: int) -> None:
         self.running = True
-        self.has_stepped = self._preempted = self._parent_owns_end = False
+        self.has_stepped = self._preempted = self._interrupted = self._parent_owns_end = False
         self._has_reported_error, self.training_thread = False, threading.get_ident()
         # A retry may run inside the `except` block of the failure before it.
         self._handled_at_start = sys.exception()
@@ -125,6 +148,8 @@ class Job:
             Event(kind=Event.JOB_START, time_micros=time_micros, process=this_process())
         )
         _flush_at_exit(os.getpid())
+        self._chip_watch.look_soon()
+        self._count_chips()
         self.publisher.start_heartbeat()
         self.publisher.hurry()
         self._listen_for_signals()
@@ -135,7 +160,9 @@ class Job:
         self.training_thread = threading.get_ident()
         _flush_at_exit(os.getpid())
         self._parent_owns_end = False
+        self.publisher.job = self._rank.name_at_first_step(self.publisher.job)
         self._hold_until = 0
+        self._chip_watch.look_soon()
         self.publisher.hurry()
         if self.running:
             # Trainers and `jax.distributed` install their handlers while they set up.
@@ -147,6 +174,7 @@ class Job:
         failed = _is_failure(error) and error is not self._handled_at_start
         if error is not None and failed:
             self.report_error(error)
+        self._count_chips()
         if self.running and not (failed or self._preempted):
             # The job is not over until the device is.
             self.clock.stop(self.flush_timeout_seconds)
@@ -189,10 +217,10 @@ class Job:
         # and `multiprocessing` is still handling it.
         error = getattr(sys, "last_value", None) or sys.exception()
         crashed = _is_failure(error)
-        if self.running and (self._preempted or crashed):
+        if self.running and (self._preempted or self._interrupted or crashed):
             if error is not None and crashed:
                 self.report_error(error)
-            self._end(Event.FAILED)
+            self._end(Event.FAILED if crashed else Event.OUTCOME_UNKNOWN)
         else:
             self.clock.stop(self.flush_timeout_seconds)
             if self.running and self._launcher:
@@ -210,11 +238,41 @@ class Job:
         self.clock = DeviceClock(self.publisher)
 
     def _settings(self) -> EventBatch.JobSettings:
-        config = self._config
-        unset = {name: each for name, each in self._described.items() if not getattr(config, name)}
+        config, chips = self._config, self._chip_watch.chips
+        known = {"goodput_chips": chips.number, "goodput_accelerator_type": chips.kind}
+        unset = {
+            name: value
+            for name, value in [*known.items(), *self._described.items()]
+            if value and not getattr(config, name)
+        }
         settings = job_settings(config.model_copy(update=unset))
         settings.sends_at_once |= self._launcher is not None
         return settings
+
+    def _publish(self, event: Event) -> None:
+        _flush_at_exit(os.getpid())
+        self.publisher.add_event(event)
+        if event.kind not in _SENT_IN_BATCHES:
+            self.publisher.hurry()
+
+    def _count_chips(self) -> None:
+        tasks = self._rank.tasks
+        if self._chip_watch.look(len(tasks) if tasks else None):
+            self.configure(self._config)
+
+    def _connect_to_launcher(self, address: str) -> link.ToLauncher:
+        interval_seconds = self._settings().heartbeat_micros / 1e6
+        return link.ToLauncher(address, interval_seconds, self._take_over_from_launcher)
+
+    def _take_over_from_launcher(self, start_id: int, events: list[Event]) -> None:
+        """On the publisher's thread. The launcher has left its destination in the environment."""
+        config = self._config
+        destination = variable_value("goodput_destination") or config.goodput_destination
+        spool = open_spool(config.goodput_spool_dir, destination)
+        self.publisher.redirect(destination, spool, start_id, events)
+        self.publisher.warn_once("launcher", "the launcher has gone, so this process publishes")
+        self._launcher = None
+        self.configure(config.model_copy(update={"goodput_destination": destination}))
 
     def _end(self, outcome: Event.Outcome, time_micros: int | None = None) -> None:
         if not self._parent_owns_end:
@@ -238,6 +296,8 @@ class Job:
         if crash is not None and not threading.main_thread().is_alive():
             self.report_error(crash)
         elif self._may_publish():
+            if self._chip_watch.is_due():
+                self._count_chips()
             if self._launcher:
                 thread = threading.get_native_id()
                 frames.offer(self._launcher, os.getpid(), thread, self.training_thread)
@@ -257,11 +317,22 @@ class Job:
         if fatal:
             self._on_signal(fatal, signal.SIGHUP)
 
+    def _on_interrupt(self, fatal: bool) -> None:
+        """The script may catch the KeyboardInterrupt, and end as if all were well."""
+        if self.running:
+            self._interrupted = True
+            self.publisher.add_failure(failures.from_signal(signal.SIGINT))
+            if fatal:
+                self._end(Event.FAILED)
+
     def _listen_for_signals(self) -> None:
         if not on_main_thread():
             return
-        if not any(each.number == signal.SIGTERM and each.is_first() for each in self._listeners):
+        heard = {each.number for each in self._listeners if each.is_first()}
+        if signal.SIGTERM not in heard:
             self._listeners.append(SignalListener(signal.SIGTERM, self._on_signal))
+        if signal.SIGINT not in heard and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            self._listeners.append(SignalListener(signal.SIGINT, self._on_interrupt))
         # A trainer that handles or ignores a hang-up is not stopped by it.
         if is_fatal(signal.SIGHUP):
             self._listeners.append(SignalListener(signal.SIGHUP, self._on_hang_up))
@@ -271,13 +342,9 @@ class Job:
             self._listeners.pop().remove()
 
     def _may_publish(self) -> bool | None:
-        if self._framework_rank is None:
-            self._framework_rank = lead_host.framework_rank()
-        rank = self._framework_rank
+        rank = self._rank.find(self.publisher.job, may_wait=time.monotonic() < self._hold_until)
         if rank is None:
-            if lead_host.answer_is_coming() and time.monotonic() < self._hold_until:
-                return None
-            rank = lead_host.launcher_rank()
+            return None
         if rank and self._launcher and not self._has_told_launcher:
             self._has_told_launcher = link.tell_follower(self._launcher, self.publisher.job)
         return not rank
@@ -295,12 +362,8 @@ def new_start_id() -> int:
 
 
 def this_process() -> EventBatch.Process:
-    rank = lead_host.framework_rank()
-    return EventBatch.Process(
-        host=failures.this_host(),
-        pid=os.getpid(),
-        rank=lead_host.launcher_rank() if rank is None else rank,
-    )
+    rank = lead_host.given_rank()
+    return EventBatch.Process(host=failures.this_host(), pid=os.getpid(), rank=rank)
 
 
 _jobs: dict[tuple[str, str], Job] = {}
@@ -315,11 +378,23 @@ def job_for(config: GoodputConfig) -> Job:
 def recording_job(config: object) -> Job | None:
     """The job, with that config's settings, or None if recording is off. A launcher turns it on."""
     settings = as_goodput_config(config)
-    if not (settings.enable_goodput_recording or link.launcher_address()):
-        return None
+    if not link.launcher_address():
+        if settings.enable_goodput_recording is False:
+            return None
+        if not settings.goodput_destination:
+            _warn_of_no_destination()
+            return None
     job = job_for(settings)
     job.configure(settings)
     return job
+
+
+@cache
+def _warn_of_no_destination() -> None:
+    _log.warning(
+        "goodstream: this job is not recorded. Set GOODSTREAM_DESTINATION to a topic or a file, "
+        "or run it under `goodstream exec`"
+    )
 
 
 def running_job() -> Job | None:

@@ -169,7 +169,6 @@ class GoodputRecorder:
         self._record_entry(
             event_type="save",
             step=step,
-            directory=directory,
             synchronous=synchronous,
             checkpoint_manager_blocking_start_time=checkpoint_manager_blocking_start_time,
             checkpoint_manager_blocking_duration_secs=checkpoint_manager_blocking_duration_secs,
@@ -189,7 +188,6 @@ class GoodputRecorder:
         self._record_entry(
             event_type="restore",
             step=step,
-            directory=directory,
             checkpoint_manager_start_time=checkpoint_manager_start_time,
             checkpoint_manager_duration_secs=checkpoint_manager_duration_secs,
         )
@@ -257,7 +255,7 @@ def _publish_entry(job: Job, entry: Mapping[str, Any]) -> None:
 
 def _plain(key: str, value: object) -> Any:
     """Names as text that an event can hold, and NumPy's and JAX's scalars as Python's."""
-    if key == "directory" or key.endswith("_type"):
+    if key.endswith("_type"):
         return _text(value or "")
     if isinstance(value, SupportsFloat) and not isinstance(value, int | float):
         return float(value)

@@ -56,6 +56,11 @@ class Backlog:
                 self._dropped = 0
         return taken
 
+    def put_back(self, entries: list[Entry]) -> None:
+        """They will be taken first."""
+        with self._front:
+            self.entries[:0] = entries
+
     def peek(self, most: int) -> list[list[Entry]]:
         """What `take` would give, again and again until nothing is left."""
         entries = self.entries[:]

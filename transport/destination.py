@@ -2,9 +2,10 @@
 
 import os
 import re
+import stat
 import time
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import has_control_characters
@@ -23,12 +24,17 @@ _NOT_A_FILE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_HEAD_BYTES = 64
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2.0
 
 
 class DestinationError(Exception):
     """A batch may not have arrived. Sending it again is safe."""
+
+
+class UnusableFileError(DestinationError):
+    """Unlike an outage, this is not worth waiting out."""
 
 
 class Destination(Protocol):
@@ -78,16 +84,37 @@ def check_writable(address: str) -> None:
         DestinationError: the file cannot be written, or is of another kind.
     """
     if is_file(address):
-        path = Path(address).expanduser().absolute()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("ab").close()
-            if path.is_file() and path.stat().st_size:
-                with path.open("rb") as file:
-                    if file.read(1) != b"{":
-                        raise DestinationError(f"{path} holds something other than events")
-        except OSError as error:
-            raise DestinationError(f"cannot write to {path}: {error}") from error
+        _open_to_append(Path(address).expanduser().absolute()).close()
+
+
+def _open_to_append(path: Path) -> IO[bytes]:
+    """Never waits for a FIFO's reader, and leaves a file of another kind alone."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # To open a FIFO for reading too would swallow the events.
+        mode = "ab" if path.is_fifo() else "a+b"
+        file = open(path, mode, buffering=0, opener=_open_at_once)  # noqa: SIM115
+    except OSError as error:
+        raise UnusableFileError(f"cannot write to {path}: {error}") from error
+    # A host's crash may leave zeros in place of the first lines.
+    if not b'{"'.startswith(_read_at(file, 0, _HEAD_BYTES).lstrip(b"\0\n")[:2]):
+        file.close()
+        raise UnusableFileError(f"{path} holds something other than events")
+    return file
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    """A negative offset is from the end. A pipe or a device has nothing to read."""
+    status = os.fstat(file.fileno())
+    if not (stat.S_ISREG(status.st_mode) and status.st_size):
+        return b""
+    return os.pread(file.fileno(), size, offset % status.st_size)
 
 
 def _stamped_bytes(batch: EventBatch) -> bytes:
@@ -111,17 +138,15 @@ class _File:
     def send(self, batch: EventBatch, timeout_seconds: float) -> None:
         line = event_file.format_line(batch.job, _stamped_bytes(batch))
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a+b", buffering=0) as file:
-                size = os.fstat(file.fileno()).st_size
+            with _open_to_append(self._path) as file:
                 # A writer that was killed mid-line must not spoil this line too.
-                if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                if _read_at(file, -1, 1) not in (b"", b"\n"):
                     line = b"\n" + line
                 written = file.write(line)
         except OSError as error:
-            raise DestinationError(f"cannot write to {self._path}: {error}") from error
+            raise UnusableFileError(f"cannot write to {self._path}: {error}") from error
         if written != len(line):
-            raise DestinationError(f"cannot write to {self._path}: the disk is full")
+            raise UnusableFileError(f"cannot write to {self._path}: the disk is full")
 
     def close(self) -> None:
         """Nothing stays open between batches."""

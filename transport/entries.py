@@ -82,7 +82,6 @@ def _checkpoint_event(entry: Mapping[str, Any]) -> Event | None:
         step=0 if entry.get("step") is None else _whole(entry, "step", MAX_STEP),
         checkpoint=EventBatch.Checkpoint(
             blocking_micros=_micros(entry, f"{prefix}_duration_secs", MAX_SPAN_SECONDS),
-            directory=str(entry.get("directory") or ""),
             synchronous=bool(entry.get("synchronous")),
             emergency=event_type == "emergency_restore",
         ),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.transport.backlog import MAX_ENTRIES, Backlog, Entry, Event, Kind
-from goodstream.transport.destination import Destination, open_destination
+from goodstream.transport.destination import Destination, UnusableFileError, open_destination
 from goodstream.transport.spare_copy import SpareCopy
 from goodstream.transport.spool import Spool, SpoolError, deliver, is_of_job
 
@@ -114,6 +114,7 @@ class Publisher:
         self._beating = False
         self._settings_due = math.inf
         self._gave_up_at = -math.inf
+        self._is_unusable = False
 
     def reset_after_fork(self) -> None:
         """Leaves the waiting events, the heartbeat and the connection to the parent."""
@@ -135,9 +136,6 @@ class Publisher:
         self.add(event.kind, event.time_micros, event)
 
     def add_failure(self, event: Event) -> None:
-        """Sends it soon, with no more than the settings allow."""
-        if self._settings.skip_evidence:
-            event.failure.evidence = event.failure.host = ""
         self.add_event(event)
         self.hurry()
 
@@ -185,7 +183,8 @@ class Publisher:
         fate = self._settle_copy(delivered)
         if not delivered:
             self._gave_up_at = time.monotonic()
-            message = f"gave up on the last events after {timeout_seconds:g} s"
+            waited = "" if self._is_unusable else f" after {timeout_seconds:g} s"
+            message = f"gave up on the last events{waited}"
             self.warn_once(f"undelivered {fate}", f"{message}. {fate}" if fate else message)
         return delivered
 
@@ -245,6 +244,20 @@ class Publisher:
 
     # The rest runs on the sender's thread.
 
+    def redirect(
+        self, address: str, spool: Spool | None, start_id: int, events: list[Event]
+    ) -> None:
+        """For a destination that has gone for good to call, in place of sending its batch.
+
+        Args:
+            events: all that it may not have passed on. They are sent first.
+        """
+        self._destination = open_destination(address)
+        self._address, self._connect, self.start_id = address, open_destination, start_id
+        self._backlog.put_back([(each.kind, each.time_micros, each) for each in events])
+        self._spool, self._left = spool, None
+        self._copy = spool and SpareCopy(spool, self._undelivered)
+
     def _run(self) -> None:
         try:
             self._send_until_stopped()
@@ -290,7 +303,7 @@ class Publisher:
                     retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
 
             # After a failure a flush waits for the next try. Held events are not worth a wait.
-            now = time.monotonic() if delivered is False else math.inf
+            now = time.monotonic() if delivered is False and not self._is_unusable else math.inf
             answered = [flush for flush in flushes if flush.deadline <= now]
             flushes = [flush for flush in flushes if flush.deadline > now]
             for flush in answered:
@@ -317,7 +330,8 @@ class Publisher:
 
     def _deliver(self, deadline: float) -> bool | None:
         """Sends the backlog. True if none of it is left, False on failure, None if it is held."""
-        began = time.monotonic()
+        began, destination = time.monotonic(), self._destination
+        self._is_unusable = False
         try:
             allowed = self._may_publish()
             if allowed is None:
@@ -332,10 +346,13 @@ class Publisher:
                     self._unconfirmed = batch if batch.events else None
                 self._send_unconfirmed(deadline)
         except Exception as error:  # Whatever it is, the thread must live to try again.
+            self._is_unusable = isinstance(error, UnusableFileError)
             self.warn_once("send", f"{error}. Training goes on, and events are kept and retried")
             if self._copy:
                 self._copy.renew(if_older_than_seconds=_COPY_PERIOD_SECONDS)
             return False
+        if self._destination is not destination:
+            return self._deliver(deadline)
         if self._copy:
             self._copy.note_delivery(began)
         return True
@@ -386,4 +403,17 @@ class Publisher:
                 batch.events.add(kind=kind, time_micros=time_micros, step=detail)
             else:
                 batch.events.append(detail)
+                if self._settings.skip_evidence:
+                    _remove_evidence(batch.events[-1])
         return batch
+
+
+def _remove_evidence(event: Event) -> None:
+    """And all else that could name a host or a path."""
+    if event.HasField("failure"):
+        event.failure.evidence = event.failure.host = ""
+    if event.HasField("process"):
+        event.process.host = ""
+    if event.HasField("checkpoint"):
+        # A trainer of an earlier release gives its launcher one.
+        event.checkpoint.directory = ""

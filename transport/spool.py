@@ -45,10 +45,20 @@ def open_spool(folder: str, address: str) -> "Spool | None":
     """
     if folder.lower() == OFF:
         return None
-    state_home = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
     try:
-        return Spool(Path(folder or f"{state_home}/goodstream/spool").expanduser(), address)
+        if folder:
+            return Spool(Path(folder).expanduser(), address)
+        state = state_folder()
+        return Spool(state / "spool", address) if state else None
     except (RuntimeError, OSError):
+        return None
+
+
+def state_folder() -> Path | None:
+    """Where this user's trainers keep their files, if the user has a home."""
+    try:
+        return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "goodstream").expanduser()
+    except RuntimeError:
         return None
 
 

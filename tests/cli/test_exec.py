@@ -70,9 +70,10 @@ def test_streams_open_files_and_flags_are_the_commands_own(path):
 )
 def test_any_command_has_a_start_heartbeats_and_its_end(path, script, status, outcome):
     env = {"GOODSTREAM_UPLOAD_INTERVAL_SECONDS": "0.05", "M_MONITOR_GOODPUT": "false"}
-    output = run(*under_exec(path), "sh", "-c", f"sleep 0.5; {script}", status=status, env=env)
+    command = "sh", "-c", f"sleep 0.5; {script}"
+    output = run(*under_exec(path, "--job", "given"), *command, status=status, env=env)
     events = read_events(path)
-    assert (story(events), names(path)) == (["JOB_START", outcome], {"sh"})
+    assert (story(events), names(path)) == (["JOB_START", outcome], {"given"})
     assert of_kind(events, Event.HEARTBEAT)
     assert not of_kind(events, Event.SETTINGS)[-1].settings.skip_monitoring
     assert ("record_step_start_time" in output) == (status == 0)
@@ -89,16 +90,10 @@ def test_any_command_has_a_start_heartbeats_and_its_end(path, script, status, ou
         (["--destination", TOPIC, "--job", "a\nb"], "control characters"),
     ],
 )
-def test_a_bad_setting_stops_it_before_the_trainer_starts(flags, reason, tmp_path):
+def test_a_bad_setting_is_named_and_the_command_runs(flags, reason, tmp_path):
     result = goodstream("exec", *flags, "--", "touch", tmp_path / "started")
-    assert (result.returncode, reason in result.stderr) == (2, True), result.stderr
-    assert not (tmp_path / "started").exists()
-
-
-def test_a_file_of_another_kind_is_left_alone(path):
-    path.write_text("print('my script')")
-    assert "something other than events" in run(*under_exec(path), "true", status=2)
-    assert path.read_text() == "print('my script')"
+    assert (result.returncode, reason in result.stderr) == (0, True), result.stderr
+    assert (tmp_path / "started").exists()
 
 
 def test_the_last_of_several_quick_changes_to_the_settings_wins(path):
@@ -115,6 +110,7 @@ def test_the_last_of_several_quick_changes_to_the_settings_wins(path):
 
 def test_a_command_that_cannot_be_run_has_the_shells_status_and_no_job(path):
     assert "cannot run no-such-thing" in run(*under_exec(path), "no-such-thing", status=127)
+    path.touch()
     assert "Permission denied" in run(*under_exec(path), path, status=126)
     assert read_events(path) == []
 
@@ -172,7 +168,8 @@ def test_a_script_with_our_recorder_is_counted_once_from_the_launchers_start(pat
         (["--job", "given"], ["run_name=read"], "given"),
         ([], ["run_name=read"], "read"),
         ([], ["--run_name", "read"], "read"),
-        ([], ["runs/train.py"], "train"),
+        ([], ["--output_dir", "/data/vision/outputs"], "vision-outputs-cdd8d3"),
+        ([], ["--output-dir=/data/vision/outputs/"], "vision-outputs-cdd8d3"),
     ],
 )
 def test_a_job_that_dies_in_its_imports_has_a_name(path, flags, words, name):
@@ -233,7 +230,8 @@ def test_the_exit_status_completes_what_the_script_said(path, ending, status, st
         {ending}
     """
     run(*under_exec(path), *recording(script), status=status)
-    assert [(job["state"], job["disruptions"]) for job in snapshots(path)] == [(state, 0)]
+    assert [job["state"] for job in snapshots(path)] == [state]
+    assert story(read_events(path)).count("JOB_START") == 1
 
 
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
@@ -282,7 +280,7 @@ STEPPING = """
 @pytest.mark.parametrize(
     ("env", "inside"),
     [
-        ({"SLURM_PROCID": "1"}, []),
+        ({"OMPI_COMM_WORLD_RANK": "1"}, []),
         ({"RANK": "1", "WORLD_SIZE": "2"}, []),
         ({"SLURM_PROCID": "0"}, ["env", "RANK=8", "WORLD_SIZE=16"]),
         ({}, ["env", "OMPI_COMM_WORLD_RANK=3"]),

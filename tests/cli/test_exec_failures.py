@@ -75,8 +75,11 @@ def test_a_death_is_named_and_stays_so_after_the_restart(path, name):
     assert began < failure(path)["at"] < time.time()
     run(*under_exec(path), *trainer(path.parent, "pass"))
     (job,) = snapshots(path)
-    assert (job["state"], list(job["cumulative"]["failure_seconds"])) == ("finished", [reason])
-    assert_named(job["recent_disruptions"][0], reason, evidence)
+    assert job["state"] == "finished"
+    # A cancelled job is over, so its next run is no restart.
+    if reason != "cancelled":
+        assert list(job["cumulative"]["failure_seconds"]) == [reason]
+        assert_named(job["recent_disruptions"][0], reason, evidence)
 
 
 def test_a_healthy_job_reports_nothing_though_a_helper_crashes(path):
@@ -159,11 +162,38 @@ def test_secrets_never_reach_the_destination(path):
     assert (b"beef" in sent, b"hunter22" in sent) == (False, False)
 
 
-def test_a_setting_sends_the_reason_alone(path):
-    env = {"GOODSTREAM_SEND_EVIDENCE": "false"}
-    run(*under_exec(path), *trainer(path.parent, DEATHS["disk"][0]), status=1, env=env)
-    told = [each.failure for each in of_kind(read_events(path), Event.FAILURE)]
-    assert {(each.reason, each.evidence, each.host) for each in told} == {("disk_full", "", "")}
+PRIVATE = """
+import os
+from goodstream.trainers import goodput_job
+config = {"run_name": "mine", "enable_goodput_recording": True, "goodput_send_evidence": %s}
+with goodput_job(config) as recorder:
+    recorder.record_step_start_time(0)
+    recorder.record_checkpoint_save_stats(
+        step=1,
+        directory="/secret/plans",
+        checkpoint_manager_blocking_start_time=1_800_000_000,
+        checkpoint_manager_blocking_duration_secs=1,
+    )
+    open("/dev/full", "wb", 0).write(b"x")
+"""
+
+
+@pytest.mark.parametrize(
+    ("has_launcher", "setting", "env"),
+    [
+        (False, None, {"GOODSTREAM_SEND_EVIDENCE": "false"}),
+        (True, None, {"GOODSTREAM_SEND_EVIDENCE": "false"}),
+        (True, False, {}),
+        (True, False, {"RANK": "1", "WORLD_SIZE": "2"}),
+    ],
+)
+def test_a_setting_sends_the_reason_and_no_host_or_path(path, has_launcher, setting, env):
+    before = under_exec(path) if has_launcher else []
+    env = env | {"GOODSTREAM_DESTINATION": str(path)}
+    run(*before, sys.executable, "-c", PRIVATE % setting, status=1, env=env)
+    assert of_kind(read_events(path), Event.FAILURE)[0].failure.reason == "disk_full"
+    sent = "".join(map(str, read_batches(path)))
+    assert [text for text in ("host:", 'evidence: "', "/") if text in sent] == []
 
 
 @pytest.mark.parametrize(
@@ -208,7 +238,9 @@ def test_deaths_and_hangs_are_named_live(tmp_path):
             stack.enter_context(started(*command(f"{name}-file", fate, path), env=env))
         for name, (fate, status, reason, evidence) in DEATHS.items():
             run(*command(name, fate), status=status, env=env, cwd=tmp_path)
-            assert_named(eventually(lambda n=name: live(n, "failed", "down")), reason, evidence)
+            assert_named(
+                eventually(lambda n=name: live(n, "failed", "down", "cancelled")), reason, evidence
+            )
 
         place = "`read_shard`, train.py:5, from `<module>`, train.py:12"
         for name, launcher in hung.items():

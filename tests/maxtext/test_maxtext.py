@@ -52,7 +52,7 @@ def assert_true_to_the_logs(path, killed, resumed):
     assert (job["job"], job["state"], job["disruptions"]) == ("tiny", "finished", 1)
     assert (job["device_clock"], job["warnings"]) == (True, [])
     assert job["steps_done"] == job["settings"]["target_steps"] == life["steps_completed"]
-    assert (job["settings"]["chips"], job["settings"]["accelerator_type"]) == (1, "cpu")
+    assert (job["settings"]["chips"], job["settings"]["accelerator_type"]) == (0, "")
     assert not job["settings"]["skip_monitoring"]
 
     step_seconds = statistics.median([*before.values(), *after.values()])

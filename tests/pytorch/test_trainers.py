@@ -67,7 +67,7 @@ def test_a_job_is_killed_and_resumed(train, path):
     (job,) = snapshots(path)
     life, output = job["cumulative"], killed + resumed
     settings = job["settings"]
-    assert (settings["target_steps"], settings["chips"], job["device_clock"]) == (60, 1, True)
+    assert (settings["target_steps"], settings["chips"], job["device_clock"]) == (60, 0, True)
     steps_lost = max(timers(killed, "steps")) + 1 - min(timers(resumed, "steps"))
     step_seconds = statistics.median(b - a for a, b in pairwise(timers(killed, "at")))
     evaluating, loading = sum(timers(output, "eval")), sum(timers(output, "data"))
@@ -103,7 +103,8 @@ def two_ranks(script, path):
 def test_two_ranks_under_torchrun_are_one_job(train, path, two_ranks):
     train("--steps=12", "--strategy=ddp", before=two_ranks)
     assert summary(path) == ("tiny", "finished", 12, 0)
-    assert snapshots(path)[0]["settings"]["chips"] == 2
+    # Processes on a CPU are no chips.
+    assert snapshots(path)[0]["settings"]["chips"] == 0
 
 
 @both

@@ -43,10 +43,10 @@ from goodstream.results.snapshots import parse_snapshot
 from goodstream.results.suites import SuiteHistory
 from goodstream.results.usage import usage_by
 from goodstream.results.watch_memory import load_memory
+from goodstream.trainers import names
 from goodstream.trainers.config import GoodputConfig, job_settings
 from goodstream.trainers.failures import from_exception
 from goodstream.trainers.launcher import frames
-from goodstream.trainers.launcher.environment import program_name, run_name_in
 from goodstream.trainers.launcher.launch import Launch
 from goodstream.trainers.launcher.relay import Relay
 from goodstream.transport import event_file, layout
@@ -182,7 +182,7 @@ def _launcher(data, folder):
     """Whatever a trainer sends, the launcher lives to publish the end."""
     config = GoodputConfig(goodput_destination=folder / "events", goodput_spool_dir="off")
     relay, finished = Relay(), threading.Event()
-    relay.start(lambda: Launch(config, "job", 1, relay.address))
+    relay.start(lambda: Launch(config, ["job"], 1, relay.address))
     with socket.socket(socket.AF_UNIX) as trainer, suppress(ConnectionError):
         trainer.connect(relay.address)
         trainer.sendall(data)
@@ -203,7 +203,7 @@ def _settings(data, _):
 
 def _command_line(data, _):
     words = _text(data).split(" ")
-    EventBatch(job=run_name_in(words) or program_name(words))
+    EventBatch(job=names.of_command(words))
 
 
 def _github_event(data, folder):

@@ -151,7 +151,7 @@ def test_either_switch_turns_recording_off(ours_is_on, settings, path, caplog):
     recorder.record_job_end_time()
     assert recorder.flush()
     assert not path.exists()
-    assert caplog.text.count("enable_goodput_recording is false") == (0 if ours_is_on else 1)
+    assert caplog.text.count("recording is off") == (0 if ours_is_on else 1)
 
 
 def test_bad_entries_are_dropped_with_one_warning(settings, path, caplog):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+import textwrap
 from types import SimpleNamespace
 
 import pytest
@@ -15,12 +18,28 @@ def announced(config, path):
     return event.settings
 
 
-def test_the_defaults_are_maxtexts():
+@pytest.mark.parametrize("make", [GoodputConfig, dict, SimpleNamespace])
+def test_a_name_and_a_destination_are_enough_to_be_recorded_and_monitored(path, make):
+    assert not announced(make(run_name="job", goodput_destination=path), path).skip_monitoring
+
+
+def test_without_a_destination_there_is_one_warning(path):
+    script = """
+        for _ in range(2):
+            with goodput_job({"run_name": "job"}) as recorder:
+                recorder.record_step_start_time(0)
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", "from goodstream.trainers import *" + textwrap.dedent(script)],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr.count("not recorded")) == (0, 1)
+
+
+def test_the_other_defaults_are_maxtexts():
     expected = {
-        "enable_goodput_recording": False,
-        "monitor_goodput": False,
         "enable_pathways_goodput": False,
-        "enable_checkpoint_cloud_logger": False,
         "monitor_step_time_deviation": True,
         "enable_rolling_window_goodput": True,
         "rolling_windows_seconds": [3600, 86400, 259200, 432000],
@@ -70,7 +89,7 @@ def test_every_setting_reaches_the_pipeline_from_the_environment(path, monkeypat
     "change", [{"enable_rolling_window_goodput": False}, {"rolling_windows_seconds": []}]
 )
 def test_windows_and_monitoring_can_be_off(settings, path, change):
-    result = announced(settings | change, path)
+    result = announced(settings | change | {"monitor_goodput": False}, path)
     assert result.skip_monitoring
     assert result.skip_windows
     assert not result.windows_seconds

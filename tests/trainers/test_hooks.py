@@ -124,7 +124,7 @@ def test_a_trainer_without_orbax_gets_one_warning(recorder, told, caplog):
     train(hooks, [0])
     train(hooks, [1])
     assert 1 in told()
-    assert caplog.text.count("saves will count as training") == 1
+    assert caplog.text.count("will not be told of saves") == 1
 
 
 def test_a_step_starts_before_its_rollout(recorder, told):

@@ -197,14 +197,32 @@ def test_two_jax_processes_count_once_and_jax_still_hears_of_preemption(path):
     assert story(read_events(path)) == PREEMPTED
 
 
-@pytest.mark.parametrize("variable", ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK"])
-def test_only_the_launchers_first_task_publishes(path, variable):
-    script = "with goodput_job(config) as recorder: recorder.record_step_start_time(0)"
+@pytest.mark.parametrize(
+    ("variable", "first_line"),
+    [("SLURM_PROCID", "sys.modules['mpi4py.MPI'] = sys"), ("OMPI_COMM_WORLD_RANK", "")],
+)
+def test_only_mpis_first_rank_publishes(path, variable, first_line):
+    script = f"""
+        {first_line}
+        with goodput_job(config) as recorder: recorder.record_step_start_time(0)
+    """
     for rank in (1, 0, 2):
         assert run_trainer(script, path, **{"SLURM_PROCID": "0", variable: str(rank)})[0] == 0
     assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]
     (start,) = of_kind(read_events(path), Event.JOB_START)
     assert (start.process.HasField("rank"), start.process.host) == (True, socket.gethostname())
+
+
+@pytest.mark.parametrize(
+    "first_line", ["", pytest.param("import jax; jax.devices()", marks=pytest.mark.slow)]
+)
+def test_a_slurm_task_that_joins_no_others_is_recorded(path, first_line):
+    script = f"""
+        {first_line}
+        with goodput_job(config) as recorder: recorder.record_step_start_time(0)
+    """
+    assert run_trainer(script, path, SLURM_PROCID="1") == (0, [])
+    assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from goodstream.ingest.validate import check_event
 from goodstream.trainers import GoodputRecorder, goodput_job, setup_checkpoint_logger
 from goodstream.transport.entries import event_from_entry
-from support.trainers import Event, of_kind, read_batches, read_events, story
+from support.trainers import Event, of_kind, read_events, story
 
 WHEN = datetime(2024, 1, 2, 3, 4, 5, 678901, tzinfo=UTC)
 GOOD = {
@@ -107,23 +107,12 @@ def test_with_recording_off_every_method_does_nothing(settings, path):
     assert not path.exists()
 
 
-def test_orbax_logs_under_the_recorders_job_name(settings, path, tmp_path):
-    import orbax.checkpoint as ocp
-
-    assert setup_checkpoint_logger(settings) is None
-    config = settings | {"enable_checkpoint_cloud_logger": True, "goodput_job_name": "dag"}
-    logger = setup_checkpoint_logger(config)
-    with goodput_job(config), ocp.CheckpointManager(tmp_path / "saved", logger=logger) as manager:
-        manager.save(5, args=ocp.args.StandardSave({"a": np.ones(3)}))
-        manager.wait_until_finished()
-        manager.restore(5, args=ocp.args.StandardRestore())
-
-    events = read_events(path)
-    assert {batch.job for batch in read_batches(path)} == {"dag"}
-    assert story(events) == ["JOB_START", "CHECKPOINT_SAVE", "CHECKPOINT_RESTORE", "SUCCEEDED"]
-    (save,) = of_kind(events, Event.CHECKPOINT_SAVE)
-    assert save.step == 5
-    assert save.checkpoint.blocking_micros > 0
+def test_a_checkpoints_folder_is_not_sent(settings, path):
+    with goodput_job(settings) as recorder:
+        save = recorder.record_checkpoint_save_stats
+        save(**good_arguments(save))
+    (event,) = of_kind(read_events(path), Event.CHECKPOINT_SAVE)
+    assert (event.step, event.checkpoint.directory) == (12, "")
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,7 @@ from support.commands import goodstream
 
 @pytest.fixture
 def settings(path):
-    return {
-        "run_name": "job",
-        "enable_goodput_recording": True,
-        "enable_checkpoint_cloud_logger": True,
-        "goodput_destination": path,
-    }
+    return {"run_name": "job", "goodput_destination": path}
 
 
 @pytest.fixture

@@ -11,13 +11,7 @@ import pytest
 from flax import nnx
 from tunix.sft.peft_trainer import PeftTrainer, TrainingConfig
 
-from goodstream.trainers import (
-    BaseTrainingHooks,
-    GoodputEvent,
-    goodput_job,
-    maybe_record_goodput,
-    setup_checkpoint_logger,
-)
+from goodstream.trainers import BaseTrainingHooks, GoodputEvent, goodput_job, maybe_record_goodput
 from support.trainers import Event, of_kind, read_events
 
 STEPS, MICROBATCHES, SAVE_EVERY, EVAL_EVERY = 30, 3, 10, 6
@@ -79,13 +73,7 @@ def train(settings, directory, stopwatch):
             )
             trainer = PeftTrainer(nnx.Linear(4, 1, rngs=nnx.Rngs(0)), optax.sgd(0.1), config)
             trainer.with_loss_fn(lambda model, x, y: jnp.mean((model(x) - y) ** 2))
-        trainer.with_training_hooks(
-            BaseTrainingHooks(
-                goodput_recorder=recorder,
-                hooks=stopwatch,
-                checkpoint_logger=setup_checkpoint_logger(settings),
-            )
-        )
+        trainer.with_training_hooks(BaseTrainingHooks(goodput_recorder=recorder, hooks=stopwatch))
         try:
             trainer.train(batches(STEPS * MICROBATCHES, 0.03), EvalSet())
         finally:
@@ -107,6 +95,7 @@ def test_accumulation_evaluation_and_a_resume(settings, path, replay, tmp_path):
     assert steps == [*range(CRASH_AT + 1), *range(RESUME_AT, STEPS)]
     saves = of_kind(events, Event.CHECKPOINT_SAVE)
     assert [save.step for save in saves] == [1, 10, 20, 30]  # Orbax always saves the first.
+    assert [each.step for each in of_kind(events, Event.CHECKPOINT_RESTORE)] == [RESUME_AT]
 
     snapshot = replay()
     figures, badput = snapshot["cumulative"], snapshot["cumulative"]["badput_seconds"]

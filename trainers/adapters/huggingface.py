@@ -6,11 +6,13 @@ So the Trainer's methods for those are watched too.
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from goodstream.protos.formatting import as_name
+from goodstream.trainers import names
 from goodstream.trainers.adapters import recording, seams
 from goodstream.trainers.adapters.seams import Watch, contained
+from goodstream.trainers.launcher import link
 
 _watch = partial(seams.watch, "transformers.trainer")
 _is_automatic = False
@@ -41,8 +43,7 @@ class HuggingFaceCallback:
 
     @contained
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        chips = args.world_size * max(args.n_gpu, 1)
-        recording.of(self).prepared(state.max_steps, chips, args.device)
+        recording.of(self).prepared(state.max_steps, args.world_size, args.device)
 
     @contained
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -57,6 +58,7 @@ def attach() -> None:
     """Gives the callback to every Trainer that trains."""
     global _is_automatic
     _is_automatic = True
+    seams.watch("transformers.training_args", "TrainingArguments.__post_init__", _named, "the name")
     _watch_trainer()
 
 
@@ -69,6 +71,12 @@ def _watch_trainer() -> None:
         _watch(f"Trainer.{method}", _evaluate, "evaluations")
     for method in "_load_from_checkpoint", "_load_optimizer_and_scheduler":
         _watch(f"Trainer.{method}", _restore, "restores")
+
+
+def _named(args: Any) -> Watch:
+    """The script may yet fail as it loads its model or its data, before it has a Trainer."""
+    yield
+    link.tell_name(as_name(_name(args)))
 
 
 def _train(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
@@ -90,7 +98,7 @@ def _train(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
 def _name(args: Any) -> str:
     """Older versions make the output folder the default run name."""
     has_own = args.run_name and args.run_name != args.output_dir
-    return str(args.run_name) if has_own else Path(args.output_dir).resolve().name
+    return str(args.run_name) if has_own else names.of_path(str(args.output_dir))
 
 
 def _is_complete(trainer: Any) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from goodstream.protos.causes import EVAL
+from goodstream.trainers import names, slurm
 from goodstream.trainers.adapters import recording, seams
 from goodstream.trainers.adapters.seams import Watch, contained
 
@@ -127,7 +128,10 @@ def _name(trainer: Any, pl_module: Any) -> str:
         name = getattr(trainer.logger, attribute, None)
         if isinstance(name, str) and name not in ("", _DEFAULT_LOGGER_NAME):
             return name
-    return type(pl_module).__name__
+    # A logger's folder is where the checkpoints go.
+    folder = getattr(trainer.logger, "_root_dir", None) or trainer.default_root_dir
+    name = names.of_path(str(folder), type(pl_module).__name__)
+    return name if trainer.world_size > 1 else slurm.with_task(name)
 
 
 def _steps_done(trainer: Any) -> int:

@@ -55,13 +55,8 @@ def _create_recorder(config: Any) -> GoodputRecorder | None:
     with seams.faults_of(_create_recorder):
         job = running_job() or recording_job(_settings(config))
         recorder = GoodputRecorder(job)
-        jax = sys.modules["jax"]
         if job is not None:
-            job.describe(
-                goodput_target_steps=max(int(config.steps), 0),
-                goodput_chips=jax.device_count(),
-                goodput_accelerator_type=as_name(jax.devices()[0].device_kind),
-            )
+            job.describe(goodput_target_steps=max(int(config.steps), 0))
         if read_setting(config, "elastic_enabled"):
             sys.modules["maxtext.utils.elastic_utils"].record_slice_state(recorder)
     return recorder
@@ -75,7 +70,7 @@ def _settings(config: Any) -> GoodputConfig:
     windows = read_setting(config, "rolling_windows_seconds")
     if windows is not None and tuple(windows) != DEFAULT_WINDOWS_SECONDS:
         chosen["rolling_windows_seconds"] = list(windows)
-    settings = with_defaults(chosen, run_name="maxtext")
+    settings = with_defaults(chosen)
     # After the check, which would refuse the interval of 0 in its config for offline runs.
     return settings.model_copy(update={"enable_goodput_recording": True, "monitor_goodput": True})
 

@@ -34,7 +34,7 @@ class Recording:
         if self._is_preparing:
             self.recorder.record_training_preparation_start_time()
 
-    def prepared(self, target_steps: float, chips: int, device: Any) -> None:
+    def prepared(self, target_steps: float, ranks: int, device: Any) -> None:
         """`device` is a torch.device. A target that is not positive and finite is none."""
         if self._job is None:
             return
@@ -44,12 +44,11 @@ class Recording:
         # It is ready when all that the device has been given is done.
         self._on_device = torch.empty(0, device=device) if device.type == "cuda" else None
         self._job.describe(
-            goodput_target_steps=int(target_steps) if 0 < target_steps < float("inf") else 0,
-            goodput_chips=chips,
-            goodput_accelerator_type=as_name(
-                torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-            ),
+            goodput_target_steps=int(target_steps) if 0 < target_steps < float("inf") else 0
         )
+        # The job counts CUDA's devices itself, since one rank may use several.
+        if device.type not in ("cpu", "cuda"):
+            self._job.describe(goodput_chips=ranks, goodput_accelerator_type=as_name(device.type))
 
     def start_step(self, step: int) -> None:
         """Each of a step's microbatches may call it."""
@@ -89,11 +88,7 @@ def begin(callback: object, config: object, name: str) -> None:
     """Does nothing for a trainer that runs inside another."""
     global _current
     if _current is _NONE:
-        job = running_job() or recording_job(
-            with_defaults(
-                config, run_name=as_name(name), enable_goodput_recording=True, monitor_goodput=True
-            )
-        )
+        job = running_job() or recording_job(with_defaults(config, run_name=as_name(name)))
         _current = Recording(job, callback)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 
-from goodstream.trainers import setup_checkpoint_logger
 from goodstream.trainers.examples.config import TrainConfig, refuse
 
 Tree = Any
@@ -16,7 +15,7 @@ Tree = Any
 
 @contextlib.contextmanager
 def open_checkpoints(config: TrainConfig) -> Iterator[ocp.CheckpointManager | None]:
-    """The job's own checkpoints, whose saves and restores are recorded."""
+    """The job's own checkpoints. The recorder hears of their saves and restores by itself."""
     if not config.checkpoint_dir:
         yield None
         return
@@ -29,7 +28,6 @@ def open_checkpoints(config: TrainConfig) -> Iterator[ocp.CheckpointManager | No
         # A kill during a save leaves a temporary folder behind.
         options=ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True),
         item_handlers=ocp.StandardCheckpointHandler(),
-        logger=setup_checkpoint_logger(config),
     ) as manager:
         yield manager
 
@@ -43,7 +41,7 @@ def resume(manager: ocp.CheckpointManager | None, state: Tree) -> tuple[int, Tre
 
 
 def read_base_weights(directory: str, like: Tree) -> Tree:
-    """The newest weights of another run. This is no restart, so no restore is recorded."""
+    """The newest weights of another run."""
     with ocp.CheckpointManager(
         location(directory),
         options=ocp.CheckpointManagerOptions(create=False),

@@ -76,8 +76,7 @@ class TrainConfig(GoodputConfig):
                 "M_<NAME>. The defaults:",
                 *("", "Training", *training),
                 *("", "Goodput (see docs/trainers.md)", *goodput),
-                "\nTo record, add: run_name=NAME enable_goodput_recording=true "
-                "goodput_destination=events.jsonl",
+                "\nTo record, add: run_name=NAME goodput_destination=events.jsonl",
             ]
         )
 

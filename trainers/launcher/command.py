@@ -1,102 +1,195 @@
 """Runs the trainer's command as if there were no launcher between it and its caller."""
 
 import contextlib
+import ctypes
+import errno
 import os
-import queue
 import resource
 import signal
-import subprocess
+import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NoReturn
 
+from goodstream.protos.formatting import printable
 from goodstream.trainers.failures import SIGNALLED
+from goodstream.trainers.launcher.witness import Witness
 
-_PASSED_ON = (
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-    signal.SIGXCPU,
-)
-# Python runs a handler late if another thread took the signal.
-_POLL_SECONDS = 0.25
-_WITNESS_SECONDS = 0.05
+# As a shell has them.
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+_STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# Python ignores these before any of our code runs, and does not say what they were.
+_PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
+_OWN_PROCESS = Path("/proc/self")
 
 
 class Command:
-    """A child that inherits the standard streams, open files and the process group.
+    """It gets the descriptors, the process group and the signal settings that the launcher got.
 
-    So it outlives the launcher, and dies with its group. Make it on the main thread.
+    So it outlives the launcher, and dies with its group. Make this before any thread: from then
+    on the launcher blocks all signals, and `wait` takes them in turn.
 
-    Raises:
-        OSError: the command cannot be run.
+    Attributes:
+        environment: the caller's.
     """
 
-    def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
-        # What the caller ignores, as `nohup` does, stays ignored in the child.
-        heard = [each for each in _PASSED_ON if signal.getsignal(each) != signal.SIG_IGN]
-        for each in *heard, signal.SIGCHLD:
-            signal.signal(each, lambda number, _: self._signals.put(number))
-        # `srun` and `mpirun` hand each task a descriptor of their own.
-        self._child = subprocess.Popen(words, env=environment, close_fds=False)
-        self._witness = _new_witness()
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words = words
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        ignored = (n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN)
+        self._ignored = set(ignored).difference(_PYTHON_IGNORES)
+        # While that is ignored, the kernel discards a child's status.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._descriptors = _inherited_descriptors()
+        _fill_closed_streams()
+        self.environment = _inherited_environment()
+        self._pid = 0
+
+    def replace_launcher(self, environment: Mapping[str, str]) -> NoReturn:
+        """Runs the command in this very process, as `env` does."""
+        _forget_own_write_errors()
+        self._give_up(self._exec(environment))
+
+    def start(self, environment: Mapping[str, str]) -> None:
+        """Exits as a shell would if the command cannot be run.
+
+        Raises:
+            OSError: there can be no more processes or descriptors.
+        """
+        _forget_own_write_errors()
+        ours, childs = socket.socketpair()
+        with ours:
+            with childs:
+                self._pid = os.fork()
+                if not self._pid:
+                    ours.close()
+                    self._run_as_child(childs, environment)
+            self._witness = Witness()
+            # A child that has been killed meanwhile is for `wait` to report.
+            with contextlib.suppress(ConnectionError):
+                ours.shutdown(socket.SHUT_WR)
+                if answer := ours.recv(1):
+                    os.waitpid(self._pid, 0)
+                    self._give_up(answer[0])
+
+    def close_descriptors(self) -> None:
+        """All but stderr. A pipe or a lock that the command closes is then really closed."""
+        for descriptor in self._descriptors - {2}:
+            os.close(descriptor)
+        _fill_closed_streams()
 
     def wait(self, on_signal: Callable[[int], None]) -> int:
         """Passes on signals until the command ends. Returns its status, or minus its signal."""
-        while (status := self._child.poll()) is None or not self._signals.empty():
-            with contextlib.suppress(queue.Empty):
-                number = self._signals.get(timeout=_POLL_SECONDS)
-                if number != signal.SIGCHLD:
+        status = stopped_by = None
+        was_told_to_pause = False
+        while status is None or signal.sigpending():
+            number = signal.sigwait(signal.valid_signals())
+            if number != signal.SIGCHLD:
+                # What the caller ignores, as `nohup` does, is no news to the job.
+                if number not in self._ignored:
                     on_signal(number)
-                    if not self._has_had(number):
-                        self._child.send_signal(number)
-        if self._witness is not None:
-            self._witness.communicate()
+                if status is None:
+                    self._pass_on(number)
+            if number in (*_STOPS, signal.SIGCONT):
+                was_told_to_pause = number in _STOPS
+            while status is None and (change := self._next_change()) is not None:
+                stopped_by = os.WSTOPSIG(change) if os.WIFSTOPPED(change) else None
+                if os.WIFEXITED(change) or os.WIFSIGNALED(change):
+                    status = os.waitstatus_to_exitcode(change)
+            # A shell waits to see its job stop. But whoever stops only the command wakes only it.
+            if was_told_to_pause and stopped_by and not signal.sigpending():
+                _take_default_action(stopped_by)
+        self._witness.close()
         return status
 
-    def _has_had(self, number: int) -> bool:
-        """A terminal, Slurm and `torchrun` signal all of a job's processes at once.
+    def _next_change(self) -> int | None:
+        """The command's wait status, if it has a new one."""
+        pid, change = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+        return change if pid else None
 
-        A second copy would cut a graceful shutdown short, or requeue the job twice. Nothing in a
-        signal says who else got it, but an idle process of the same group dies of it too.
-        """
-        witness = self._witness
-        if witness is None:
-            return False
+    def _pass_on(self, number: int) -> None:
+        # A setuid command may refuse it.
+        with contextlib.suppress(OSError):
+            if not (self._witness.has_had(number) and os.getpgid(self._pid) == os.getpgrp()):
+                os.kill(self._pid, number)
+
+    def _run_as_child(self, parent: socket.socket, environment: Mapping[str, str]) -> NoReturn:
+        """It waits for the witness, which must get every signal that the command can handle."""
         try:
-            witness.wait(_WITNESS_SECONDS)
-        except subprocess.TimeoutExpired:
-            return False
-        witness.communicate()
-        self._witness = _new_witness()
-        with contextlib.suppress(ProcessLookupError):
-            return witness.returncode == -number and os.getpgid(self._child.pid) == os.getpgrp()
-        return True
+            parent.recv(1)
+            parent.send(bytes([self._exec(environment)]))
+        finally:
+            os._exit(_CANNOT_RUN)
+
+    def _exec(self, environment: Mapping[str, str]) -> int:
+        """Returns only if it fails, with the error's number."""
+        for number in {signal.SIGINT, signal.SIGCHLD, *_PYTHON_IGNORES}:
+            signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        os.environ.clear()
+        os.environ.update(environment)
+        words = (ctypes.c_char_p * (len(self._words) + 1))(*map(os.fsencode, self._words))
+        # Unlike Python's, this one gives a script with no `#!` line to `sh`.
+        ctypes.CDLL(None, use_errno=True).execvp(words[0], words)
+        return ctypes.get_errno()
+
+    def _give_up(self, error_number: int) -> NoReturn:
+        message = f"goodstream: cannot run {printable(self._words[0])}: {os.strerror(error_number)}"
+        with contextlib.suppress(OSError):
+            print(message, file=sys.stderr)
+        sys.exit(_NOT_FOUND if error_number == errno.ENOENT else _CANNOT_RUN)
 
 
 def exit_like(status: int) -> NoReturn:
     """Exits with the command's status, or dies of the same signal."""
     if status < 0:
-        sys.stderr.flush()
+        # The launcher's core would replace the command's.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if status != -signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
+        _take_default_action(-status)
         # The kernel spares a container's first process.
         status = SIGNALLED - status
-    sys.exit(status)
+    # Python's own exit would wait for threads, and change the status if stderr is broken.
+    os._exit(status)
 
 
-def _new_witness() -> subprocess.Popen[bytes] | None:
-    """It ends when the launcher does. An image without `cat` has every signal passed on."""
+def _take_default_action(number: int) -> None:
+    if number not in (signal.SIGKILL, signal.SIGSTOP):
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+
+def _forget_own_write_errors() -> None:
+    """A warning to a broken stderr leaves a signal pending, which is not meant for the command."""
+    for number in _PYTHON_IGNORES:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _inherited_descriptors() -> set[int]:
+    """Those that Python opens itself are not inheritable."""
+    found = set()
+    for path in _OWN_PROCESS.glob("fd/*"):
+        with contextlib.suppress(OSError):
+            if os.get_inheritable(int(path.name)):
+                found.add(int(path.name))
+    return found
+
+
+def _fill_closed_streams() -> None:
+    """Or a socket would get a stream's number, and our warnings. The command finds them closed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    # Without it, `print` would use stdout.
+    sys.stderr = sys.stderr or os.fdopen(2, "w")
+
+
+def _inherited_environment() -> dict[str, str]:
+    """Python has since added LC_CTYPE, if the locale is C."""
     try:
-        return subprocess.Popen(
-            ["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        entries = os.fsdecode((_OWN_PROCESS / "environ").read_bytes()).split("\0")
     except OSError:
-        return None
+        return dict(os.environ)
+    return {name: value for name, _, value in (each.partition("=") for each in entries) if name}

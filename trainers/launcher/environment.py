@@ -1,20 +1,14 @@
-"""What the launcher reads from the trainer's command line, and adds to its environment."""
+"""What the launcher adds to the trainer's environment."""
 
 import os
-import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping
 from pathlib import Path
 
-from goodstream.protos.formatting import as_name
 from goodstream.trainers.config import GoodputConfig, own_variable
 from goodstream.trainers.launcher import link
 from goodstream.transport.destination import is_file
 
 _HOOK_FOLDER = Path(__file__).parent / "hook"
-# MaxText's `run_name=r`, and Hugging Face's `--run_name r`.
-_RUN_NAME = re.compile(r"(?:--)?run[_-]name=(.+)")
-_RUN_NAME_FLAGS = ("--run_name", "--run-name")
 # MaxText reads every `M_` variable itself, and crashes on some that it does not know.
 _NOT_FOR_MAXTEXT = (
     "configured_ideal_step_time",
@@ -32,21 +26,11 @@ _NOT_FOR_MAXTEXT = (
 )
 
 
-def run_name_in(command: Sequence[str]) -> str:
-    """The name that the trainer is likely to give, so that a failed import gets it too."""
-    names = [match[1] for match in map(_RUN_NAME.fullmatch, command) if match]
-    names += [name for flag, name in pairwise(command) if flag in _RUN_NAME_FLAGS]
-    return as_name(names[-1]) if names else ""
-
-
-def program_name(command: Sequence[str]) -> str:
-    scripts = [Path(word).stem for word in command if word.endswith((".py", ".sh"))]
-    modules = [module for flag, module in pairwise(command) if flag == "-m"]
-    return as_name([*scripts, *modules, Path(command[0]).name][0]) or "job"
-
-
-def trainer_environment(config: GoodputConfig, launcher_address: str) -> dict[str, str]:
-    environment = dict(os.environ)
+def trainer_environment(
+    callers: Mapping[str, str], config: GoodputConfig, launcher_address: str
+) -> dict[str, str]:
+    """`launcher_address` is empty if there is to be no launcher."""
+    environment = dict(callers)
     for name in _NOT_FOR_MAXTEXT:
         value = environment.pop(f"M_{name.upper()}", "")
         if value and not environment.get(own_variable(name), "").strip():

@@ -7,13 +7,15 @@ the first events are held for a while. A command may run several trainers, or on
 import math
 import signal
 import time
+from collections.abc import Sequence
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.reasons import Reason
-from goodstream.trainers import failures, hangs, lead_host
+from goodstream.trainers import chips, failures, hangs, lead_host, names, slurm
 from goodstream.trainers.config import GoodputConfig
 from goodstream.trainers.job import LONGEST_HOLD_SECONDS
-from goodstream.trainers.launcher import frames
+from goodstream.trainers.launcher import frames, link
+from goodstream.trainers.launcher.last_run import LastRun
 from goodstream.trainers.launcher.launched_job import LaunchedJob
 from goodstream.trainers.launcher.post_mortem import PostMortem
 from goodstream.transport.publisher import PATIENCE_SECONDS, now_micros
@@ -29,6 +31,7 @@ _PREEMPTING = (signal.SIGTERM, signal.SIGHUP)
 _STOPPING = (*_PREEMPTING, signal.SIGINT, signal.SIGXCPU)
 # A trainer that can run Python has said by then where it is.
 _FROZEN_SECONDS = hangs.SILENCE_SECONDS + 4
+_ROLE = "launcher"
 
 
 class Launch:
@@ -36,19 +39,22 @@ class Launch:
 
     Args:
         config: its `goodput_job_name` beats the trainer's name, and its `run_name` does not.
-        last_resort_name: for a job that nobody names.
+        command: it names a job that nobody else does.
         address: that of the socket to which the trainers send.
     """
 
     def __init__(
-        self, config: GoodputConfig, last_resort_name: str, started_micros: int, address: str
+        self, config: GoodputConfig, command: Sequence[str], started_micros: int, address: str
     ) -> None:
         self._config, self._started_micros, self._address = config, started_micros, address
         given_name = config.goodput_job_name or config.run_name
-        self._default_name = given_name or last_resort_name
+        self._default_name = given_name or names.of_command(command)
+        self._is_name_guessed = not given_name
+        slurm.announce(_ROLE, self._default_name)
+        self._last_run = LastRun(config.goodput_destination, command)
         self._began = time.monotonic()
         self._hold_seconds = _NAMED_HOLD_SECONDS if given_name else _UNNAMED_HOLD_SECONDS
-        self.is_follower = bool(lead_host.framework_rank() or lead_host.launcher_rank())
+        self.is_follower = bool(lead_host.framework_rank() or lead_host.mpi_rank())
         self._was_preempted = False
         # The job that has the launcher's start, until a trainer claims it.
         self._unclaimed: LaunchedJob | None = self._start(self._default_name, may_publish=None)
@@ -58,6 +64,8 @@ class Launch:
         self._vanished_micros: dict[LaunchedJob, int] = {}
         # The jobs of other ranks than the first, which publish failures and nothing else.
         self._followed: dict[str, LaunchedJob] = {}
+        # One that this command left under a guessed name, and that is being closed.
+        self._closed: list[LaunchedJob] = []
         self._post_mortem = PostMortem()
 
     @property
@@ -68,6 +76,18 @@ class Launch:
         self._hold_seconds = LONGEST_HOLD_SECONDS
         if self._unclaimed:
             self._unclaimed.prepare_since(self._started_micros)
+
+    def hear_name(self, name: str) -> None:
+        """The trainer knows its name, though it has yet to start."""
+        self._default_name, self._is_name_guessed = self._config.goodput_job_name or name, False
+        slurm.announce(_ROLE, self._default_name)
+        if self._unclaimed and self._unclaimed.may_publish is None:
+            self._unclaimed.publisher.job = self._default_name
+
+    def hear_no_evidence(self) -> None:
+        self._config = self._config.model_copy(update={"goodput_send_evidence": False})
+        for job in self._jobs():
+            job.change_settings(skip_evidence=True)
 
     def hear_follower(self, name: str) -> None:
         """The first rank may still turn out to be another process of the same command."""
@@ -130,6 +150,9 @@ class Launch:
 
     def finish(self, status: int) -> None:
         """Publishes the end. `status` is the command's, or minus the signal that killed it."""
+        if status and self._is_name_guessed and self._last_run.known_name:
+            # It failed too soon to give its name, which it has given before.
+            self.hear_name(self._last_run.known_name)
         self._release()
         if self._was_preempted or -status in _PREEMPTING:
             outcome = Event.PREEMPTED
@@ -145,7 +168,26 @@ class Launch:
             is_open = job.outcome in (None, Event.OUTCOME_UNKNOWN)
             if is_open or (is_corrected and outcome == Event.FAILED):
                 job.end(outcome, self._vanished_micros.get(job) or now_micros())
+        self._note_for_next_run(newest)
+        for job in *self._jobs(), *self._closed:
             job.publisher.stop(self._config.goodput_flush_timeout_seconds)
+
+    def _close_guessed_job(self, true_name: str) -> None:
+        """The last run failed before it could give its name. Nothing will restart that job."""
+        guess = self._last_run.guessed_name
+        if guess not in ("", true_name) and not self._closed:
+            self._closed.append(LaunchedJob(guess, self._config, start_id=0, may_publish=True))
+            self._closed[0].publisher.add(Event.CLOSE, self._started_micros)
+            self._closed[0].publisher.hurry()
+
+    def _note_for_next_run(self, job: LaunchedJob) -> None:
+        if not job.may_publish:
+            return
+        name = job.publisher.job
+        is_guess = job is self._unclaimed and (self._is_name_guessed or name != self._default_name)
+        if not is_guess:
+            self._close_guessed_job(name)
+        self._last_run.replace("" if job.outcome == Event.SUCCEEDED else name, is_guess)
 
     def _jobs(self) -> list[LaunchedJob]:
         unclaimed = filter(None, [self._unclaimed])
@@ -161,7 +203,7 @@ class Launch:
 
     def _follow(self, name: str) -> LaunchedJob:
         if name not in self._followed:
-            self._followed[name] = LaunchedJob(name, self._config, may_publish=False)
+            self._followed[name] = self._new_job(name, may_publish=False)
         return self._followed[name]
 
     def _report(self, job: LaunchedJob, failure: Event, time_micros: int) -> None:
@@ -169,8 +211,16 @@ class Launch:
         self._post_mortem.correct(failure, self._was_preempted)
         job.publisher.add_failure(failure)
 
+    def _new_job(self, name: str, may_publish: bool | None) -> LaunchedJob:
+        job = LaunchedJob(name, self._config, link.start_id(self._address), may_publish)
+        self._count_chips(job, slurm_tasks=None)
+        return job
+
+    def _count_chips(self, job: LaunchedJob, slurm_tasks: int | None) -> None:
+        job.change_settings(chips=self._config.goodput_chips or chips.allocated(slurm_tasks).number)
+
     def _start(self, name: str, may_publish: bool | None) -> LaunchedJob:
-        job = LaunchedJob(name, self._config, may_publish)
+        job = self._new_job(name, may_publish)
         job.start_with_launcher(self._started_micros)
         return job
 
@@ -179,8 +229,15 @@ class Launch:
         job = self._unclaimed
         if job is None:
             return
+        if job.may_publish is None and not self.is_follower:
+            tasks = slurm.tasks_named(_ROLE, self._default_name, with_silent=True)
+            self.is_follower = tasks[0] != slurm.task()
+            self._count_chips(job, len(tasks))
         if self.is_follower:
-            job.may_publish, self._unclaimed = False, None
+            if job.may_publish:
+                # The rank came too late. What was published must not look like a death.
+                job.end(Event.SUCCEEDED, now_micros())
+            job.may_publish, self._unclaimed = bool(job.may_publish), None
             job.publisher.stop(self._config.goodput_flush_timeout_seconds)
         elif job.may_publish is None:
             job.may_publish = True
@@ -189,8 +246,9 @@ class Launch:
     def _claim(self, name: str) -> LaunchedJob:
         """Only the first rank sends other events than failures."""
         job, self._unclaimed, self.is_follower = self._unclaimed, None, False
+        self._close_guessed_job(name)
         if job is None:
-            return LaunchedJob(name, self._config, may_publish=True)
+            return self._new_job(name, may_publish=True)
         if job.may_publish and job.publisher.job != name:
             # The name came too late. What was published under the other must not look like a death.
             job.end(Event.SUCCEEDED, now_micros())

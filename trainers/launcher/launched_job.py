@@ -1,11 +1,12 @@
 """One job as the launcher publishes it: the trainer's events between its own start and end."""
 
+import copy
 import math
 import time
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.config import GoodputConfig, job_settings
-from goodstream.trainers.job import new_start_id, this_process
+from goodstream.trainers.job import this_process
 from goodstream.transport.publisher import Publisher, now_micros
 from goodstream.transport.spool import open_spool
 
@@ -35,7 +36,9 @@ class LaunchedJob:
             it is known where it has been since.
     """
 
-    def __init__(self, name: str, config: GoodputConfig, may_publish: bool | None) -> None:
+    def __init__(
+        self, name: str, config: GoodputConfig, start_id: int, may_publish: bool | None
+    ) -> None:
         self.may_publish = may_publish
         self.outcome: Event.Outcome | None = None
         self.has_stepped = False
@@ -48,7 +51,7 @@ class LaunchedJob:
             lambda: self.may_publish,
             spool=open_spool(config.goodput_spool_dir, config.goodput_destination),
         )
-        self.publisher.start_id = new_start_id()
+        self.publisher.start_id = start_id
         self._stands_for_trainer = False
         self._is_preparing = False
 
@@ -98,6 +101,13 @@ class LaunchedJob:
             )
         )
 
+    def change_settings(self, **changes: object) -> None:
+        """To the launcher's own, and to those that it has of the trainer."""
+        self._own_settings, self._settings = (
+            _changed(each, changes) for each in (self._own_settings, self._settings)
+        )
+        self.publisher.change_settings(self._settings)
+
     def _adopt(self, settings: EventBatch.JobSettings) -> None:
         settings.skip_monitoring = self._own_settings.skip_monitoring
         settings.sends_at_once = self._own_settings.sends_at_once
@@ -120,3 +130,12 @@ class LaunchedJob:
         if kind in _URGENT or not self.has_stepped:
             self.publisher.hurry()
         self.has_stepped |= kind == Event.STEP_START
+
+
+def _changed(
+    settings: EventBatch.JobSettings, changes: dict[str, object]
+) -> EventBatch.JobSettings:
+    changed = copy.copy(settings)
+    for name, value in changes.items():
+        setattr(changed, name, value)
+    return changed

@@ -7,22 +7,37 @@ be different releases, so the launcher passes over words that it does not know.
 import logging
 import os
 import socket
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable
 from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures
 from goodstream.transport import event_file
+from goodstream.transport.backlog import MAX_ENTRIES, Event
 from goodstream.transport.destination import DestinationError
-
-_log = logging.getLogger("goodstream")
 
 ADDRESS_VARIABLE = "GOODSTREAM_LAUNCHER"
 # The job's name and this host's rank may be known soon.
 WAIT = b"wait"
 # This process is a rank other than the first. The job's name follows.
 FOLLOWER = b"follower "
+# The name that the trainer will give follows.
+NAME = b"name "
+# The trainer's config turns `goodput_send_evidence` off.
+NO_EVIDENCE = b"no evidence"
 # A script may have given SIGPIPE its default action, which would kill it.
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+# Beyond its interval, the launcher has published or spooled an event this soon.
+_LAUNCHER_LAG_SECONDS = 60.0
+# The launcher publishes these at once, and may do so with its own times.
+_NOT_REPEATED = {Event.JOB_START, Event.TRAINING_PREP_START, Event.FAILURE, Event.SETTINGS}
+
+if ADDRESS_VARIABLE in os.environ:
+    # The script's own handlers may write to stdout. Without any, warnings go to stderr.
+    logging.getLogger("goodstream").propagate = False
 
 
 @cache
@@ -44,6 +59,16 @@ def tell(address: str, word: bytes) -> bool:
     return True
 
 
+def start_id(address: str) -> int:
+    """The launcher's. A trainer that outlives it goes on with the same attempt."""
+    return zlib.crc32(os.fsencode(address)) or 1
+
+
+def tell_name(job: str) -> None:
+    if address := launcher_address():
+        tell(address, NAME + job.encode())
+
+
 def tell_follower(address: str, job: str) -> bool:
     return tell(address, FOLLOWER + job.encode())
 
@@ -56,20 +81,32 @@ def tell_crash(error: BaseException) -> None:
 
 
 class ToLauncher:
-    """A destination. Its connection stays open, so that the launcher sees this process die."""
+    """A destination. Its connection stays open, so that the launcher sees this process die.
 
-    def __init__(self, address: str) -> None:
-        self._address = address
+    Args:
+        interval_seconds: for how long the launcher may collect events before it publishes them.
+        take_over: is called if the launcher has gone, with its start id and the events that it
+            may have taken with it. Repeats change no figure.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        interval_seconds: float,
+        take_over: Callable[[int, list[Event]], None],
+    ) -> None:
+        self._address, self._take_over = address, take_over
+        self._kept_seconds = interval_seconds + _LAUNCHER_LAG_SECONDS
+        # When each batch was sent, and its events.
+        self._recent: deque[tuple[float, EventBatch]] = deque()
+        self._recent_events = 0
         self._connection: socket.socket | None = None
         # The rest of a batch whose send timed out. The publisher then offers the same batch again.
         self._unsent = b""
-        self._launcher_is_gone = False
         # A data-loading worker must not keep the connection open after the trainer's death.
         os.register_at_fork(after_in_child=self.close)
 
     def send(self, batch: EventBatch, timeout_seconds: float) -> None:
-        if self._launcher_is_gone:
-            return
         self._unsent = self._unsent or event_file.format_line(batch.job, batch.SerializeToString())
         try:
             connection = self._connection or self._connect()
@@ -77,15 +114,26 @@ class ToLauncher:
             while self._unsent:
                 self._unsent = self._unsent[connection.send(self._unsent, _NO_SIGPIPE) :]
         except (ConnectionError, FileNotFoundError):
-            self._launcher_is_gone = True
-            _log.warning("goodstream: the launcher has gone, so training goes on unrecorded")
+            self.close()
+            sent = (event for _, each in self._recent for event in each.events)
+            repeated = [event for event in sent if event.kind not in _NOT_REPEATED]
+            self._take_over(start_id(self._address), [*repeated, *batch.events])
         except OSError as error:
             raise DestinationError(f"the launcher is not taking events ({error})") from error
+        else:
+            self._keep(batch)
 
     def close(self) -> None:
         connection, self._connection, self._unsent = self._connection, None, b""
         if connection is not None:
             connection.close()
+
+    def _keep(self, batch: EventBatch) -> None:
+        now = time.monotonic()
+        self._recent.append((now, batch))
+        self._recent_events += len(batch.events)
+        while self._recent_events > MAX_ENTRIES or now - self._recent[0][0] > self._kept_seconds:
+            self._recent_events -= len(self._recent.popleft()[1].events)
 
     def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)

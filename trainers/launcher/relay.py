@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import queue
 import selectors
 import socket
@@ -20,8 +21,8 @@ _log = logging.getLogger("goodstream")
 
 _READ_BYTES = 2**20
 _LONGEST_SLEEP_SECONDS = 60.0
-# A socket's path must be short, and a job's TMPDIR seldom is.
-_SOCKETS_FOLDER = "/tmp" if Path("/tmp").is_dir() else None
+# For the spool's copies, and the other tasks' names. A disk that hangs must not keep the job alive.
+_EXTRA_STOP_SECONDS = 20.0
 
 
 class Relay:
@@ -32,13 +33,10 @@ class Relay:
     """
 
     def __init__(self) -> None:
-        # Only this user can enter it.
-        self._folder = tempfile.TemporaryDirectory(prefix="goodstream-", dir=_SOCKETS_FOLDER)
-        self.address = f"{self._folder.name}/socket"
-        self._server = socket.socket(socket.AF_UNIX)
-        self._server.bind(self.address)
-        self._server.listen(socket.SOMAXCONN)
+        self._folder, self._server = _listen()
+        self.address: str = self._server.getsockname()
         self._wake, self._woken = socket.socketpair()
+        self._wake.setblocking(False)
         self._selector = selectors.DefaultSelector()
         for each in self._server, self._woken:
             self._selector.register(each, selectors.EVENT_READ)
@@ -50,22 +48,30 @@ class Relay:
 
     def start(self, make_launch: Callable[[], Launch]) -> None:
         """The launch is made on the thread, since that may import Pub/Sub's client."""
-        self._thread = threading.Thread(target=self._run, args=(make_launch,), name="relay")
-        self._thread.start()
+        self._thread = threading.Thread(
+            target=self._run, args=(make_launch,), name="relay", daemon=True
+        )
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            _log.warning("goodstream: the launcher failed, and training goes on: %s", error)
+            self._thread = None
+            self._server.close()
 
     def call(self, action: Callable[[Launch], None]) -> None:
         """Has the thread do something, after it has read what was sent by now."""
         self._calls.put(action)
-        self._wake.send(b".")
+        with contextlib.suppress(BlockingIOError):
+            self._wake.send(b".")
 
-    def stop(self, last_action: Callable[[Launch], None]) -> None:
+    def stop(self, last_action: Callable[[Launch], None], flush_seconds: float = 0) -> None:
         def finish(launch: Launch) -> None:
             self._is_over = True
             last_action(launch)
 
         if self._thread is not None:
             self.call(finish)
-            self._thread.join()
+            self._thread.join(flush_seconds + _EXTRA_STOP_SECONDS)
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -81,7 +87,7 @@ class Relay:
                     while not self._calls.empty():
                         self._calls.get()(launch)
         except Exception:
-            _log.exception("goodstream: the launcher failed, so training goes on unrecorded")
+            _log.exception("goodstream: the launcher failed, and training goes on")
         finally:
             for each in self._server, *self._partial:
                 each.close()
@@ -118,9 +124,33 @@ class Relay:
                 _log.warning("goodstream: passed over a message from the trainer: %s", error)
 
 
+def _listen() -> tuple[tempfile.TemporaryDirectory[str], socket.socket]:
+    """In a folder that only this user can enter. A job's TMPDIR is often too long for a socket."""
+    problems = []
+    for parent in filter(None, ["/tmp", os.environ.get("TMPDIR"), "/dev/shm"]):
+        try:
+            with contextlib.ExitStack() as undo:
+                folder = tempfile.TemporaryDirectory(
+                    prefix="goodstream-", dir=parent, ignore_cleanup_errors=True
+                )
+                undo.callback(folder.cleanup)
+                server = undo.enter_context(socket.socket(socket.AF_UNIX))
+                server.bind(str(Path(folder.name, "socket").absolute()))
+                server.listen(socket.SOMAXCONN)
+                undo.pop_all()
+                return folder, server
+        except OSError as error:
+            problems.append(f"{parent}: {error.strerror or error}")
+    raise OSError("; ".join(problems))
+
+
 def _hear(launch: Launch, line: bytes, connection: socket.socket) -> None:
     if line == link.WAIT:
         launch.hear_wait()
+    elif line == link.NO_EVIDENCE:
+        launch.hear_no_evidence()
+    elif line.startswith(link.NAME):
+        launch.hear_name(line.removeprefix(link.NAME).decode())
     elif line.startswith(link.FOLLOWER):
         launch.hear_follower(line.removeprefix(link.FOLLOWER).decode())
     elif line.startswith(b"{"):
