@@ -11,10 +11,12 @@ from goodstream.ci.runs import Run
 
 # A flavor is noisy if most of its tests' times change by over this ratio between runs. In MaxText's
 # CI, accelerators are near 1.01 and shared CPUs near 1.1.
-_NOISY_RATIO = 1.05
+_NOISY_RATIO = 1.06
 # Its limits widen between these swings, which makes the default ratio about the swing's square.
 _LEAST_SWING = 1.1
 _WIDEST_SWING = 2.5
+# The seconds grow to this many times `test_seconds`: from 15 s to 40 s.
+_WIDEST_SECONDS = 8 / 3
 # A total averages the noise out, so its ratio grows by no more than this factor.
 _WIDEST_TOTAL = 1.25
 # With fewer runs, one slowdown of the whole suite would pass for noise.
@@ -48,9 +50,10 @@ class Noise:
         return math.log(swing / _LEAST_SWING, _WIDEST_SWING / _LEAST_SWING)
 
     def test_limit(self, limit: Limit, policy: Policy) -> Limit:
+        widest_seconds = _WIDEST_SECONDS * policy.test_seconds
         return Limit(
             limit.ratio * max(policy.noisy_flavor_ratio / limit.ratio, 1) ** self.level,
-            limit.seconds + max(policy.noisy_flavor_seconds - limit.seconds, 0) * self.level,
+            limit.seconds + max(widest_seconds - limit.seconds, 0) * self.level,
         )
 
     def total_limit(self, limit: Limit) -> Limit:

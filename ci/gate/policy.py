@@ -46,9 +46,8 @@ class Policy(_TestLimits):
     shared_seconds: _Seconds | None = None
     noise_seconds: _Seconds = 7.5
     noisy_module_seconds: _Seconds = 30
-    # A test's limit in the noisiest flavors.
+    # A test's ratio in the noisiest flavors.
     noisy_flavor_ratio: _Ratio = 6
-    noisy_flavor_seconds: _Seconds = 40
     # Taken to be the noisiest until main has enough runs to tell.
     noisy_flavors: list[_Name] = ["cpu"]
     report_only_flavors: list[_Name] = []

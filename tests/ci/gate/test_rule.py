@@ -172,6 +172,9 @@ class TestNoise:
         main = self.runs(5, spread)
         assert verdict(main, main[-1] | {"m0.C.test": seconds}, "cpu-unit").failed
 
+    def test_wider_limits_stay_in_proportion_to_the_policys_seconds(self):
+        assert verdict([{A: 1}], {A: 10}, "cpu", policy=Policy(test_seconds=1)).failed
+
     def test_wider_limits_are_explained(self):
         main = self.runs(5, spread=2)
         assert "has wider limits: its tests' times change by" in notes(verdict(main, main[-1]))[0]
