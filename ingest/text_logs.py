@@ -28,6 +28,7 @@ _LEAST_RESTORE_MS = 100
 # How far before a key its line's time may stand, and how far a time for lines that have none.
 _PREFIX_CHARS = 300
 _LOOK_BACK_CHARS = 50_000
+_STEP_DIGITS = len(str(MAX_STEP))
 _STAGE_AFTER = {
     Says.SAVING: Stage.SAVING,
     Says.SAVE_START: Stage.SAVING,
@@ -99,10 +100,12 @@ class TextLog:
         # Errors count only after the last progress, so the text before that is never searched.
         unscanned = 0
         attempt = self._open[-1] if self._open else self._next_attempt()
+        # Looking these up for each step would add a tenth to the time.
+        step_row, training = text_format.step, Stage.TRAINING
         for start, end, row, match in hits_in(text, text_format):
             events = attempt.events
             time_ms = self._time_of(text, start, row, match, events.clock_ms)
-            if row.says is Says.STEP:
+            if row is step_row:
                 number = self._number_in(match)
                 if number is None or number == events.last_step:
                     continue
@@ -124,7 +127,7 @@ class TextLog:
                     _note_target(events, match)
                     self.has_steps = True
                 events.step(time_ms, number)
-                self._save_start_ms, attempt.stage = None, Stage.TRAINING
+                self._save_start_ms, attempt.stage = None, training
             elif row.says is Says.NOTICE:
                 line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
                 if line_start >= unscanned:
@@ -174,6 +177,8 @@ class TextLog:
 
     def _number_in(self, match: re.Match[str]) -> int | None:
         written = match["step"] or ""
+        if written.isdecimal() and len(written) < _STEP_DIGITS:
+            return int(written)
         try:
             number = float(written.replace(",", ""))
         except ValueError:
