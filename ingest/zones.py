@@ -65,6 +65,10 @@ class Zones:
         outage_ms = 0 if last.has_succeeded else ABANDON_MS
         self.unknown[job] = _Span(attempts[0].first_ms or 0, (last.clock_ms or 0) + outage_ms)
 
+    def earliest_on_its_clock(self, job: str, seconds: float) -> float:
+        """The least that the job's log may show at a time."""
+        return seconds - (_MAX_BEHIND_MS / 1000 if job in self.unknown else 0)
+
     def check_cut(self, seconds: float, what: str, windows_seconds: Iterable[int] = ()) -> None:
         """For figures that begin or end at a time, and for windows that look back from it."""
         cuts_ms = [(seconds - size) * 1000 for size in (0, *windows_seconds)]
