@@ -76,7 +76,8 @@ def test_an_address_in_an_error_is_in_no_event_object_metric_page_or_message(tmp
         pages = [urlopen(f"{dashboard}/{route}").read().decode() for route in routes]
         assert local.stop() == 0
 
-    assert [each for each in (*hook.texts, *pages) if ADDRESS in each] == []
+    # A message or a page may escape the @.
+    assert [each for each in (*hook.texts, *pages) if "jane" in each] == []
     assert files_with(ADDRESS, folder) == []
     assert [each.reason for each in told] == ["exception"] * len(jobs)
     # The same search does find what is sent, also inside the compressed objects.

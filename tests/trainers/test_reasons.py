@@ -93,6 +93,10 @@ def noted(error, note):
         (SystemExit(f"cannot read {ADDRESS}"), "SystemExit"),
         (MemoryError(ADDRESS), "MemoryError"),
         (ValueError(IN_A_WORKER), "ValueError: DataLoader worker"),
+        (
+            RuntimeError("DataLoader worker (pid 7) is killed by signal: Killed."),
+            "RuntimeError: DataLoader worker is killed by signal: Killed",
+        ),
         (ValueError(f"loss of {ADDRESS} is NaN"), "ValueError: a loss or gradient is not finite"),
         (OSError(f"RESOURCE_EXHAUSTED {ADDRESS} in hbm"), "OSError: RESOURCE_EXHAUSTED"),
         (RuntimeError(f"NCCL error\nGPU 3: Xid 79 {ADDRESS}\nmore"), "RuntimeError: Xid"),
