@@ -71,8 +71,8 @@ def _report_crash() -> None:
 
 def _import(name: str) -> "ModuleType":
     """Where the script has a module with a standard name, we get Python's and it keeps its own."""
-    path = sys.path[:]
-    standard_at = path.index(os.path.dirname(os.__file__))
+    path, standard = sys.path[:], os.path.dirname(os.__file__)
+    standard_at = path.index(standard) if standard in path else 0
     own = {each for each in sys.stdlib_module_names if _is_own(each, path[:standard_at])}
 
     def remove_own() -> "dict[str, ModuleType]":
