@@ -1,8 +1,11 @@
 """Splits a job's facts into attempts: the stretches between one disruption and the next."""
 
+from itertools import dropwhile
+
 from goodstream.accounting import facts as kinds
-from goodstream.accounting.epochs import next_epoch, resumed_epoch
+from goodstream.accounting.epochs import comes_round_again, next_epoch, resumed_epoch
 from goodstream.accounting.facts import (
+    KIND,
     LOAD_END,
     LOAD_START,
     STEP,
@@ -21,6 +24,8 @@ _HAND_OVER_MS = MINUTE_MS
 # Among peers, a step number that falls is a slower rank's, unless all were silent for this long.
 _ECHO_MS = 10 * SECOND_MS
 _SLICE_COUNTS = (kinds.ACTIVE_SLICES, kinds.AVAILABLE_SLICES)
+# These begin no job.
+_STOPS = (kinds.CANCEL, kinds.CLOSE)
 
 
 class Attempts:
@@ -28,7 +33,8 @@ class Attempts:
 
     Attributes:
         logs: one for each attempt.
-        doubts: the times of job starts, each with the time until which facts decide what it means.
+        doubts: the times of job starts and of falls in the step number, each with the time until
+            which facts decide what it means.
     """
 
     def __init__(self, facts: list[Fact], carry: Carry, resumed: AttemptLog | None) -> None:
@@ -95,10 +101,14 @@ class Attempts:
             self._take_end(time_ms, value, writer)
         elif kind in (LOAD_START, LOAD_END):
             self._take_load(fact)
+        elif kind == kinds.CLOSE:
+            log.closed_ms = time_ms
         else:
             log.others.append(fact)
             if kind == kinds.PREEMPTION:
                 log.preempted_ms = min(log.preempted_ms, time_ms)
+            elif kind == kinds.CANCEL:
+                log.cancelled_ms = time_ms
 
     def _take_start(self, index: int) -> bool:
         """Says whether the job start began an attempt."""
@@ -160,7 +170,7 @@ class Attempts:
                 if is_echo:
                     return
                 self._begin(index)
-            elif ahead < 0 and (renumbered := next_epoch(log, time_ms, logged)):
+            elif ahead < 0 and (renumbered := self._next_epoch(index)):
                 log.epochs.set(time_ms, renumbered)
             elif ahead < 0 and not is_echo:
                 self._begin(index)
@@ -175,6 +185,17 @@ class Attempts:
         log.step_times.append(time_ms)
         log.step_numbers.append(logged + log.epochs.now.offset)
 
+    def _next_epoch(self, index: int) -> Epochs | None:
+        """The first fall to the beginning is a rollback, unless what follows shows epochs."""
+        time_ms, _, logged, _, _ = self._facts[index]
+        log = self.logs[-1]
+        renumbered = next_epoch(log, time_ms, logged)
+        if renumbered is None or log.epochs.now.length:
+            return renumbered
+        is_epoch, known_ms = comes_round_again(self._facts, index, log, renumbered.length)
+        self.doubts.append((time_ms, known_ms))
+        return renumbered if is_epoch else None
+
     def _take_load(self, fact: Fact) -> None:
         """Before the first step a load is a span. After it, it may well overlap the steps."""
         time_ms, kind, _, _, _ = fact
@@ -186,7 +207,9 @@ class Attempts:
         if not log.step_times:
             log.others.append(fact)
             self._is_loading_early = is_loading
-        elif is_loading != was_loading:
+            return
+        log.first_load_ms = min(log.first_load_ms, time_ms)
+        if is_loading != was_loading:
             log.load_edges.append(time_ms)
 
     def _take_end(self, time_ms: int, value: int, writer: int) -> None:
@@ -235,6 +258,8 @@ def _without_preamble(facts: list[Fact]) -> list[Fact]:
 
     Slices that were counted before it hold from then on.
     """
+    if facts and facts[0][KIND] in _STOPS:
+        facts = list(dropwhile(lambda fact: fact[KIND] in _STOPS, facts))
     for index, (start_ms, kind, _, _, _) in enumerate(facts):
         if kind == STEP:
             break

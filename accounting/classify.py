@@ -28,6 +28,7 @@ class ClassifiedAttempt:
         self.log, self.attempt, self.carry, self._ending = log, attempt, carry, ending
         self.end_ms = conclude(attempt, log, carry, ending)
         attempt.owner, attempt.rival, _ = log.writers.now
+        attempt.has_loads = log.has_loads_before(NEVER_MS)
         attempt.renumbered = log.epochs.now.length > 0
         attempt.device_clock = device_clock.has_device_clock(log, carry)
         self.sheet = Sheet(log, attempt.number)
@@ -53,6 +54,16 @@ class ClassifiedAttempt:
             self.state = present.without_steps()
         if ending.is_restart:
             self.sheet.add([(self.end_ms, ending.time_ms)], categories.PAUSE)
+
+    @property
+    def disrupted_ms(self) -> int | None:
+        """When its stop counts as a disruption. If it has no time for that, the next start does."""
+        attempt, ending = self.attempt, self._ending
+        first_ms = max(attempt.start_ms + 1, self.log.start_ms, *self.marks.times[-1:])
+        last_ms = ending.time_ms - 1 if ending.is_restart else self.end_ms
+        if not attempt.disrupted or first_ms > last_ms:
+            return None
+        return max(min(attempt.stopped_ms, attempt.heard_ms, last_ms), first_ms)
 
     def gaps_before(self, index: int) -> list[Carry.Gap]:
         """The newest long gaps before that interval."""

@@ -1,6 +1,7 @@
 """What a reader should know before trusting a job's figures."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from goodstream.accounting import categories
 from goodstream.accounting.lineage import Lineage
@@ -85,6 +86,12 @@ def _confusing_events(state: LedgerState, lineage: Lineage) -> Iterator[tuple[st
             "Step numbers start again in each epoch, so they were counted on. They should not "
             "start again: record the global step, or a restart's losses can only be guessed.",
         )
+    elif any(_fell_to_the_start(*pair) for pair in pairwise(lineage.with_steps)):
+        yield (
+            "step_numbers",
+            "Step numbers fell back to their start in one process, which counts as a rollback. "
+            "If that was a new epoch, record the global step.",
+        )
     if abs(state.skew_ms) > MAX_SKEW_MS and state.skew_measured_ms >= lineage.start_ms:
         yield (
             CLOCK_SKEW,
@@ -94,9 +101,14 @@ def _confusing_events(state: LedgerState, lineage: Lineage) -> Iterator[tuple[st
         )
 
 
+def _fell_to_the_start(earlier: Attempt, attempt: Attempt) -> bool:
+    is_from_start = attempt.first_step <= attempt.stride
+    return attempt.trigger == Attempt.STEP and is_from_start and not earlier.ended
+
+
 def _blind_spots(state: LedgerState, lineage: Lineage, life: Tally) -> Iterator[tuple[str, str]]:
     loading_ms = life.by_category.get(categories.ASYNC_LOADING, 0)
-    is_measured = bool(lineage.with_steps) and lineage.with_steps[-1].device_clock
+    is_measured = lineage.has_device_clock or state.settings.measures_waits
     if not is_measured and life.timed_ms and loading_ms > INPUT_BOUND_SHARE * life.timed_ms:
         yield (
             "input_unmeasured",

@@ -40,6 +40,8 @@ def disruptions_of(
         # The next attempt may show that the last step was completed.
         worked_until_ms = stopped.stopped_ms + life.last_step_ms_by_attempt[stopped.number]
         down_ms = min(worked_until_ms, started.start_ms)
+        # Nothing waited for a job that was cancelled.
+        up_ms = max(down_ms, stopped.heard_ms) if stopped.cancelled else started.start_ms
         failure = failure_of(stopped, reports, down_ms)
         record = Disruption(
             at=down_ms / SECOND_MS,
@@ -47,7 +49,7 @@ def disruptions_of(
             was_training=stopped.HasField("first_step"),
             steps_lost=steps_lost[stopped.number],
             seconds_lost=ms_lost[stopped.number] / SECOND_MS,
-            seconds_down=(started.start_ms - down_ms) / SECOND_MS,
+            seconds_down=(up_ms - down_ms) / SECOND_MS,
             reason=failure.reason,
             evidence=failure.evidence,
             host=failure.host,
@@ -61,6 +63,7 @@ def disruptions_of(
         else:
             over_ms = started.stopped_ms if started.ended or started.interrupted else now_ms
         records.append(record)
+        over_ms = up_ms if stopped.cancelled else over_ms
         if started.trigger != Attempt.SCALE_UP:
             setbacks.append(Setback(stopped, failure, down_ms - ms_lost[stopped.number], over_ms))
     return _newest(records), setbacks
@@ -75,6 +78,8 @@ def _newest(records: list[Disruption]) -> list[Disruption]:
 
 
 def _kind(stopped: Attempt, started: Attempt, reason: str) -> str:
+    if stopped.cancelled and not stopped.disrupted:
+        return "cancellation"
     if started.trigger in _KIND_BY_TRIGGER:
         return _KIND_BY_TRIGGER[started.trigger]
     if stopped.outcome == Event.PREEMPTED and reason not in NOTICES:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from goodstream.accounting.facts import Event
 from goodstream.accounting.log import NEVER_MS, AttemptLog
 from goodstream.accounting.rows import HOUR_MS
-from goodstream.accounting.thresholds import ABANDON_MS
+from goodstream.accounting.thresholds import ABANDON_MS, STEPS_AFTER_NOTICE_MS
 from goodstream.protos.ledger_pb2 import Attempt, Carry
 
 # The library's ends have no outcome. A job that starts again this soon after one had failed.
@@ -23,13 +23,35 @@ class Ending:
     alive: bool | None = None
     # When it was last heard from. Steps since then may only be waiting for the next batch.
     heard_ms: int = 0
+    # The events were read from a log, where a stop is inferred until a restart confirms it.
+    is_inferred: bool = False
 
 
 def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) -> int:
     """Sets how the attempt ended. Returns where its time stops, unless a pause follows."""
-    attempt.outcome = outcome = _outcome(log, carry)  # type: ignore[assignment]
+    attempt.outcome = _outcome(log, carry)  # type: ignore[assignment]
     attempt.ended = log.end_ms is not None
-    attempt.heard_ms, attempt.may_end_life = log.heard_ms, False
+    busy_until_ms, _ = log.since_last_step(NEVER_MS)
+    attempt.heard_ms = max(log.heard_ms, min(busy_until_ms, ending.time_ms))
+    attempt.may_end_life = False
+    end_ms = _follow(attempt, log, ending)
+
+    has_stopped = attempt.ended or not ending.alive
+    was_told_to_stop = has_stopped and _was_told_to_stop(log, carry)
+    is_seen = ending.is_restart or not ending.is_inferred
+    attempt.disrupted = attempt.interrupted and is_seen and not was_told_to_stop
+    is_unfinished = attempt.interrupted or not attempt.ended
+    is_closed = has_stopped and is_unfinished and log.closed_ms > log.heard_ms
+    attempt.cancelled = was_told_to_stop or is_closed
+    if not attempt.cancelled:
+        return end_ms
+    attempt.interrupted, attempt.may_end_life = True, ending.is_restart
+    return log.end_ms or max(attempt.heard_ms, ending.heard_ms)
+
+
+def _follow(attempt: Attempt, log: AttemptLog, ending: Ending) -> int:
+    """As `conclude`, for an attempt that nobody cancelled."""
+    outcome = attempt.outcome
     if ending.is_restart and log.end_ms is not None and outcome == Event.SUCCEEDED:
         attempt.interrupted, attempt.may_end_life = False, True
         return log.end_ms
@@ -49,6 +71,17 @@ def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) ->
 def reached_step(log: AttemptLog, carry: Carry) -> int:
     """The step after the last one that this attempt logged, or else an earlier one."""
     return log.step_numbers[-1] + log.stride if log.step_numbers else carry.reached_step
+
+
+def _was_told_to_stop(log: AttemptLog, carry: Carry) -> bool:
+    """Not if the job trained on regardless, or had done all its work."""
+    if not log.cancelled_ms:
+        return False
+    if log.step_times and log.step_times[-1] > log.cancelled_ms + STEPS_AFTER_NOTICE_MS:
+        return False
+    if log.end_ms is None or log.outcome != Event.SUCCEEDED:
+        return True
+    return log.cancelled_ms <= log.end_ms and not 0 < log.target_steps <= reached_step(log, carry)
 
 
 def _outcome(log: AttemptLog, carry: Carry) -> int:

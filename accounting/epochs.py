@@ -1,11 +1,18 @@
 """Step numbers that start again in each epoch, as when a loop passes the batch's index."""
 
-from goodstream.accounting.log import AttemptLog, Epochs
+from goodstream.accounting import facts as kinds
+from goodstream.accounting.facts import Fact, outcome_and_target
+from goodstream.accounting.log import NEVER_MS, AttemptLog, Epochs
 from goodstream.accounting.rows import MINUTE_MS
 from goodstream.accounting.thresholds import MAX_DISPATCH_MS, PATIENCE_MS, STALL_FACTOR, STALL_MS
 
 # At an epoch's end, a host that ran ahead waits for about this many queued steps.
 _QUEUED_STEPS = 40
+# Epochs differ in length by this share at most.
+_LENGTH_SLACK = 0.1
+# A job that goes back further than this many entries has a checkpoint to restore. Looking so far
+# ahead would also keep too many facts in one page.
+_MOST_ENTRIES_ROLLED_BACK = 20_000
 
 
 def next_epoch(log: AttemptLog, time_ms: int, logged: int) -> Epochs | None:
@@ -29,6 +36,42 @@ def next_epoch(log: AttemptLog, time_ms: int, logged: int) -> Epochs | None:
     if restored or time_ms - max(times[-1], busy_ms) > longest_gap_ms:
         return None
     return Epochs(epochs.offset + length, length, time_ms)
+
+
+def comes_round_again(
+    facts: list[Fact], fall: int, log: AttemptLog, length: int
+) -> tuple[bool, int]:
+    """Whether the step numbers that fell at that index rise as far as before, and fall again.
+
+    The end of a job whose target is both passes says the same. Also gives the time of the fact
+    that decides it, or NEVER_MS.
+    """
+    fall_ms, _, first, _, writer = facts[fall]
+    if length > _MOST_ENTRIES_ROLLED_BACK * log.stride:
+        return True, fall_ms
+    slack, reached = _LENGTH_SLACK * length, first
+    for index in range(fall + 1, len(facts)):
+        time_ms, kind, value, _, other_writer = facts[index]
+        is_whole = reached + log.stride - first >= length - slack
+        if kind == kinds.JOB_START:
+            return False, time_ms
+        if other_writer != writer:
+            continue
+        if kind == kinds.JOB_END:
+            _, target_steps = outcome_and_target(value)
+            return is_whole and target_steps > length + slack, time_ms
+        if kind != kinds.STEP:
+            continue
+        # Among peers, a slower rank repeats numbers, and may still be in the pass before.
+        if log.writers.now.has_peers and not is_whole:
+            reached = max(reached, value) if 2 * (value - reached) < length else reached
+        elif value < reached and (value <= log.stride or not log.writers.now.has_peers):
+            return is_whole and value <= log.stride, time_ms
+        elif value - first > length + slack:
+            return False, time_ms
+        else:
+            reached = max(reached, value)
+    return False, NEVER_MS
 
 
 def resumed_epoch(log: AttemptLog, time_ms: int, logged: int, reached_step: int) -> Epochs:

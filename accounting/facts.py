@@ -9,6 +9,7 @@ from typing import Final
 
 from goodstream.protos.causes import START_BY_END
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.reasons import Reason
 
 Event = EventBatch.Event
 Fact = tuple[int, int, int, str, int]
@@ -46,6 +47,9 @@ _LATER_KIND = 200
 STEP_DONE = _LATER_KIND + Event.STEP_DONE  # value: the step number
 STEP_DISPATCHED = _LATER_KIND + Event.STEP_DISPATCHED  # likewise
 COMPILATION = _LATER_KIND + Event.COMPILATION  # value: milliseconds
+DATA_WAIT = _LATER_KIND + Event.DATA_WAIT  # likewise
+CANCEL = _LATER_KIND + Event.FAILURE  # only a failure with that reason is a fact
+CLOSE = _LATER_KIND + Event.CLOSE
 
 ABOUT_STEPS = frozenset({STEP, STEP_DONE, STEP_DISPATCHED})
 # More than there will ever be.
@@ -95,7 +99,7 @@ def outcome_and_target(job_end_value: int) -> tuple[int, int]:
 
 
 def facts_of(event: Event, writer: int) -> list[Fact]:
-    """What a valid event other than SETTINGS and FAILURE says."""
+    """What a valid event other than SETTINGS says."""
     time_ms, kind = to_ms(event.time_micros), kind_of(event.kind)
     value, name = 0, ""
     if kind in ABOUT_STEPS:
@@ -110,9 +114,11 @@ def facts_of(event: Event, writer: int) -> list[Fact]:
         value = event.outcome + _OUTCOMES * event.target_steps
     elif kind == JOB_START and event.HasField("process"):
         name = _describe(event.process)
-    elif kind == COMPILATION:
+    elif kind in (COMPILATION, DATA_WAIT):
         value = to_ms(event.time_micros + event.duration_micros) - time_ms
         name = event.name.strip()
+    elif kind == CANCEL and event.failure.reason != Reason.CANCELLED:
+        return []
     elif kind == DROPPED:
         value = event.count
     elif kind == ACTIVE_SLICES:

@@ -16,7 +16,8 @@ from goodstream.protos.snapshot_pb2 import Failure
 
 # For a trainer that does not say why. Only an exception made those end in failure.
 _REASON_BY_OUTCOME = {Event.PREEMPTED: Reason.PREEMPTED, Event.FAILED: Reason.EXCEPTION}
-_NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
+# A place in a log, unlike one in code, differs each time that the same failure comes.
+_PLACE_IN_A_LOG = re.compile(r" \([^()]*, line \d+\)$")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def with_present(
     setbacks: list[Setback], attempt: Attempt, state: State, reports: Reports, now_ms: int
 ) -> list[Setback]:
     """The setbacks, and then the newest attempt's if it has stopped or stalled."""
-    if state not in HALTED:
+    if state not in HALTED and state != State.CANCELLED:
         return setbacks
     stopped_ms = attempt.stopped_ms
     if state == State.STALLED:
@@ -54,7 +55,8 @@ def with_present(
         stopped_ms = max(attempt.last_step_ms, attempt.start_ms)
     earlier = [replace(each, end_ms=min(each.end_ms, stopped_ms)) for each in setbacks[-1:]]
     failure = failure_of(attempt, reports, stopped_ms, state == State.STALLED)
-    return [*setbacks[:-1], *earlier, Setback(attempt, failure, stopped_ms, now_ms)]
+    end_ms = stopped_ms if failure.reason == Reason.CANCELLED else now_ms
+    return [*setbacks[:-1], *earlier, Setback(attempt, failure, stopped_ms, end_ms)]
 
 
 def seconds_by_reason(setbacks: Sequence[Setback], since_ms: int) -> dict[str, float]:
@@ -69,7 +71,7 @@ def crash_loop(setbacks: Sequence[Setback], lineage: Lineage, saved_ms: int) -> 
     if not setbacks:
         return []
     newest, last = lineage.attempts[-1], setbacks[-1]
-    if newest.number != last.attempt.number and newest.ended:
+    if last.attempt.cancelled or (newest.number != last.attempt.number and newest.ended):
         return []
     if lineage.with_steps:
         stepped = lineage.with_steps[-1]
@@ -99,4 +101,4 @@ def _made_progress(attempt: Attempt, lineage: Lineage, saved_ms: int) -> bool:
 
 
 def _likeness(failure: Failure) -> tuple[str, str]:
-    return failure.reason, _NUMBERS.sub("", failure.evidence)
+    return failure.reason, _PLACE_IN_A_LOG.sub("", failure.evidence)

@@ -7,10 +7,10 @@ from operator import itemgetter
 
 from goodstream.accounting import categories
 from goodstream.accounting.categories import CUSTOM_PREFIX, WORK
-from goodstream.accounting.rows import PER_STEP, SECOND_MS, Row
+from goodstream.accounting.rows import HOUR_MS, PER_STEP, SECOND_MS, Row
 from goodstream.accounting.tally import Tally
 from goodstream.protos.causes import Cause
-from goodstream.protos.snapshot_pb2 import Figures, Recompilation
+from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, Recompilation
 
 
 def figures_of(
@@ -27,6 +27,8 @@ def figures_of(
         steps_lost=round(tally.lost_steps / PER_STEP),
         paused_seconds=amounts.get(categories.PAUSE, 0) / SECOND_MS,
         recompilations=_recompilations(amounts),
+        chip_hours={},
+        hours_without_chips={},
     )
     badput_ms: dict[str, int] = {}
     excluded_ms = 0
@@ -56,6 +58,18 @@ def figures_of(
         if ideal_step_ms is not None:
             figures.step_time_deviation_seconds = to_step_seconds(abs(step_ms - ideal_step_ms))
     return figures
+
+
+def charge(
+    figures: Figures | EarlierRun, chips: int, seconds: float, productive_seconds: float | None
+) -> None:
+    """Adds time to the chip-hours. Zero chips are an unknown number, and None an unknown share."""
+    hours = figures.chip_hours if chips else figures.hours_without_chips
+    weight = (chips or 1) * SECOND_MS / HOUR_MS
+    hours.total += weight * seconds
+    if productive_seconds is not None:
+        hours.productive += weight * productive_seconds
+        hours.lost += weight * max(seconds - productive_seconds, 0)
 
 
 def _recompilations(amounts: Mapping[str, int]) -> list[Recompilation]:

@@ -5,23 +5,22 @@ that can no longer change are closed: they are kept as totals, and only until th
 """
 
 import zlib
-from bisect import bisect_right
 from collections.abc import Collection, Iterable
 
 from goodstream.accounting.lineage import Lineage
-from goodstream.accounting.lives import Life, earlier_lives, present_life
+from goodstream.accounting.lives import Life, Rules, earlier_lives, present_life
+from goodstream.accounting.owners import note_owner, tenures_of
 from goodstream.accounting.reports import Reports
 from goodstream.accounting.rows import DAY_MS
 from goodstream.accounting.states import State
 from goodstream.accounting.timeline import Timeline
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.ledger_pb2 import HourTotal, LedgerState, Owner
+from goodstream.protos.ledger_pb2 import HourTotal, LedgerState
 from goodstream.protos.snapshot_pb2 import EarlierRun
 
 # A rollback changes the totals of this long at most.
 OPEN_MS = 90 * DAY_MS
 _MAX_EARLIER_RUNS = 200
-_MAX_OWNERS = 200
 # What a failure cost is counted from before the page in which it came.
 _LOOK_BACK_MS = DAY_MS // 24
 
@@ -33,48 +32,32 @@ class History:
         self._always_excluded = excluded
 
     def note_settings(self, time_ms: int, settings: EventBatch.JobSettings) -> None:
-        """Unlike the other settings, chips and labels hold from their time on."""
-        owners = self._state.owners
-        owner = _owner(settings, time_ms)
-        if owner not in owners:
-            owners.append(owner)
-            owners.sort(
-                key=lambda each: (each.since_ms, each.SerializeToString(deterministic=True))
-            )
+        if note_owner(self._ledger, time_ms, settings):
             self._state.changed_since_ms = 0
-
-    def forget_owners(self, horizon_ms: int) -> None:
-        """Those that say nothing new, or only of closed time. Late ones may still come between."""
-        owners = self._state.owners
-        for index in reversed(range(1, len(owners))):
-            earlier, later = owners[index - 1], owners[index]
-            same = all(
-                getattr(earlier, name) == getattr(later, name)
-                for name in ("chips", "accelerator_type", "labels")
-            )
-            if same and later.since_ms < horizon_ms:
-                del owners[index]
-            elif later.since_ms < self._state.closed_until_ms:
-                del owners[index - 1]
-        del owners[:-_MAX_OWNERS]
 
     def note_tick(self, from_ms: int, lineage: Lineage, state: State) -> None:
         """The rows from that time on are new. Another lineage may judge any row anew."""
-        judged = repr((lineage.start_ms, len(lineage.attempts), lineage.kept_below, state))
+        settings = self._ledger.settings
+        seen = (
+            lineage.has_loads,
+            lineage.has_device_clock,
+            settings.measures_waits,
+            settings.target_steps,
+        )
+        judged = repr((lineage.start_ms, len(lineage.attempts), lineage.kept_below, seen, state))
         digest = zlib.crc32(judged.encode()) + len(self._ledger.failures)
         changed_ms = from_ms - _LOOK_BACK_MS if digest == self._state.lineage_digest else 0
         self._state.changed_since_ms = max(min(self._state.changed_since_ms, changed_ms), 0)
         self._state.lineage_digest, self._state.state = digest, state.value
 
     def earlier_runs(self, lineage: Lineage) -> list[EarlierRun]:
-        lives = earlier_lives(self._ledger.attempts, lineage, self._timeline)
-        held = [life.as_earlier_run(self._excluded) for life in lives]
+        held = [life.as_earlier_run() for life in self._earlier_lives(lineage)]
         return [*self._state.earlier_runs, *held][-_MAX_EARLIER_RUNS:]
 
     def close_earlier_lives(self, lineage: Lineage, reports: Reports) -> None:
         """Before the ledger forgets them."""
-        lives = earlier_lives(self._ledger.attempts, lineage, self._timeline)
-        self._state.earlier_runs.extend(life.as_earlier_run(self._excluded) for life in lives)
+        lives = self._earlier_lives(lineage)
+        self._state.earlier_runs.extend(life.as_earlier_run() for life in lives)
         del self._state.earlier_runs[:-_MAX_EARLIER_RUNS]
         self._close(self._hours_of(lives, 0, reports), lineage.start_ms)
 
@@ -112,44 +95,36 @@ class History:
         for day_ms in [ms for ms in state.written_digests if ms < open_ms]:
             del state.written_digests[day_ms]
 
-    @property
-    def _excluded(self) -> set[str]:
-        return {*self._ledger.settings.excluded, *self._always_excluded}
+    def rules(self) -> Rules:
+        settings = self._ledger.settings
+        excluded = {*settings.excluded, *self._always_excluded}
+        # Only the recorder and the launcher send heartbeats, and only a trainer has a target.
+        shows_steps = bool(settings.target_steps or not settings.heartbeat_micros)
+        return Rules(excluded, tenures_of(self._ledger), settings.measures_waits, shows_steps)
+
+    def _earlier_lives(self, lineage: Lineage) -> list[Life]:
+        if len(lineage.attempts) == len(self._ledger.attempts):
+            return []
+        return earlier_lives(self._ledger, lineage, self._timeline, self.rules())
 
     def _lives(self, lineage: Lineage) -> list[Life]:
         # A ledger of an earlier release has no state until its next tick.
-        present = present_life(lineage, self._timeline, State(self._state.state or State.TRAINING))
-        return [*earlier_lives(self._ledger.attempts, lineage, self._timeline), present]
+        state = State(self._state.state or State.TRAINING)
+        present = present_life(self._ledger, lineage, self._timeline, state, self.rules())
+        return [*self._earlier_lives(lineage), present]
 
     def _hours_of(self, lives: list[Life], since_ms: int, reports: Reports) -> list[HourTotal]:
         since_ms = max(since_ms, self._state.closed_until_ms)
-        edges_ms = [ms for life in lives for ms in (life.lineage.start_ms, life.end_ms)]
+        edges_ms = [ms for life in lives for ms in life.edges_ms]
         kept_below = {n: at for life in lives for n, at in life.lineage.kept_below.items()}
         rows = self._timeline.hourly_rows(since_ms, edges_ms, kept_below)
-        hours = [
-            hour for life in lives for hour in life.hours(rows, since_ms, reports, self._excluded)
-        ]
-        owners = list(self._state.owners) or [_owner(self._ledger.settings, 0)]
-        for hour in hours:
-            index = bisect_right(owners, hour.end_ms - 1, key=lambda each: each.since_ms)
-            hour.owner.CopyFrom(owners[max(index - 1, 0)])
-            hour.owner.ClearField("since_ms")
-        return hours
+        return [hour for life in lives for hour in life.hours(rows, since_ms, reports)]
 
     def _close(self, hours: Iterable[HourTotal], until_ms: int) -> None:
         self._state.closed.extend(hours)
         self._state.closed_until_ms = max(self._state.closed_until_ms, until_ms)
         self._state.changed_since_ms = 0
         self._timeline.drop_days_before(until_ms)
-
-
-def _owner(settings: EventBatch.JobSettings, since_ms: int) -> Owner:
-    return Owner(
-        since_ms=since_ms,
-        chips=settings.chips,
-        accelerator_type=settings.accelerator_type,
-        labels=settings.labels,
-    )
 
 
 def _day(time_ms: int) -> int:

@@ -14,14 +14,16 @@ from goodstream.accounting.endings import Ending
 from goodstream.accounting.facts import HEARTBEAT, JOB_START, KIND, Event, Fact, facts_of, to_ms
 from goodstream.accounting.history import OPEN_MS, History
 from goodstream.accounting.lineage import Lineage
+from goodstream.accounting.lives import present_life
 from goodstream.accounting.migrate import migrate
 from goodstream.accounting.names import start_names_afresh, with_bounded_names
 from goodstream.accounting.open_time import HORIZON_MS, OpenTime, Update
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.owners import forget_owners, tenures_of
 from goodstream.accounting.reports import Reports, note_heartbeats
 from goodstream.accounting.rows import DAY_MS, SECOND_MS
 from goodstream.accounting.snapshot import build_snapshot
-from goodstream.accounting.states import State
+from goodstream.accounting.states import OVER
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.accounting.timeline import Timeline
 from goodstream.protos.events_pb2 import EventBatch
@@ -71,8 +73,8 @@ class Ledger:
 
     @property
     def is_over(self) -> bool:
-        """Whether the job had finished by then."""
-        return self._state.history.state == State.FINISHED
+        """Whether the job had finished or been cancelled by then."""
+        return self._state.history.state in OVER
 
     def add(self, batch: EventBatch) -> None:
         state = self._state
@@ -83,14 +85,12 @@ class Ledger:
                 # It promises heartbeats, so a process killed before its first is missed too.
                 if event.settings.heartbeat_micros:
                     facts.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
-            elif event.kind == Event.FAILURE:
-                state.failures.add(
-                    time_ms=to_ms(event.time_micros),
-                    writer=event.start_id or batch.start_id,
-                    failure=event.failure,
-                )
-            else:
-                facts += facts_of(event, event.start_id or batch.start_id)
+                continue
+            writer = event.start_id or batch.start_id
+            if event.kind == Event.FAILURE:
+                time_ms = to_ms(event.time_micros)
+                state.failures.add(time_ms=time_ms, writer=writer, failure=event.failure)
+            facts += facts_of(event, writer)
         self.add_facts(facts)
         if batch.sent_micros and batch.published_micros:
             sent_ms = to_ms(batch.sent_micros)
@@ -137,15 +137,15 @@ class Ledger:
         reports = Reports(state, horizon_ms)
         if not state.attempts:
             return None
-        if update.classification.state != State.FINISHED:
+        if update.classification.state not in OVER:
             self._active_until_ms = heard_ms + ABANDON_MS
         lineage = Lineage(state.attempts)
         self._store(update, lineage)
         self.history.note_tick(update.from_ms, lineage, update.classification.state)
         lineage = self._settle(lineage, reports, horizon_ms)
-        snapshot = build_snapshot(
-            state, self._timeline, lineage, update.classification, reports, self._options
-        )
+        present = update.classification
+        life = present_life(state, lineage, self._timeline, present.state, self.history.rules())
+        snapshot = build_snapshot(state, life, present, reports, self._options)
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
         snapshot.earlier_runs.extend(self.history.earlier_runs(lineage))
         return snapshot
@@ -156,7 +156,7 @@ class Ledger:
         """The figures over time, up to the last tick."""
         if not self._state.attempts:
             return []
-        excluded = {*self._state.settings.excluded, *self._options.excluded}
+        excluded = self.history.rules().excluded
         lineage = Lineage(self._state.attempts)
         return sample_curves(
             self._timeline, lineage, windows_seconds, excluded, count, round(since * SECOND_MS)
@@ -210,16 +210,32 @@ class Ledger:
         heartbeats = {writer: ms for ms, kind, _, _, writer in visible if kind == HEARTBEAT}
         state.heartbeat_ms = max(state.heartbeat_ms, *heartbeats.values())
         note_heartbeats(state, heartbeats)
+        self._keep_heartbeats(heartbeats)
         return [fact for fact in visible if fact[KIND] != HEARTBEAT]
+
+    def _keep_heartbeats(self, newest_ms_by_writer: dict[int, int]) -> None:
+        for writer, time_ms in newest_ms_by_writer.items():
+            if writer:
+                kept_ms = self._state.heartbeats_ms
+                kept_ms[writer] = max(kept_ms[writer], time_ms)
 
     def _present(self, attempt_start_ms: int, newest_fact_ms: int) -> Ending:
         state = self._state
         if not state.heartbeat_ms or state.heartbeat_ms < attempt_start_ms:
-            return Ending(state.as_of_ms, is_restart=False, heard_ms=newest_fact_ms)
+            is_inferred = bool(state.settings.log_format)
+            return Ending(state.as_of_ms, False, heard_ms=newest_fact_ms, is_inferred=is_inferred)
         period_ms = to_ms(state.settings.heartbeat_micros) or _DEFAULT_HEARTBEAT_MS
         heard_ms = max(state.heartbeat_ms, newest_fact_ms)
         alive = state.as_of_ms - heard_ms <= max(_MISSED_HEARTBEATS * period_ms, _MIN_SILENCE_MS)
         return Ending(state.as_of_ms, is_restart=False, alive=alive, heard_ms=heard_ms)
+
+    def _forget_heartbeats(self) -> None:
+        kept_ms = self._state.heartbeats_ms
+        if len(kept_ms) > _MAX_WRITERS:
+            last_of_lives = {each.owner for each in self._state.attempts if each.may_end_life}
+            for writer in sorted(kept_ms, key=kept_ms.__getitem__)[:-_MAX_WRITERS]:
+                if writer not in last_of_lives:
+                    del kept_ms[writer]
 
     def _settle(self, lineage: Lineage, reports: Reports, horizon_ms: int) -> Lineage:
         """Coarsens and forgets what no event can change any more."""
@@ -230,8 +246,9 @@ class Ledger:
             self._timeline.drop_before(lineage.start_ms)
             del attempts[:earlier_lives]
         history_ms = self._options.history_seconds * SECOND_MS
+        changes_ms = [tenure.start_ms for tenure in tenures_of(self._state)[1:]]
         archive_ms = self._timeline.settle(
-            min(horizon_ms, page.start_ms), history_ms, lineage.kept_below
+            min(horizon_ms, page.start_ms), history_ms, lineage.kept_below, changes_ms
         )
         # The first attempt dates the life, and the first with steps says what "from scratch" is.
         old = {
@@ -242,9 +259,11 @@ class Ledger:
         # Attempts that are forgotten can no longer judge their hours.
         old_until_ms = max((a.stopped_ms + DAY_MS for a in attempts if a.number in old), default=0)
         self.history.close_days(max(old_until_ms, page.start_ms - OPEN_MS), lineage, reports)
-        self.history.forget_owners(horizon_ms)
+        forget_owners(self._state, horizon_ms)
+        self._forget_heartbeats()
         if old:
-            self._timeline.fix_fate({lineage.with_steps[0].number, *old}, lineage.kept_below)
+            fixed = {lineage.with_steps[0].number, *old}
+            self._timeline.fix_fate(fixed, lineage.kept_below, changes_ms)
         forgotten = old | {
             attempt.number
             for attempt in lineage.attempts[1 : -MAX_RECORDS - 1]

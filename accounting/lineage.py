@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 from goodstream.accounting.facts import Event
@@ -24,6 +25,14 @@ class Lineage:
         self.with_steps = [attempt for attempt in self.attempts if attempt.HasField("first_step")]
         # By attempt: the position below which its step work survives. Zero for the rest.
         self.kept_below = {KEPT_FOR_GOOD: _EVERYTHING, **_trace(self.with_steps)}
+
+    @cached_property
+    def has_loads(self) -> bool:
+        return any(attempt.has_loads for attempt in self.with_steps)
+
+    @property
+    def has_device_clock(self) -> bool:
+        return bool(self.with_steps) and self.with_steps[-1].device_clock
 
     def unlogged_steps(self) -> int:
         """Steps that the newest attempts built on, and that no attempt logged."""

@@ -76,7 +76,12 @@ class AttemptLog:
     # All but those and the end.
     others: list[Fact] = field(default_factory=list)
 
+    # The first load after the first step, however short.
+    first_load_ms: int = NEVER_MS
     preempted_ms: int = NEVER_MS
+    # When its owner last told it to stop, and last closed it. Zero for never.
+    cancelled_ms: int = 0
+    closed_ms: int = 0
     # When the job ended, if it said so, how, and what its target was.
     end_ms: int | None = None
     outcome: int = Event.OUTCOME_UNKNOWN
@@ -99,7 +104,9 @@ class AttemptLog:
             step_numbers=[carry.step + offset for offset in carry.entry_step_offsets],
             carried_entries=len(carry.entry_time_offsets),
             load_edges=[start_ms - 1] if carry.loading else [],
+            first_load_ms=start_ms - 1 if carry.has_loads else NEVER_MS,
             preempted_ms=start_ms - 1 if carry.preempted else NEVER_MS,
+            cancelled_ms=carry.cancelled_ms,
             _carried_busy_ms=carry.busy_until_ms,
             _carried_restored=carry.restored,
         )
@@ -113,8 +120,13 @@ class AttemptLog:
         carry.owner, carry.rival, carry.has_peers = self.writers.before(time_ms)
         carry.epoch_offset, carry.epoch_length, carry.epoch_start_ms = self.epochs.before(time_ms)
         carry.loading = bisect_left(self.load_edges, time_ms) % 2 == 1
+        carry.has_loads = self.has_loads_before(time_ms)
         carry.preempted = self.preempted_ms < time_ms
+        carry.cancelled_ms = self.cancelled_ms if self.cancelled_ms < time_ms else 0
         carry.busy_until_ms, carry.restored = self.since_last_step(time_ms)
+
+    def has_loads_before(self, time_ms: int) -> bool:
+        return min(self.first_load_ms, *self.load_edges[:1], NEVER_MS) < time_ms
 
     def since_last_step(self, time_ms: int) -> tuple[int, bool]:
         """From the last step entry before a time up to it: when a save or a custom event last

@@ -23,8 +23,11 @@ def counts(classified: ClassifiedAttempt) -> list[Row]:
         for time_ms, dropped in log.timed_values(kinds.DROPPED)
     ]
     carry = classified.carry
-    if classified.attempt.number and not (carry.mid_attempt or carry.after_pause):
+    is_uncounted = not (carry.mid_attempt or carry.after_pause or carry.disruption_counted)
+    if classified.attempt.number and is_uncounted:
         rows.append(count(log.start_ms, categories.DISRUPTIONS))
+    if classified.disrupted_ms is not None:
+        rows.append(count(classified.disrupted_ms, categories.DISRUPTIONS))
     rows += _missing_entries(log)
     saving_until_ms = -1
     for span in classified.spans:
@@ -60,10 +63,11 @@ def async_loading(
     end_ms = min(end_ms, classified.attempt.last_step_ms)
     if not edges or start_ms >= end_ms:
         return []
+    first_step_ms = classified.attempt.first_step_ms
     waiting_ms = sum(
         row.amount
         for row in rows
-        if row.category == Cause.DATA_LOADING_SYNC and edges[0] <= row.start_ms < end_ms
+        if row.category == Cause.DATA_LOADING_SYNC and first_step_ms <= row.start_ms < end_ms
     )
     hidden_ms = sum(loading_between(edges, [start_ms, end_ms])) - waiting_ms
     return [Row(start_ms, end_ms, hidden_ms, categories.ASYNC_LOADING)] if hidden_ms > 0 else []

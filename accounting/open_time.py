@@ -8,7 +8,7 @@ from operator import ne
 
 from goodstream.accounting.codec import decode_facts, encode_facts
 from goodstream.accounting.endings import Ending
-from goodstream.accounting.facts import TIME, Fact
+from goodstream.accounting.facts import CLOSE, KIND, TIME, Fact
 from goodstream.accounting.pages import Classification, classify_from
 from goodstream.accounting.rows import HOUR_MS
 from goodstream.protos.ledger_pb2 import LedgerState, Page
@@ -55,7 +55,8 @@ class OpenTime:
         page = pages[index]
         stored = [fact for later in pages[index:] for fact in decode_facts(later.facts)]
         facts = _without_repeats(sorted(stored + new) if stored else new)
-        newest_ms = facts[-1][TIME] if facts else 0
+        # To close a job is no sign of its life.
+        newest_ms = next((fact[TIME] for fact in reversed(facts) if fact[KIND] != CLOSE), 0)
 
         position = bisect_left(state.attempts, page.carry.attempt, key=lambda a: a.number)
         resumed = state.attempts[position] if page.carry.mid_attempt else None

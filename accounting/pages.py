@@ -177,6 +177,7 @@ class _Pager:
             epoch_length=log.epochs.now.length,
             reached_step=reached_step(log, classified.carry),
             after_pause=not attempt.interrupted,
+            disruption_counted=classified.disrupted_ms is not None,
             slices_counted_ahead=self._slices.is_counted_after(log.end_ms or attempt.last_step_ms),
         )
         classified.intervals.carry_into(carry, count)

@@ -1,6 +1,6 @@
 """The time after an attempt's last mark, and so the job's state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from goodstream.accounting import categories
 from goodstream.accounting.endings import Ending
@@ -58,9 +58,18 @@ class Present:
     end_ms: int
 
     def after_steps(self, outlook: Outlook) -> State:
-        if self.attempt.interrupted or self.attempt.ended:
+        attempt = self.attempt
+        if not (attempt.interrupted or attempt.ended):
+            return self._while_running(outlook)
+        if attempt.cancelled and not (attempt.disrupted or self.ending.is_restart):
+            # It keeps the figures that it had.
+            alive = Ending(self.end_ms, is_restart=False, alive=True, heard_ms=self.end_ms)
+            replace(self, ending=alive)._while_running(outlook)
+        else:
             self._add_last_steps(outlook)
-            return self._stopped_state()
+        return self._stopped_state()
+
+    def _while_running(self, outlook: Outlook) -> State:
         sheet, ending = self.sheet, self.ending
         free = sheet.free(outlook.mark_ms, self.end_ms)
         # While heartbeats come, steps since the last one may only be waiting for the next batch.
@@ -120,6 +129,8 @@ class Present:
         sheet.add(rest, Cause.RECOVERY if interrupted else Cause.OTHER)
 
     def _stopped_state(self) -> State:
+        if self.attempt.cancelled:
+            return State.CANCELLED
         if not self.attempt.interrupted:
             return State.FINISHED
         return State.FAILED if self.attempt.outcome == Event.FAILED else State.DOWN

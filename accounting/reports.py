@@ -8,16 +8,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
-from goodstream.accounting.thresholds import PATIENCE_MS
+from goodstream.accounting.thresholds import PATIENCE_MS, STEPS_AFTER_NOTICE_MS
 from goodstream.protos.ledger_pb2 import Attempt, FailureReport, LedgerState
 from goodstream.protos.reasons import NOTICES, Reason
 
 # So many of the newest attempts keep their reason.
 MAX_EXPLAINED = 500
 _MAX_SPARE = 200
-# Steps may go on this long after another rank's error, or after a notice to stop.
+# Steps may go on this long after another rank's error.
 _STEPS_AFTER_ERROR_MS = MINUTE_MS
-_STEPS_AFTER_NOTICE_MS = 15 * MINUTE_MS
 # A rank may report that its peer has gone before the peer has said why. Clocks differ, too.
 _OVERTAKING_MS = 10 * SECOND_MS
 # How a job that hangs comes to its end. Any other error shows that it was still at work.
@@ -72,7 +71,7 @@ class Reports:
                 if stepped_ms <= 0 and not failures:
                     self._hangs[attempt.number] = report
             elif stepped_ms <= (
-                _STEPS_AFTER_NOTICE_MS if reason in NOTICES else _STEPS_AFTER_ERROR_MS
+                STEPS_AFTER_NOTICE_MS if reason in NOTICES else _STEPS_AFTER_ERROR_MS
             ):
                 failures.append(report)
         if failures:

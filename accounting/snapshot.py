@@ -6,19 +6,16 @@ from goodstream.accounting.disruptions import disruptions_of
 from goodstream.accounting.failures import crash_loop, seconds_by_reason, with_present
 from goodstream.accounting.figures import (
     add_slice_efficiency,
-    figures_of,
     median_step_ms,
     to_step_seconds,
 )
-from goodstream.accounting.lineage import Lineage
-from goodstream.accounting.lives import steps_done
+from goodstream.accounting.lives import Life, steps_done
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.pages import Classification
 from goodstream.accounting.reports import Reports
 from goodstream.accounting.rows import HOUR_MS, PER_STEP, SECOND_MS
-from goodstream.accounting.states import State
+from goodstream.accounting.states import OVER, State
 from goodstream.accounting.tally import Tally, tally_since
-from goodstream.accounting.timeline import Timeline
 from goodstream.protos.formatting import format_window
 from goodstream.protos.ledger_pb2 import Attempt, LedgerState
 from goodstream.protos.limits import MAX_TIME_SECONDS
@@ -27,16 +24,20 @@ from goodstream.protos.versions import SNAPSHOT_VERSION
 
 # The estimated finish goes by the goodput of this long.
 _RECENT_MS = HOUR_MS
+_NO_STEPS = (
+    "No step was recorded, so there is no goodput. Either the job never began to train, or nothing "
+    "marks its steps: in a loop of your own, call record_step_start_time."
+)
 
 
 def build_snapshot(
     stored: LedgerState,
-    timeline: Timeline,
-    lineage: Lineage,
+    run: Life,
     present: Classification,
     reports: Reports,
     options: AccountOptions,
 ) -> JobSnapshot:
+    timeline, lineage = run.timeline, run.lineage
     as_of_ms, settings, life_ms = stored.as_of_ms, stored.settings, lineage.start_ms
     window_starts, left_out = _windows(stored, life_ms, timeline.archived_until_ms, options)
     newest = lineage.with_steps[-1] if lineage.with_steps else None
@@ -44,19 +45,19 @@ def build_snapshot(
     recent_ms = max(as_of_ms - _RECENT_MS, life_ms) if settings.target_steps else life_ms
     slices_ms = lineage.slices_since_ms()
     edges_ms = sorted(
-        {life_ms, unsaved_ms, recent_ms, slices_ms or life_ms, *window_starts.values()}
+        {*run.edges_ms, unsaved_ms, recent_ms, slices_ms or life_ms, *window_starts.values()}
     )
     rows = timeline.rows(edges_ms, lineage.kept_below)
     since = tally_since(rows, edges_ms, lineage.kept_below)
     life = since[life_ms]
     ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, life_ms)
-    excluded = {*settings.excluded, *options.excluded}
     life_end_ms = life_ms + life.wall_ms + life.by_category[categories.PAUSE]
     records, setbacks = disruptions_of(lineage, life, settings, reports, life_end_ms)
     setbacks = with_present(setbacks, lineage.attempts[-1], present.state, reports, life_end_ms)
 
     def figures_since(start_ms: int) -> Figures:
-        figures = figures_of(since[start_ms], excluded, ideal_ms)
+        figures = run.figures(since[start_ms], ideal_ms)
+        run.charge(figures, since, start_ms)
         figures.failure_seconds.update(seconds_by_reason(setbacks, start_ms))
         if slices_ms is not None and categories.AVAILABLE_SLICES in life.by_category:
             add_slice_efficiency(figures, since[max(start_ms, slices_ms)])
@@ -73,14 +74,17 @@ def build_snapshot(
         last_failure=setbacks[-1].failure if setbacks else None,
         warnings=[*data_warnings(stored, lineage, life), *left_out],
         settings=settings,
+        has_open_disruption=lineage.attempts[-1].disrupted,
     )
     snapshot.disruptions = snapshot.cumulative.disruptions
+    if not run.has_goodput and present.state != State.STARTING:
+        snapshot.warnings.add(kind="no_steps", message=_NO_STEPS)
     if len(loop := crash_loop(setbacks, lineage, present.saved_ms)) > 1:
         snapshot.crash_loop.failures, snapshot.crash_loop.since = len(loop), loop[0].failure.at
     if newest:
         _add_progress(snapshot, newest, since[recent_ms])
         snapshot.seconds_since_last_step = (as_of_ms - newest.last_step_ms) / SECOND_MS
-        if present.state != State.FINISHED:
+        if present.state not in OVER:
             snapshot.unsaved_seconds = since[unsaved_ms].productive_ms / SECOND_MS
     if ideal_ms is not None:
         snapshot.ideal_step_seconds = to_step_seconds(ideal_ms)

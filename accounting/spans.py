@@ -19,9 +19,10 @@ _SCALE_UP = "scale_up"
 
 # The table of causes, in the kinds of facts.
 _CAUSE_BY_KIND = {kind_of(cause.start): cause for cause in Cause if cause.start}
+_CAUSE_BY_KIND[kinds.DATA_WAIT] = Cause.DATA_LOADING_SYNC
 _START_BY_END = {kind_of(end): kind_of(start) for end, start in START_BY_END.items()}
 # These say how long they took, and have no end.
-_TIMED = {kind for kind, cause in _CAUSE_BY_KIND.items() if cause.end is None}
+_TIMED = {kind for kind, cause in _CAUSE_BY_KIND.items() if cause.end is None} | {kinds.DATA_WAIT}
 _RANKS = {cause: rank for rank, cause in enumerate(Cause)}
 
 _Key = tuple[int, str]

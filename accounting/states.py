@@ -10,7 +10,12 @@ class State(StrEnum):
     DOWN = "down"
     FINISHED = "finished"
     FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
+# Its process lives.
+RUNNING = frozenset({State.STARTING, State.TRAINING, State.STALLED})
 # Neither making progress nor done: the job needs a person.
 HALTED = frozenset({State.STALLED, State.DOWN, State.FAILED})
+# Its clock has stopped, and nothing waits for it.
+OVER = frozenset({State.FINISHED, State.CANCELLED})

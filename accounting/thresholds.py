@@ -15,6 +15,8 @@ MAX_DISPATCH_MS = 250
 MAX_QUEUED_STEPS = 500
 # A compile, a restore or an evaluation may be silent for this long before it alarms anyone.
 PATIENCE_MS = 30 * MINUTE_MS
+# Steps may go on for this long after a notice to stop.
+STEPS_AFTER_NOTICE_MS = 15 * MINUTE_MS
 # A clock that is further off is warned of: the default grace period no longer covers it.
 MAX_SKEW_MS = MINUTE_MS
 # A job that has been silent for this long is abandoned.

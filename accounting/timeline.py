@@ -1,7 +1,8 @@
 """A job's rows, kept more coarsely the older they are so that their size levels off."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from goodstream.accounting.categories import POSITIONED
 from goodstream.accounting.codec import decode_rows, encode_rows
@@ -84,6 +85,11 @@ class Timeline:
         """Before this time only totals are known."""
         return max((row.end_ms for row in self._archive), default=0)
 
+    @property
+    def end_ms(self) -> int:
+        """Where the last row ends."""
+        return max(map(attrgetter("end_ms"), self._recent), default=0) or self.detailed_stretch()[1]
+
     def detailed_stretch(self) -> tuple[int, int]:
         """From the archive's end to the last row's."""
         rows = [*self._recent, *(row for totals in self._totals.values() for row in totals)]
@@ -99,8 +105,13 @@ class Timeline:
         self._state.days.clear()
         self._save_totals()
 
-    def settle(self, before_ms: int, history_ms: int, kept_below: dict[int, int]) -> int:
-        """Coarsens the whole hours before a time. Returns where the archive ends."""
+    def settle(
+        self, before_ms: int, history_ms: int, kept_below: dict[int, int], changes_ms: list[int]
+    ) -> int:
+        """Coarsens the whole hours before a time. Returns where the archive ends.
+
+        No row is joined to another across one of `changes_ms`, at which the job's chips changed.
+        """
         before_ms = _hour(before_ms)
         archive_ms = _hour(before_ms - history_ms)
         if not self._recent or min(self._recent).start_ms >= before_ms:
@@ -110,36 +121,27 @@ class Timeline:
         self._recent = [row for row in self._recent if row.start_ms >= before_ms] + overhang
         expired, settled = partition(settled, archive_ms)
         for hour_ms, rows in _by_hour(settled).items():
-            details = rows if len(rows) <= _MAX_EXACT_ROWS else merge(rows, MINUTE_MS)
+            details = rows if len(rows) <= _MAX_EXACT_ROWS else _merge(rows, MINUTE_MS, changes_ms)
             self._state.hour_details[hour_ms] = encode_rows(details)
             self._totals[hour_ms] = merge(details, HOUR_MS)
         expired += self._pop_hours(before_ms=archive_ms)
-        self._add_to_days(expired)
-        self._set_archive(_condense(self._archive + expired, kept_below))
+        self._add_to_days(expired, changes_ms)
+        parts = _between(self._archive + expired, changes_ms)
+        self._set_archive([row for part in parts for row in _condense(part, kept_below)])
         self._save_totals()
         return archive_ms
 
-    def fix_fate(self, attempts: set[int], kept_below: dict[int, int]) -> None:
+    def fix_fate(
+        self, attempts: set[int], kept_below: dict[int, int], changes_ms: list[int]
+    ) -> None:
         """Puts archived attempts beyond the reach of later rollbacks, so they can be forgotten."""
-        rows: list[Row] = []
-        fates: dict[tuple[str, int], list[Row]] = defaultdict(list)
-        for row in _condense(self._archive, kept_below):
-            is_fixed = row.attempt in attempts or row.attempt in (KEPT_FOR_GOOD, LOST_FOR_GOOD)
-            if row.category in POSITIONED and is_fixed:
-                is_kept = row.high <= kept_below.get(row.attempt, 0)
-                fates[row.category, KEPT_FOR_GOOD if is_kept else LOST_FOR_GOOD].append(row)
-            else:
-                rows.append(row)
-        for (_, fate), group in fates.items():
-            # Only the width of a fixed row's positions still means anything: it counts steps.
-            width = sum(row.width for row in group)
-            rows.append(join(group)._replace(attempt=fate, low=0, high=width))
-        self._set_archive(rows)
+        parts = _between(self._archive, changes_ms)
+        self._set_archive([row for part in parts for row in _fixed(part, attempts, kept_below)])
 
-    def _add_to_days(self, rows: list[Row]) -> None:
+    def _add_to_days(self, rows: list[Row], changes_ms: list[int]) -> None:
         by_day: dict[int, list[Row]] = defaultdict(list)
         for hour_ms, hour in _by_hour(rows).items():
-            by_day[hour_ms - hour_ms % DAY_MS] += merge(hour, HOUR_MS)
+            by_day[hour_ms - hour_ms % DAY_MS] += _merge(hour, HOUR_MS, changes_ms)
         days = self._state.days
         for day_ms, added in by_day.items():
             days[day_ms] = encode_rows(decode_rows(days.get(day_ms, b"")) + added)
@@ -168,6 +170,35 @@ def _by_hour(rows: list[Row]) -> dict[int, list[Row]]:
     for hour_ms, row in by_cell(rows, HOUR_MS):
         hours[hour_ms].append(row)
     return hours
+
+
+def _between(rows: list[Row], times_ms: list[int]) -> Iterator[list[Row]]:
+    """The rows up to each of the sorted times in turn, and then the rest."""
+    for time_ms in times_ms:
+        before, rows = partition(rows, time_ms)
+        yield before
+    yield rows
+
+
+def _merge(rows: list[Row], cell_ms: int, changes_ms: list[int]) -> list[Row]:
+    return [row for part in _between(rows, changes_ms) for row in merge(part, cell_ms)]
+
+
+def _fixed(archived: list[Row], attempts: set[int], kept_below: dict[int, int]) -> list[Row]:
+    rows: list[Row] = []
+    fates: dict[tuple[str, int], list[Row]] = defaultdict(list)
+    for row in _condense(archived, kept_below):
+        is_fixed = row.attempt in attempts or row.attempt in (KEPT_FOR_GOOD, LOST_FOR_GOOD)
+        if row.category in POSITIONED and is_fixed:
+            is_kept = row.high <= kept_below.get(row.attempt, 0)
+            fates[row.category, KEPT_FOR_GOOD if is_kept else LOST_FOR_GOOD].append(row)
+        else:
+            rows.append(row)
+    for (_, fate), group in fates.items():
+        # Only the width of a fixed row's positions still means anything: it counts steps.
+        width = sum(row.width for row in group)
+        rows.append(join(group)._replace(attempt=fate, low=0, high=width))
+    return rows
 
 
 def _has_rollback(rows: list[Row], kept_below: dict[int, int]) -> bool:

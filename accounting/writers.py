@@ -100,7 +100,7 @@ class Newcomers:
                 outcome, _ = outcome_and_target(value)
                 if outcome == Event.PREEMPTED:
                     activity.preempted_times.append(time_ms)
-            elif kind != kinds.PREEMPTION:
+            elif kind not in (kinds.PREEMPTION, kinds.CANCEL):
                 activity.fact_times.append(time_ms)
                 if kind == kinds.STEP:
                     activity.step_times.append(time_ms)

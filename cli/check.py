@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from goodstream.accounting.states import State
+from goodstream.accounting.states import HALTED, OVER, State
 from goodstream.cli.arguments import BucketOption, check_percent, parse_time, parse_window
 from goodstream.cli.errors import CHECK_FAILED, UsageError
 from goodstream.protos.formatting import format_duration, format_window, printable
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.bucket import Results
 from goodstream.results.health import stale_warning
+from goodstream.results.words import failure_in_words, present_failure
 
 _LIFE = "life"
 _DEFAULT_WINDOW_SECONDS = 3_600
@@ -50,7 +51,7 @@ def check(
         typer.Option(metavar="TIME", help="Take no earlier run of the same name for this one."),
     ] = None,
 ) -> None:
-    """Exit 0 if the job has trained and its goodput is high enough, else 1 with the reason."""
+    """Exit 0 if the job is training or has finished, with enough goodput, else 1 and say why."""
     check_percent(min_goodput, "--min-goodput")
     if not 0 <= wait < math.inf:
         raise UsageError(f"--wait: {wait:g} is not a number of seconds")
@@ -86,9 +87,10 @@ class _Demands:
     def judge(self, snapshot: JobSnapshot | None, now: float) -> tuple[bool, str]:
         if snapshot is None:
             return False, "no events: the bucket has no figures under this name"
-        # A finished job's last snapshot is final.
-        is_old = snapshot.state != State.FINISHED and now - snapshot.as_of > self.max_age_seconds
-        is_old |= snapshot.stale and self.trusts_pipeline
+        is_over = snapshot.state in OVER
+        is_old = not is_over and now - snapshot.as_of > self.max_age_seconds
+        # A run that is over stays so. But only --since shows that no later one is meant.
+        is_old |= snapshot.stale and self.trusts_pipeline and not (is_over and self.since_seconds)
         if is_old and (warning := stale_warning(snapshot)):
             return False, printable(warning)
         if snapshot.last_event_at < self.since_seconds:
@@ -106,9 +108,15 @@ class _Demands:
             return False, reason
         name, figures = self._window_of(snapshot)
         found = f"goodput {figures.goodput_percent:.1f}% over {name}, state {snapshot.state}"
+        if figures.goodput_is_upper_bound:
+            found += " (an upper bound: waits for data were not measured)"
         if figures.goodput_percent < self.min_goodput:
             return False, f"below the threshold of {self.min_goodput:g}%: {found}"
-        return True, found
+        if snapshot.state in HALTED or snapshot.state == State.CANCELLED:
+            failure = present_failure(snapshot)
+            why = f"; {printable(failure_in_words(failure))}" if failure else ""
+            return False, f"not training: {found}{why}"
+        return True, f"{found}, as of {format_duration(max(now - snapshot.as_of, 0))} ago"
 
     def _window_of(self, snapshot: JobSnapshot) -> tuple[str, Figures]:
         size = _DEFAULT_WINDOW_SECONDS if self.window is None else self.window

@@ -12,6 +12,7 @@ from goodstream.cli.past import OrBucket, Paths, open_past
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results import compare as comparisons
+from goodstream.results.words import UPPER_BOUND_WORDS
 
 
 def compare(
@@ -36,7 +37,11 @@ def compare(
             raise UsageError("--job is not needed: each of these jobs is named after its folder")
         for name, own in zip(names, folders, strict=True):
             with open_past(own, None, None, timezone, pattern) as past:
-                found |= {each.job: each for each in past.newest(name)}
+                # The only job in a folder may be named after a folder above or below it.
+                jobs = past.newest()
+                for each in jobs:
+                    if each.job == name or len(jobs) == 1:
+                        found[name] = each
     else:
         with open_past(paths, bucket, job, timezone, pattern) as past:
             found = {each.job: each for name in names for each in past.newest(name)}
@@ -58,13 +63,15 @@ def _print_table(comparison: comparisons.Comparison) -> None:
 
     from goodstream.cli.text import literal, table_of
 
-    jobs = comparison.first, comparison.second
+    jobs = comparison.jobs
     table = table_of("", "", "", "Difference")
     for column, snapshot in zip(table.columns[1:], jobs, strict=False):
         column.header = literal(snapshot.job)
     table.add_row("Elapsed", *(format_duration(each.cumulative.elapsed_seconds) for each in jobs))
-    table.add_row(*comparison.goodput.in_words(), style="bold")
+    table.add_row(*comparison.goodput_in_words(), style="bold")
     for difference in comparison.differences:
         table.add_row(*map(literal, difference.in_words()))
     table.caption = "Causes are shares of each job's elapsed time."
+    if any(each.cumulative.goodput_is_upper_bound for each in jobs):
+        table.caption += f" {UPPER_BOUND_WORDS}"
     Console().print(table)

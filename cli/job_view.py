@@ -7,16 +7,18 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from goodstream.accounting.states import State
+from goodstream.accounting.states import OVER, State
 from goodstream.cli.text import literal, table_of
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window, printable
+from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.results.advice import advise
 from goodstream.results.fleet import FleetRow, fleet_of
 from goodstream.results.health import STALE
 from goodstream.results.outages import outages_of
 from goodstream.results.words import (
+    UPPER_BOUND_WORDS,
     at_least,
     costliest_reasons,
     failure_in_words,
@@ -28,6 +30,7 @@ from goodstream.results.words import (
     present_reason,
     progress_in_words,
     reason_in_words,
+    restarts_of,
     state_in_words,
 )
 
@@ -52,7 +55,7 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
     parts: list[RenderableType] = [_headline(snapshot)]
     if failure := present_failure(snapshot):
         parts.append(Text.assemble(("Why: ", "red"), literal(failure_in_words(failure))))
-    elif snapshot.HasField("last_failure"):
+    elif snapshot.HasField("last_failure") and snapshot.last_failure.reason != Reason.CANCELLED:
         failure = snapshot.last_failure
         lead = f"Last failure, at {format_time(failure.at)} UTC: "
         parts.append(literal(lead + failure_in_words(failure)))
@@ -82,12 +85,14 @@ def jobs_table(snapshots: Sequence[JobSnapshot], now: float = 0) -> RenderableTy
     table.show_edge = table.pad_edge = False
     table.columns[0].no_wrap = max(len(each.job) for each in snapshots) <= _WHOLE_NAME_CHARS
     table.caption = "Name a job for its breakdown, advice and warnings (!)."
+    if fleet.usage.goodput_is_upper_bound:
+        table.caption += f" {UPPER_BOUND_WORDS}"
     for row in fleet.rows:
         snapshot = row.snapshot
         table.add_row(
             literal(snapshot.job + (" (!)" if snapshot.warnings else "")),
             _state_and_reason(row),
-            *("-" if p is None else f"{p:.1f}%" for p in map(row.goodput_percent, fleet.windows)),
+            *map(format_goodput, row.goodput.values()),
             format_goodput(snapshot.cumulative),
             literal(in_words(row.largest_cause or "")),
         )
@@ -100,7 +105,7 @@ def _headline(snapshot: JobSnapshot) -> Text:
     line = Text.assemble(name, ": ", _state(snapshot))
     if snapshot.HasField("highest_surviving_step"):
         line.append(f" at step {snapshot.highest_surviving_step:,}")
-        if snapshot.state not in (State.TRAINING, State.FINISHED):
+        if snapshot.state not in (State.TRAINING, *OVER):
             line.append(
                 f", {format_duration(snapshot.seconds_since_last_step)} since its last step"
             )
@@ -111,6 +116,8 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
     sizes = sorted(snapshot.windows)
     columns = [*(snapshot.windows[size] for size in sizes), snapshot.cumulative]
     table = table_of("", *map(format_window, sizes), "Life")
+    if any(figures.goodput_is_upper_bound for figures in columns):
+        table.caption = UPPER_BOUND_WORDS
 
     def add_times(heading: Text | str, seconds: Callable[[Figures], float]) -> None:
         table.add_row(heading, *(format_duration(s) if s else "-" for s in map(seconds, columns)))
@@ -152,8 +159,8 @@ def _disruptions(snapshot: JobSnapshot) -> Table:
             + f"\n{outage.tries:,} starts" * (outage.tries > 1),
             "-" if starting is None else format_duration(starting),
         )
-    if (count := sum(outage.tries for outage in shown)) < snapshot.disruptions:
-        table.caption = f"The newest {count:,} of {snapshot.disruptions:,}."
+    if (count := sum(outage.tries for outage in shown)) < restarts_of(snapshot):
+        table.caption = f"The newest {count:,} of {restarts_of(snapshot):,}."
     return table
 
 
@@ -165,7 +172,7 @@ def _earlier_runs(snapshot: JobSnapshot) -> Table:
             format_time(math.ceil(run.ended_at)).replace(" ", "T") + "Z",
             literal(run.state),
             f"{run.steps_done:,}",
-            f"{run.goodput_percent:.1f}%",
+            format_goodput(run),
         )
     table.caption = "For a run's breakdown, give its end as --as-of."
     return table
@@ -182,4 +189,5 @@ def _state_and_reason(row: FleetRow) -> Text:
 
 def _state(snapshot: JobSnapshot) -> Text:
     state = state_in_words(snapshot)
-    return Text.assemble((literal(state).plain, _STATE_STYLES.get(state, "")))
+    text = Text.assemble((literal(state).plain, _STATE_STYLES.get(state, "")))
+    return text.append(f" ({STALE})", "red") if snapshot.stale and state != STALE else text

@@ -100,7 +100,7 @@ def replay_logs(
 ) -> list[tuple[Ledger, JobSnapshot]]:
     """At least one job's ledger and snapshot. Notes go to stderr."""
     as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
-    replay = Replay(all_events(logs))
+    replay = Replay(all_events(logs), logs.zones)
     if as_of_seconds is not None:
         logs.zones.check_cut(as_of_seconds, "--as-of", options.windows_seconds)
     with progress_bar("Counting", replay.size) as advance:

@@ -20,6 +20,7 @@ COMMANDS = (
     "probe",
     "status",
     "check",
+    "close",
     "watch",
     "replay",
     "report",

@@ -56,7 +56,7 @@ def open_past(
         logs = open_logs(paths or [], job, timezone, pattern)
         if out:
             logs.leave_out(out)
-        replay = Replay(all_events(logs))
+        replay = Replay(all_events(logs), logs.zones)
         with progress_bar("Counting", replay.size) as advance:
             yield LogsPast(replay, advance)
 

@@ -13,6 +13,7 @@ from goodstream.cli.errors import CHECK_FAILED, UsageError, require_extra, warn
 from goodstream.cli.logs import Pattern, Timezone, all_events, open_logs
 from goodstream.ingest.gathered import gather
 from goodstream.ingest.validate import check_job_name
+from goodstream.ingest.zones import ZoneNeeded
 from goodstream.results.bucket import Results
 from goodstream.results.held import find_held
 from goodstream.results.rebuild import Outcome, Rebuilder
@@ -76,9 +77,11 @@ def _rebuild_each(
     if paths:
         logs = open_logs(paths, None, timezone, pattern)
         # Files that name no job are the one job's, or else go by their folder's name.
-        logs.job = logs.job if jobs[1:] else jobs[0]
+        logs.job = None if jobs[1:] else jobs[0]
         logged = gather(all_events(logs))
         for job in jobs:
+            if job in logs.zones.unknown:
+                raise ZoneNeeded(job, "the archive's times have one")
             if job not in logged:
                 warn(f"the logs have no events of {job}")
     held = find_held(open_bucket(rebuilder.location))

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from goodstream.accounting.states import State
+from goodstream.accounting.states import OVER
 from goodstream.cli.arguments import TIME_HELP, BucketOption, parse_time
 from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.health_view import health_lines, job_notes
@@ -79,7 +79,7 @@ def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -
     for snapshot in jobs:
         if any(each.kind == "missing_start" for each in snapshot.warnings):
             warn(f"the archive of {snapshot.job} begins at {format_time(snapshot.started_at)} UTC")
-        if as_of > time.time() - LEDGER_BACKUP_SECONDS * 2 and snapshot.state != State.FINISHED:
+        if as_of > time.time() - LEDGER_BACKUP_SECONDS * 2 and snapshot.state not in OVER:
             warn(f"the archive may lack the last minutes of {snapshot.job}; leave --as-of out")
     if as_json:
         print_json_lines(jobs)

@@ -36,7 +36,7 @@ def export_curves(folder: Path, jobs: Sequence[tuple[Ledger, JobSnapshot]]) -> N
 
 def _scalars(sample: Sample, snapshot: JobSnapshot) -> Iterator[tuple[str, float]]:
     life = sample.cumulative
-    if not life.elapsed_seconds:
+    if not life.elapsed_seconds or not snapshot.cumulative.HasField("goodput_percent"):
         return
     yield "goodput/goodput", life.goodput_percent
     for size, figures in sample.windows.items():

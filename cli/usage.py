@@ -12,9 +12,10 @@ from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.cli.logs import JobName, Pattern, Timezone
 from goodstream.cli.past import OrBucket, Paths, Since, Until, open_past, parse_period
 from goodstream.protos.formatting import printable
+from goodstream.results.past import BucketPast
 from goodstream.results.usage import Usage, check_grouping, total_of, usage_by
 from goodstream.results.usage_notes import usage_notes
-from goodstream.results.words import format_hours, group_in_words
+from goodstream.results.words import UPPER_BOUND_WORDS, format_goodput, format_usage, group_in_words
 
 # A spreadsheet takes a cell that starts so for a formula, a number or a date.
 _NOT_TEXT = tuple("=+-@.'0123456789")
@@ -43,7 +44,10 @@ def usage(
         check_grouping(by)
     period = parse_period(since, until)
     with open_past(paths, bucket, job, timezone, pattern) as past:
-        days, begins = past.job_days(period), past.begins()
+        days = past.job_days(period)
+        notes = list(usage_notes(past, days, period, by))
+        if isinstance(past, BucketPast) and (stale := past.results.staleness()):
+            notes.append(stale)
     groups = usage_by(days, by)
     if as_json:
         for group in groups:
@@ -51,14 +55,17 @@ def usage(
     elif as_csv:
         _print_csv(groups)
     elif groups:
-        _print_table(groups, total_of(days, "Total"), by, f"Usage {period.in_words()} (UTC)")
-    for note in usage_notes(days, period, begins, by, is_bucket=not paths):
+        total = total_of((each.usage for each in days), "Total")
+        _print_table(groups, total, by, f"Usage {period.in_words()} (UTC)")
+    for note in notes:
         warn(note)
 
 
 def _print_csv(groups: Sequence[Usage]) -> None:
-    writer = csv.DictWriter(sys.stdout, list(Usage("").as_dict()), lineterminator="\n")
-    writer.writeheader()
+    columns = list(Usage().as_dict())
+    print(",".join(columns))
+    # A sheet may split at semicolons, tabs or spaces too, so every name is quoted.
+    writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for group in groups:
         name = printable(group.group)
         is_text = not name.lstrip().startswith(_NOT_TEXT)
@@ -70,14 +77,15 @@ def _print_table(groups: Sequence[Usage], total: Usage, by: str, title: str) -> 
 
     from goodstream.cli.text import literal, table_of
 
-    table = table_of("", "Chip-hours", "Lost", "Goodput")
+    table = table_of("", total.unit.capitalize(), "Lost", "Goodput")
+    table.caption = UPPER_BOUND_WORDS if total.goodput_is_upper_bound else None
     table.columns[0].header = literal(by)
 
     def add(name: str, group: Usage, style: str = "") -> None:
-        hours = map(format_hours, (group.chip_hours, group.lost_chip_hours))
+        hours = format_usage(group, "total"), format_usage(group, "lost")
         # A cause or a reason is a part of the time, with no goodput of its own.
         has_goodput = group is total or by not in ("cause", "reason")
-        goodput = f"{group.goodput_percent:.1f}%" if has_goodput else ""
+        goodput = format_goodput(group) if has_goodput else ""
         table.add_row(literal(name), *hours, goodput, style=style)
 
     for group in groups:

@@ -17,6 +17,7 @@ from goodstream.results.advice import Advice, advise
 from goodstream.results.health import is_ticking
 from goodstream.results.outages import Outage, outages_of
 from goodstream.results.words import (
+    goodput_of,
     in_words,
     is_explained,
     known_cause,
@@ -71,13 +72,14 @@ def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | N
     span = (samples[0].start, samples[-1].end)
     # A window as long as the life would only hide the life's curve.
     sizes = [size for size in sorted(snapshot.windows) if size < span[1] - snapshot.started_at]
+    sizes = [size for size in sizes if goodput_of(snapshot.cumulative) is not None]
     colours = dict(zip(sizes, cycle(_CURVE_COLOURS), strict=False))
     curves = [
         Curve(colour, [(each.end, _goodput(each.windows.get(size))) for each in samples])
         for size, colour in colours.items()
     ]
     # The life before a period was replayed only in part.
-    if period is None:
+    if period is None and goodput_of(snapshot.cumulative) is not None:
         curves.append(Curve("text", [(each.end, _goodput(each.cumulative)) for each in samples]))
     step_times = [(each.end, each.stretch.step_seconds or None) for each in samples]
     return JobCharts(

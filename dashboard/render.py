@@ -7,6 +7,7 @@ from statistics import median
 
 import jinja2
 
+from goodstream.accounting.states import OVER
 from goodstream.dashboard.job import JobView
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.suites import Matches, SuiteView, TestView
@@ -15,12 +16,15 @@ from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time, format_window, printable
 from goodstream.results.compare import Comparison
 from goodstream.results.fleet import Fleet
+from goodstream.results.usage import Usage
 from goodstream.results.words import (
+    UPPER_BOUND_WORDS,
     at_least,
     costliest_reasons,
     failure_in_words,
     format_goodput,
-    format_hours,
+    format_usage,
+    goodput_of,
     group_in_words,
     in_words,
     known_cause,
@@ -29,6 +33,7 @@ from goodstream.results.words import (
     present_reason,
     progress_in_words,
     reason_in_words,
+    restarts_of,
     state_in_words,
 )
 
@@ -86,7 +91,10 @@ def _environment() -> jinja2.Environment:
         duration=format_duration,
         goodput=format_goodput,
         group=group_in_words,
-        hours=format_hours,
+        hours=format_usage,
+        percent=goodput_of,
+        restarts=restarts_of,
+        usage=Usage.of,
         largest_first=largest_first,
         median=median,
         name=printable,
@@ -97,5 +105,5 @@ def _environment() -> jinja2.Environment:
         window=format_window,
         words=in_words,
     )
-    environment.globals.update(all_causes=Cause)
+    environment.globals.update(all_causes=Cause, over=OVER, upper_bound_words=UPPER_BOUND_WORDS)
     return environment

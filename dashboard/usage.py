@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from goodstream.dashboard.charts import Column, stacked_chart
 from goodstream.protos.periods import Period, parse_time
-from goodstream.results.past import BucketPast, Past
-from goodstream.results.usage import LABEL, JobDay, Usage, total_of, usage_by
+from goodstream.results.past import Past
+from goodstream.results.usage import LABEL, Hours, JobDay, Usage, total_of, usage_by
 from goodstream.results.usage_notes import usage_notes
 from goodstream.results.words import format_hours, in_words, known_cause
 
@@ -41,46 +41,48 @@ def usage_view(title: str, past: Past, period: Period, by: str | None) -> UsageV
     if by is None:
         telling = (k for k in keys if len({e.labels[k] for e in days if k in e.labels}) > 1)
         by = next((LABEL + key for key in telling), "job")
+    total = total_of(each.usage for each in days)
     return UsageView(
         title,
         period,
         by,
         ["job", "cause", "reason", *(LABEL + key for key in keys)],
         usage_by(days, by),
-        total_of(days),
-        _chart(days) if days else Markup(),
-        list(usage_notes(days, period, past.begins(), by, isinstance(past, BucketPast))),
+        total,
+        _chart(days, total) if days else Markup(),
+        list(usage_notes(past, days, period, by)),
     )
 
 
-def costliest_causes(usage: Usage) -> list[str]:
+def costliest_causes(hours: Hours) -> list[str]:
     """Without those that would not show in a goodput with one decimal."""
-    causes = sorted(usage.by_cause, key=lambda cause: (-usage.by_cause[cause], cause))
-    return [cause for cause in causes if usage.by_cause[cause] > usage.chip_hours / 2_000]
+    causes = sorted(hours.by_cause, key=lambda cause: (-hours.by_cause[cause], cause))
+    return [cause for cause in causes if hours.by_cause[cause] > hours.total / 2_000]
 
 
-def _chart(days: Sequence[JobDay]) -> Markup:
-    by_day = defaultdict(list)
+def _chart(days: Sequence[JobDay], total: Usage) -> Markup:
+    by_day: dict[str, Hours] = defaultdict(Hours)
     for each in days:
-        by_day[each.day].append(each)
-    order = {cause: place for place, cause in enumerate(costliest_causes(total_of(days)))}
-    columns = [_column(total_of(by_day[day], day), order) for day in sorted(by_day)]
+        usage = each.usage
+        by_day[each.day].add(usage.chip_hours if total.chip_hours.total else usage.main_hours)
+    order = {cause: place for place, cause in enumerate(costliest_causes(total.main_hours))}
+    columns = [_column(day, by_day[day], total.unit, order) for day in sorted(by_day)]
     start, end = columns[0].start - _GAP_SECONDS, columns[-1].end + _GAP_SECONDS
     span = min(start, end - _FEWEST_DAYS * _DAY_SECONDS), end
-    return stacked_chart(columns, "Lost chip-hours by day", "{:,g}".format, span=span)
+    return stacked_chart(columns, f"Lost {total.unit} by day", "{:,g}".format, span=span)
 
 
-def _column(usage: Usage, order: dict[str, int]) -> Column:
-    midnight = parse_time(usage.group)
-    causes = sorted(usage.by_cause, key=lambda cause: order.get(cause, len(order)))
-    lines = [f"{usage.group}: {format_hours(usage.lost_chip_hours)} chip-hours lost"]
+def _column(day: str, hours: Hours, unit: str, order: dict[str, int]) -> Column:
+    midnight = parse_time(day)
+    causes = sorted(hours.by_cause, key=lambda cause: order.get(cause, len(order)))
+    lines = [f"{day}: {format_hours(hours.lost)} {unit} lost"]
     lines += [
-        f"{in_words(cause)} {format_hours(usage.by_cause[cause])}"
-        for cause in costliest_causes(usage)[:_CAUSES_IN_A_TOOLTIP]
+        f"{in_words(cause)} {format_hours(hours.by_cause[cause])}"
+        for cause in costliest_causes(hours)[:_CAUSES_IN_A_TOOLTIP]
     ]
     return Column(
         midnight + _GAP_SECONDS,
         midnight + _DAY_SECONDS - _GAP_SECONDS,
-        [(known_cause(cause), usage.by_cause[cause]) for cause in causes],
+        [(known_cause(cause), hours.by_cause[cause]) for cause in causes],
         "\n".join(lines),
     )

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 from google.cloud.monitoring_v3 import AlertPolicy
 
+from goodstream.accounting.states import OVER, State
 from goodstream.deploy.promql import CLOUD_MONITORING, Dialect
 from goodstream.deploy.resources import Target
 from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.results.metrics import WHOLE_LIFE
+
+_NOT_OVER = tuple(state.value for state in State if state not in OVER)
 
 
 class Alert(NamedTuple):
@@ -41,7 +44,7 @@ def alerts(dialect: Dialect, min_goodput_percent: float, *pipeline: str) -> list
             f"({_hourly_goodput(dialect)}) < {min_goodput_percent:g}"
             # Starting up takes much of any job's first hour.
             f" and {newest('job/elapsed_seconds', window=WHOLE_LIFE)} >= 3600"
-            f" unless {newest('job/state', state='finished')} == 1",
+            f" and {newest('job/state', state=_NOT_OVER)} == 1",
             f"The job was under {min_goodput_percent:g}% productive "
             "in the last hour. `goodstream status JOB` shows where the time went.",
             wait_minutes=10,
@@ -90,7 +93,10 @@ def _hourly_goodput(dialect: Dialect) -> str:
         for metric in ("job/productive_seconds", "job/elapsed_seconds")
     )
     own = dialect.newest("job/goodput_percent", window="1h")
-    return f"{own} or max by ({dialect.subject('job')}) (100 * {productive} / {elapsed})"
+    # One that has recorded no step has no goodput in any window.
+    has_goodput = f"{dialect.newest('job/productive_seconds', window=WHOLE_LIFE)} > 0"
+    grown = f"max by ({dialect.subject('job')}) (100 * {productive} / {elapsed})"
+    return f"{own} or ({grown} and {has_goodput})"
 
 
 def _policy(alert: Alert, target: Target) -> Any:

@@ -1,12 +1,16 @@
 """Puts the events of log files through the pipeline's ledgers, without Beam."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from goodstream.accounting.facts import kind_of, to_ms
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.states import RUNNING
 from goodstream.ingest.gathered import JobEvents, Part, gather
 from goodstream.ingest.reader import JobEvent, LogError
+from goodstream.ingest.zones import Zones
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.formatting import format_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
@@ -20,9 +24,9 @@ _MOST_YEARS = 5
 class Replay:
     """The events of any number of files and jobs, in any order."""
 
-    def __init__(self, events: Iterable[JobEvent]) -> None:
+    def __init__(self, events: Iterable[JobEvent], zones: Zones | None = None) -> None:
         """Takes in what readers give. Raises LogError if a time is absurd."""
-        self._jobs = gather(events)
+        self._jobs, self.zones = gather(events), zones or Zones()
         for job, each in self._jobs.items():
             first, last = each.oldest_ms / 1000, each.newest_ms / 1000
             if last - first > _MOST_YEARS * 365 * 86_400:
@@ -44,22 +48,33 @@ class Replay:
 
     def ledgers(
         self,
-        as_of: float,
+        as_of: float | None,
         options: AccountOptions,
         override_windows: bool = False,
         on_counted: Callable[[int], None] = lambda count: None,
         only: str | None = None,
     ) -> Iterator[tuple[Ledger, JobSnapshot]]:
-        """Each job that had begun by then. `override_windows` ignores those that jobs ask for."""
-        as_of_ms = round(as_of * 1000)
+        """Each job that had begun by then. `override_windows` ignores those that jobs ask for.
+
+        With no time, the figures are as of the last event, and the state is that of today.
+        """
+        # Jobs whose times have no zone are on a clock of their own.
+        last_ms: dict[bool, int] = defaultdict(int)
+        for job, events in self._jobs.items():
+            is_apart = job in self.zones.unknown
+            last_ms[is_apart] = max(last_ms[is_apart], last_logged_ms(events))
         for job, events in self._jobs.items():
             if only is not None and job != only.strip():
                 continue
+            as_of_ms = last_ms[job in self.zones.unknown] if as_of is None else round(as_of * 1000)
             ledger, snapshot = Ledger(job, options), None
             for part in events.parts(_EVENTS_A_TICK, as_of_ms):
                 _add(ledger, part, override_windows)
                 snapshot = ledger.tick(part.until_ms / 1000)
                 on_counted(part.size)
+            if snapshot and as_of is None and snapshot.state in RUNNING:
+                now = max(self.zones.earliest_on_its_clock(job, time.time()), snapshot.as_of)
+                _note_silence(snapshot, Ledger(job, options, ledger.dump()).tick(now))
             if snapshot:
                 yield ledger, snapshot
 
@@ -69,6 +84,19 @@ def feed(ledger: Ledger, events: JobEvents, until_ms: int) -> None:
     for part in events.parts(_EVENTS_A_TICK, events.newest_ms):
         _add(ledger, part, override_windows=False)
         ledger.tick(min(part.until_ms, until_ms) / 1000)
+
+
+def _note_silence(snapshot: JobSnapshot, today: JobSnapshot | None) -> None:
+    if today is None or today.state in RUNNING:
+        return
+    snapshot.state = today.state
+    snapshot.last_failure.CopyFrom(today.last_failure)
+    snapshot.ClearField("estimated_finish_at")
+    snapshot.warnings.add(
+        kind="no_ending",
+        message=f"The events stop at {format_time(snapshot.last_event_at)} UTC with no ending: "
+        "the job was killed without a word, or the rest of its log is missing.",
+    )
 
 
 def _add(ledger: Ledger, part: Part, override_windows: bool) -> None:

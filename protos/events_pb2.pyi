@@ -39,6 +39,8 @@ class EventBatch(_message.Message):
             STEP_DISPATCHED: _ClassVar[EventBatch.Event.Kind]
             COMPILATION: _ClassVar[EventBatch.Event.Kind]
             FAILURE: _ClassVar[EventBatch.Event.Kind]
+            CLOSE: _ClassVar[EventBatch.Event.Kind]
+            DATA_WAIT: _ClassVar[EventBatch.Event.Kind]
         KIND_UNSPECIFIED: EventBatch.Event.Kind
         JOB_START: EventBatch.Event.Kind
         JOB_END: EventBatch.Event.Kind
@@ -66,6 +68,8 @@ class EventBatch(_message.Message):
         STEP_DISPATCHED: EventBatch.Event.Kind
         COMPILATION: EventBatch.Event.Kind
         FAILURE: EventBatch.Event.Kind
+        CLOSE: EventBatch.Event.Kind
+        DATA_WAIT: EventBatch.Event.Kind
         class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             OUTCOME_UNKNOWN: _ClassVar[EventBatch.Event.Outcome]
@@ -148,7 +152,7 @@ class EventBatch(_message.Message):
         total: int
         def __init__(self, active: _Optional[int] = ..., available: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
     class JobSettings(_message.Message):
-        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen")
+        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen", "measures_waits")
         class LabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +176,7 @@ class EventBatch(_message.Message):
         SKIP_EVIDENCE_FIELD_NUMBER: _ClassVar[int]
         LOG_FORMAT_FIELD_NUMBER: _ClassVar[int]
         UNSEEN_FIELD_NUMBER: _ClassVar[int]
+        MEASURES_WAITS_FIELD_NUMBER: _ClassVar[int]
         skip_monitoring: bool
         skip_windows: bool
         windows_seconds: _containers.RepeatedScalarFieldContainer[int]
@@ -188,7 +193,8 @@ class EventBatch(_message.Message):
         skip_evidence: bool
         log_format: str
         unseen: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ...) -> None: ...
+        measures_waits: bool
+        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ..., measures_waits: bool = ...) -> None: ...
     class CiShard(_message.Message):
         __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed", "compile_seconds", "fixture_seconds", "not_passed_compile_seconds", "not_passed_fixture_seconds", "cut_short", "enters_baseline")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]

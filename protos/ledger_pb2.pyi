@@ -9,7 +9,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
+    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
+    class HeartbeatsMsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     class Writer(_message.Message):
         __slots__ = ("start_id", "started_ms", "description")
         START_ID_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +36,7 @@ class LedgerState(_message.Message):
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_MS_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_MS_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEATS_MS_FIELD_NUMBER: _ClassVar[int]
     CUSTOM_NAMES_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_NAMES_FIELD_NUMBER: _ClassVar[int]
     NAMES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +59,7 @@ class LedgerState(_message.Message):
     settings: _events_pb2.EventBatch.JobSettings
     settings_ms: int
     heartbeat_ms: int
+    heartbeats_ms: _containers.ScalarMap[int, int]
     custom_names: _containers.RepeatedScalarFieldContainer[str]
     function_names: _containers.RepeatedScalarFieldContainer[str]
     names_since_ms: int
@@ -63,7 +72,7 @@ class LedgerState(_message.Message):
     skew_ms: int
     skew_measured_ms: int
     checksum: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
 
 class FailureReport(_message.Message):
     __slots__ = ("time_ms", "writer", "failure", "alive_ms")
@@ -90,7 +99,7 @@ class Page(_message.Message):
     def __init__(self, start_ms: _Optional[int] = ..., depends_until_ms: _Optional[int] = ..., carry: _Optional[_Union[Carry, _Mapping]] = ..., facts: _Optional[bytes] = ...) -> None: ...
 
 class Carry(_message.Message):
-    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "owner", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_work_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "entry_time_offsets", "entry_step_offsets", "spans", "loading", "preempted", "rival", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
+    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "owner", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "disruption_counted", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_work_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "entry_time_offsets", "entry_step_offsets", "spans", "loading", "has_loads", "preempted", "cancelled_ms", "rival", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
     class Span(_message.Message):
         __slots__ = ("kind", "name", "end_ms", "start_ms")
         KIND_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +133,7 @@ class Carry(_message.Message):
     REACHED_STEP_FIELD_NUMBER: _ClassVar[int]
     AFTER_PAUSE_FIELD_NUMBER: _ClassVar[int]
     SLICES_COUNTED_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    DISRUPTION_COUNTED_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     QUEUED_STEPS_FIELD_NUMBER: _ClassVar[int]
     USUAL_PACE_MS_FIELD_NUMBER: _ClassVar[int]
@@ -138,7 +148,9 @@ class Carry(_message.Message):
     ENTRY_STEP_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     LOADING_FIELD_NUMBER: _ClassVar[int]
+    HAS_LOADS_FIELD_NUMBER: _ClassVar[int]
     PREEMPTED_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_MS_FIELD_NUMBER: _ClassVar[int]
     RIVAL_FIELD_NUMBER: _ClassVar[int]
     HAS_PEERS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_START_MS_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +171,7 @@ class Carry(_message.Message):
     reached_step: int
     after_pause: bool
     slices_counted_ahead: bool
+    disruption_counted: bool
     step: int
     queued_steps: int
     usual_pace_ms: float
@@ -173,16 +186,18 @@ class Carry(_message.Message):
     entry_step_offsets: _containers.RepeatedScalarFieldContainer[int]
     spans: _containers.RepeatedCompositeFieldContainer[Carry.Span]
     loading: bool
+    has_loads: bool
     preempted: bool
+    cancelled_ms: int
     rival: int
     has_peers: bool
     epoch_start_ms: int
     busy_until_ms: int
     restored: bool
-    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., preempted: bool = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
+    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., disruption_counted: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., has_loads: bool = ..., preempted: bool = ..., cancelled_ms: _Optional[int] = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms")
+    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms", "has_loads", "disrupted", "cancelled")
     class Trigger(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         JOB_START: _ClassVar[Attempt.Trigger]
@@ -216,6 +231,9 @@ class Attempt(_message.Message):
     SLICES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     STALLED_MS_FIELD_NUMBER: _ClassVar[int]
     HEARD_MS_FIELD_NUMBER: _ClassVar[int]
+    HAS_LOADS_FIELD_NUMBER: _ClassVar[int]
+    DISRUPTED_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
     number: int
     start_ms: int
     trigger: Attempt.Trigger
@@ -237,7 +255,10 @@ class Attempt(_message.Message):
     slices_since_ms: int
     stalled_ms: int
     heard_ms: int
-    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ...) -> None: ...
+    has_loads: bool
+    disrupted: bool
+    cancelled: bool
+    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ..., has_loads: bool = ..., disrupted: bool = ..., cancelled: bool = ...) -> None: ...
 
 class TimelineState(_message.Message):
     __slots__ = ("recent", "hour_totals", "hour_details", "archive", "days")
@@ -316,18 +337,20 @@ class Owner(_message.Message):
     def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class HourTotal(_message.Message):
-    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures")
+    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures", "lacks_goodput")
     START_MS_FIELD_NUMBER: _ClassVar[int]
     END_MS_FIELD_NUMBER: _ClassVar[int]
     RUN_MS_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     FIGURES_FIELD_NUMBER: _ClassVar[int]
+    LACKS_GOODPUT_FIELD_NUMBER: _ClassVar[int]
     start_ms: int
     end_ms: int
     run_ms: int
     owner: Owner
     figures: _snapshot_pb2.Figures
-    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ...) -> None: ...
+    lacks_goodput: bool
+    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ..., lacks_goodput: bool = ...) -> None: ...
 
 class FactColumns(_message.Message):
     __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names", "writers", "writer_counts")

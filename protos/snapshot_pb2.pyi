@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSnapshot(_message.Message):
-    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop", "earlier_runs", "stale")
+    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop", "earlier_runs", "stale", "has_open_disruption")
     class WindowsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class JobSnapshot(_message.Message):
     CRASH_LOOP_FIELD_NUMBER: _ClassVar[int]
     EARLIER_RUNS_FIELD_NUMBER: _ClassVar[int]
     STALE_FIELD_NUMBER: _ClassVar[int]
+    HAS_OPEN_DISRUPTION_FIELD_NUMBER: _ClassVar[int]
     version: int
     job: str
     as_of: float
@@ -63,10 +64,11 @@ class JobSnapshot(_message.Message):
     crash_loop: CrashLoop
     earlier_runs: _containers.RepeatedCompositeFieldContainer[EarlierRun]
     stale: bool
-    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ..., stale: bool = ...) -> None: ...
+    has_open_disruption: bool
+    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ..., stale: bool = ..., has_open_disruption: bool = ...) -> None: ...
 
 class EarlierRun(_message.Message):
-    __slots__ = ("started_at", "ended_at", "state", "steps_done", "elapsed_seconds", "goodput_percent", "disruptions", "largest_cause")
+    __slots__ = ("started_at", "ended_at", "state", "steps_done", "elapsed_seconds", "goodput_percent", "disruptions", "largest_cause", "goodput_is_upper_bound", "chip_hours", "hours_without_chips")
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +77,9 @@ class EarlierRun(_message.Message):
     GOODPUT_PERCENT_FIELD_NUMBER: _ClassVar[int]
     DISRUPTIONS_FIELD_NUMBER: _ClassVar[int]
     LARGEST_CAUSE_FIELD_NUMBER: _ClassVar[int]
+    GOODPUT_IS_UPPER_BOUND_FIELD_NUMBER: _ClassVar[int]
+    CHIP_HOURS_FIELD_NUMBER: _ClassVar[int]
+    HOURS_WITHOUT_CHIPS_FIELD_NUMBER: _ClassVar[int]
     started_at: float
     ended_at: float
     state: str
@@ -83,7 +88,10 @@ class EarlierRun(_message.Message):
     goodput_percent: float
     disruptions: int
     largest_cause: str
-    def __init__(self, started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., state: _Optional[str] = ..., steps_done: _Optional[int] = ..., elapsed_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., disruptions: _Optional[int] = ..., largest_cause: _Optional[str] = ...) -> None: ...
+    goodput_is_upper_bound: bool
+    chip_hours: Hours
+    hours_without_chips: Hours
+    def __init__(self, started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., state: _Optional[str] = ..., steps_done: _Optional[int] = ..., elapsed_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., disruptions: _Optional[int] = ..., largest_cause: _Optional[str] = ..., goodput_is_upper_bound: bool = ..., chip_hours: _Optional[_Union[Hours, _Mapping]] = ..., hours_without_chips: _Optional[_Union[Hours, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("at", "reason", "evidence", "host")
@@ -106,7 +114,7 @@ class CrashLoop(_message.Message):
     def __init__(self, failures: _Optional[int] = ..., since: _Optional[float] = ...) -> None: ...
 
 class Figures(_message.Message):
-    __slots__ = ("elapsed_seconds", "productive_seconds", "goodput_percent", "badput_seconds", "custom_badput_seconds", "data_loading_async_seconds", "excluded_seconds", "disruptions", "steps_completed", "steps_lost", "checkpoint_saves", "step_seconds", "step_time_deviation_seconds", "stepping_slice_efficiency", "available_slice_efficiency", "paused_seconds", "recompilations", "failure_seconds")
+    __slots__ = ("elapsed_seconds", "productive_seconds", "goodput_percent", "badput_seconds", "custom_badput_seconds", "data_loading_async_seconds", "excluded_seconds", "disruptions", "steps_completed", "steps_lost", "checkpoint_saves", "step_seconds", "step_time_deviation_seconds", "stepping_slice_efficiency", "available_slice_efficiency", "paused_seconds", "recompilations", "failure_seconds", "goodput_is_upper_bound", "chip_hours", "hours_without_chips")
     class BadputSecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +154,9 @@ class Figures(_message.Message):
     PAUSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RECOMPILATIONS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GOODPUT_IS_UPPER_BOUND_FIELD_NUMBER: _ClassVar[int]
+    CHIP_HOURS_FIELD_NUMBER: _ClassVar[int]
+    HOURS_WITHOUT_CHIPS_FIELD_NUMBER: _ClassVar[int]
     elapsed_seconds: float
     productive_seconds: float
     goodput_percent: float
@@ -164,7 +175,20 @@ class Figures(_message.Message):
     paused_seconds: float
     recompilations: _containers.RepeatedCompositeFieldContainer[Recompilation]
     failure_seconds: _containers.ScalarMap[str, float]
-    def __init__(self, elapsed_seconds: _Optional[float] = ..., productive_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., badput_seconds: _Optional[_Mapping[str, float]] = ..., custom_badput_seconds: _Optional[_Mapping[str, float]] = ..., data_loading_async_seconds: _Optional[float] = ..., excluded_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., steps_completed: _Optional[int] = ..., steps_lost: _Optional[int] = ..., checkpoint_saves: _Optional[int] = ..., step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., stepping_slice_efficiency: _Optional[float] = ..., available_slice_efficiency: _Optional[float] = ..., paused_seconds: _Optional[float] = ..., recompilations: _Optional[_Iterable[_Union[Recompilation, _Mapping]]] = ..., failure_seconds: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    goodput_is_upper_bound: bool
+    chip_hours: Hours
+    hours_without_chips: Hours
+    def __init__(self, elapsed_seconds: _Optional[float] = ..., productive_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., badput_seconds: _Optional[_Mapping[str, float]] = ..., custom_badput_seconds: _Optional[_Mapping[str, float]] = ..., data_loading_async_seconds: _Optional[float] = ..., excluded_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., steps_completed: _Optional[int] = ..., steps_lost: _Optional[int] = ..., checkpoint_saves: _Optional[int] = ..., step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., stepping_slice_efficiency: _Optional[float] = ..., available_slice_efficiency: _Optional[float] = ..., paused_seconds: _Optional[float] = ..., recompilations: _Optional[_Iterable[_Union[Recompilation, _Mapping]]] = ..., failure_seconds: _Optional[_Mapping[str, float]] = ..., goodput_is_upper_bound: bool = ..., chip_hours: _Optional[_Union[Hours, _Mapping]] = ..., hours_without_chips: _Optional[_Union[Hours, _Mapping]] = ...) -> None: ...
+
+class Hours(_message.Message):
+    __slots__ = ("total", "productive", "lost")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    PRODUCTIVE_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    total: float
+    productive: float
+    lost: float
+    def __init__(self, total: _Optional[float] = ..., productive: _Optional[float] = ..., lost: _Optional[float] = ...) -> None: ...
 
 class Recompilation(_message.Message):
     __slots__ = ("function", "count", "seconds")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from goodstream.accounting.data_warnings import INPUT_BOUND_SHARE
-from goodstream.accounting.states import HALTED, State
+from goodstream.accounting.states import HALTED, OVER, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration as duration
 from goodstream.protos.formatting import format_time, format_window
@@ -51,6 +51,8 @@ class _Period:
     figures: Figures
     disruptions: list[Disruption]
     has_start: bool
+    # Its count of disruptions has one that no restart has followed, and that has no record.
+    has_open_disruption: bool
 
     def badput(self, cause: Cause) -> float:
         return self.figures.badput_seconds.get(cause, 0)
@@ -61,7 +63,8 @@ class _Period:
 
     def count(self, some: list[Disruption]) -> int:
         """Only the newest disruptions have records, so this scales up from them."""
-        return round(len(some) * max(self.figures.disruptions / max(len(self.disruptions), 1), 1))
+        restarts = self.figures.disruptions - self.has_open_disruption
+        return round(len(some) * max(restarts / max(len(self.disruptions), 1), 1))
 
     @property
     def failures(self) -> int:
@@ -90,14 +93,15 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
     disruptions = list(snapshot.recent_disruptions)
     name = "this period" if period else "its life"
     has_start = period is None or snapshot.started_at > period.since
-    life = _Period(name, snapshot.started_at, snapshot.cumulative, disruptions, has_start)
+    is_open = snapshot.has_open_disruption
+    life = _Period(name, snapshot.started_at, snapshot.cumulative, disruptions, has_start, is_open)
     recent = life
     size = max(snapshot.windows, default=0)
     since = snapshot.as_of - size
-    if size and since > snapshot.started_at and snapshot.state != State.FINISHED:
+    if size and since > snapshot.started_at and snapshot.state not in OVER:
         records = [each for each in life.disruptions if each.at + each.seconds_down > since]
         name = f"the last {format_window(size)}"
-        recent = _Period(name, since, snapshot.windows[size], records, False)
+        recent = _Period(name, since, snapshot.windows[size], records, False, is_open)
     not_resuming = [*_not_resuming(recent)]
     # Failures of which nothing is known are alike only in that no restart resumes.
     is_explained = not_resuming and snapshot.last_failure.reason == Reason.UNKNOWN
@@ -111,7 +115,7 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
         *_repeated_compilation(recent),
         *_recompiling(recent),
         *_slow_restarts(recent),
-        *_input_bound(recent, snapshot.device_clock),
+        *_input_bound(recent, snapshot.device_clock or snapshot.settings.measures_waits),
         *_unsaved_work(snapshot, life),
     ]
     present = crash_loop or [*_not_running(snapshot, life)]
@@ -174,7 +178,7 @@ def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
         evidence = f"{sign} it has taken no step since {format_time(since)} UTC."
         if snapshot.as_of >= given_up_at(snapshot):
             evidence += " After a day of silence it was given up on, and no more time is counted."
-        action = "Find out why the job has stopped, and restart it."
+        action = "Find out why the job has stopped, and restart it or close it."
         yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
 
 

@@ -61,9 +61,8 @@ class Jobs:
         )
         name = None if job is None else check_job_name(job)
         try:
-            replay = Replay(
-                Logs(list(map(Path, paths)), name, options, Notes(warnings.warn)).read()
-            )
+            logs = Logs(list(map(Path, paths)), name, options, Notes(warnings.warn))
+            replay = Replay(logs.read(), logs.zones)
         except LogError as error:
             raise ValueError(str(error)) from None
         if not replay.jobs:

@@ -18,7 +18,7 @@ from goodstream.protos.limits import MAX_TIME_SECONDS
 from goodstream.protos.periods import Period, parse_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
-from goodstream.results.health import mark_if_frozen
+from goodstream.results.health import freshness, is_stale, mark_if_frozen
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.results.totals import Hour, parse_totals, seconds_of
 from goodstream.transport import layout
@@ -53,6 +53,11 @@ class Results:
 
     def health(self) -> Health | None:
         return self._read(layout.HEALTH, partial(parse_snapshot, Health))
+
+    def staleness(self) -> str | None:
+        """In words, if the pipeline is not keeping the bucket up to date."""
+        health, now = self.health(), time.time()
+        return freshness(health, now) if health and is_stale(health, now) else None
 
     def ledger(self, job: str) -> Ledger | None:
         return self._read(layout.ledger(job), partial(Ledger, job, AccountOptions()))

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
-from goodstream.results.words import in_words
+from goodstream.results.words import format_goodput, goodput_of, in_words
 
 GOODPUT, STEP_TIME, DISRUPTIONS = "goodput_percent", "step_seconds", "disruptions_a_day"
 _WORDS = {GOODPUT: "Goodput", STEP_TIME: "Step time", DISRUPTIONS: "Disruptions a day"}
@@ -52,10 +52,20 @@ class Comparison:
     # Disruptions have no such scale, and come last.
     differences: list[Difference]
 
+    @property
+    def jobs(self) -> tuple[JobSnapshot, JobSnapshot]:
+        return self.first, self.second
+
+    def goodput_in_words(self) -> tuple[str, str, str, str]:
+        measure, _, _, difference = self.goodput.in_words()
+        first, second = (format_goodput(each.cumulative) for each in self.jobs)
+        return measure, first, second, difference
+
     def as_dict(self) -> dict[str, object]:
         return {
             "jobs": [self.first.job, self.second.job],
             GOODPUT: [self.goodput.first, self.goodput.second],
+            "goodput_is_upper_bound": [e.cumulative.goodput_is_upper_bound for e in self.jobs],
             "differences": [asdict(each) for each in self.differences],
         }
 
@@ -77,7 +87,7 @@ def compare(first: JobSnapshot, second: JobSnapshot) -> Comparison:
     return Comparison(
         first,
         second,
-        _between(GOODPUT, *(_rate(100 * life.productive_seconds, life) for life in lives)),
+        _between(GOODPUT, *map(goodput_of, lives)),
         [*weighed, _between(DISRUPTIONS, *(_rate(86_400 * e.disruptions, e) for e in lives))],
     )
 

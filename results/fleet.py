@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from goodstream.accounting.states import HALTED, State
-from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.accounting.states import HALTED, OVER
+from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, JobSnapshot
 from goodstream.results.health import STALE, given_up_at, stale_warning
+from goodstream.results.usage import Usage, most_lost_first, total_of
 from goodstream.results.words import largest_cause, state_in_words, stopped_at
 
 _WINDOWS_SHOWN = 4
@@ -17,36 +18,34 @@ _CURRENT_SECONDS = 600
 # Among jobs that stopped within this time, size comes before age.
 _JUST_STOPPED_SECONDS = 3_600
 
-# Productive and elapsed seconds.
-_Times = tuple[float, float]
+# Figures, each with the share of it that counts.
+_Parts = list[tuple[Figures | EarlierRun, float]]
 
 
 @dataclass(frozen=True)
 class FleetRow:
     snapshot: JobSnapshot
-    # By window, up to the fleet's present, with the name's earlier runs.
-    times: dict[int, _Times]
+    # By window, up to the fleet's present, with the name's earlier runs. Unlike the usage, the
+    # goodput counts an outage that goes on.
+    goodput: dict[int, Figures]
+    window_usage: dict[int, Usage]
+    # These are of its life.
     largest_cause: str | None
-    # Over its life. A job that gives no chips counts as one.
-    chip_hours_lost: float
+    usage: Usage
     # For how long it has been down, failed or stalled.
     halted_seconds: float | None
     is_given_up: bool
-
-    def goodput_percent(self, size: int) -> float | None:
-        productive, elapsed = self.times[size]
-        return 100 * productive / elapsed if elapsed else None
 
 
 @dataclass(frozen=True)
 class Fleet:
     now: float
     windows: list[int]
-    # By window, weighted by chips.
-    goodput_percent: dict[int, float | None]
+    window_usage: dict[int, Usage]
     rows: list[FleetRow]
     states: Counter[str]
-    chip_hours_lost: float
+    # Of each job's life.
+    usage: Usage
 
 
 def _worst_first(row: FleetRow) -> tuple[float, ...]:
@@ -54,7 +53,7 @@ def _worst_first(row: FleetRow) -> tuple[float, ...]:
     snapshot = row.snapshot
     if state_in_words(snapshot) == STALE:
         return -1, -snapshot.as_of
-    if row.is_given_up or snapshot.state == State.FINISHED:
+    if row.is_given_up or snapshot.state in OVER:
         return 2 + row.is_given_up, -snapshot.last_event_at
     if row.halted_seconds is not None:
         is_new = row.halted_seconds < _JUST_STOPPED_SECONDS
@@ -67,7 +66,7 @@ ORDERS: dict[str, Callable[[FleetRow], Any]] = {
     "worst": _worst_first,
     "name": lambda row: row.snapshot.job.casefold(),
     "goodput": lambda row: row.snapshot.cumulative.goodput_percent,
-    "lost": lambda row: -row.chip_hours_lost,
+    "lost": lambda row: most_lost_first(row.usage),
 }
 
 
@@ -84,67 +83,66 @@ def fleet_of(snapshots: Sequence[JobSnapshot], now: float = 0, order: str = "wor
     return Fleet(
         now,
         windows,
-        {size: _weighted_goodput(rows, size) for size in windows},
+        {size: total_of(row.window_usage[size] for row in rows) for size in windows},
         rows,
         Counter("given up on" if row.is_given_up else state_in_words(row.snapshot) for row in rows),
-        sum(row.chip_hours_lost for row in rows),
+        total_of(row.usage for row in rows),
     )
 
 
 def _row(snapshot: JobSnapshot, windows: list[int], now: float) -> FleetRow:
     life, is_halted = snapshot.cumulative, state_in_words(snapshot) in HALTED
     age = now - snapshot.as_of
-    if age < _CURRENT_SECONDS and snapshot.state != State.FINISHED:
+    if age < _CURRENT_SECONDS and snapshot.state not in OVER:
         age = 0
-    lost_seconds = life.elapsed_seconds - life.productive_seconds
+    parts = {size: _parts_in(snapshot, size, age) for size in windows}
     return FleetRow(
         snapshot,
-        {size: _times_in(snapshot, size, age) for size in windows},
+        {size: _goodput(parts[size]) for size in windows},
+        {size: _usage(parts[size]) for size in windows},
         largest_cause(life),
-        (snapshot.settings.chips or 1) * lost_seconds / 3_600,
+        Usage.of(life),
         now - stopped_at(snapshot) if is_halted else None,
         is_halted and now >= given_up_at(snapshot),
     )
 
 
-def _times_in(snapshot: JobSnapshot, size: int, age: float) -> _Times:
-    """In a window that ends `age` after the snapshot."""
-    productive, elapsed = _last(snapshot, size - age)
+def _parts_in(snapshot: JobSnapshot, size: int, age: float) -> _Parts:
+    """Of a window that ends `age` after the snapshot."""
+    parts = _last(snapshot, size - age)
     since = snapshot.as_of + age - size
     for run in reversed(snapshot.earlier_runs):
         if run.ended_at <= max(since, run.started_at):
             break
-        share = min((run.ended_at - since) / (run.ended_at - run.started_at), 1)
-        productive += share * run.elapsed_seconds * run.goodput_percent / 100
-        elapsed += share * run.elapsed_seconds
-    return productive, elapsed
+        parts.append((run, min((run.ended_at - since) / (run.ended_at - run.started_at), 1)))
+    return parts
 
 
-def _last(snapshot: JobSnapshot, seconds: float) -> _Times:
+def _last(snapshot: JobSnapshot, seconds: float) -> _Parts:
     """Exact for one of its windows and for its life. Between those, time is spread evenly."""
     if seconds <= 0:
-        return 0, 0
+        return []
     life_seconds = snapshot.as_of - snapshot.started_at
     known = [(s, f) for s, f in sorted(snapshot.windows.items()) if s < life_seconds]
-    points = [
-        (0.0, 0.0, 0.0),
-        *((s, f.productive_seconds, f.elapsed_seconds) for s, f in known),
-        (life_seconds, snapshot.cumulative.productive_seconds, snapshot.cumulative.elapsed_seconds),
-    ]
-    for (near, productive, elapsed), (far, more_productive, more_elapsed) in pairwise(points):
+    points = [(0, Figures()), *known, (life_seconds, snapshot.cumulative)]
+    for (near, shorter), (far, longer) in pairwise(points):
         if seconds <= far:
             share = (seconds - near) / (far - near)
-            return (
-                productive + share * (more_productive - productive),
-                elapsed + share * (more_elapsed - elapsed),
-            )
-    return points[-1][1:]
+            return [(longer, share), (shorter, 1 - share)] if share < 1 else [(longer, 1)]
+    return [(snapshot.cumulative, 1)]
 
 
-def _weighted_goodput(rows: Sequence[FleetRow], size: int) -> float | None:
-    productive = elapsed = 0.0
-    for row in rows:
-        chips = row.snapshot.settings.chips or 1
-        productive += chips * row.times[size][0]
-        elapsed += chips * row.times[size][1]
-    return 100 * productive / elapsed if elapsed else None
+def _goodput(parts: _Parts) -> Figures:
+    known = [(part, share) for part, share in parts if part.HasField("goodput_percent")]
+    if not (elapsed := sum(share * part.elapsed_seconds for part, share in known)):
+        return Figures()
+    weighed = sum(share * part.elapsed_seconds * part.goodput_percent for part, share in known)
+    is_bound = any(part.goodput_is_upper_bound for part, _ in known)
+    return Figures(goodput_percent=weighed / elapsed, goodput_is_upper_bound=is_bound)
+
+
+def _usage(parts: _Parts) -> Usage:
+    usage = Usage()
+    for part, share in parts:
+        usage.add(Usage.of(part), share)
+    return usage

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from goodstream.accounting.states import State
+from goodstream.accounting.states import OVER
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.transport import layout
@@ -64,7 +64,7 @@ class Follower:
 
 def _rest_seconds(before: JobSnapshot | None, after: JobSnapshot | None, now: float) -> float:
     """A job that has just ticked is left alone until shortly before its next tick."""
-    if after is None or after.state == State.FINISHED or now - after.as_of > _TICKING_SECONDS:
+    if after is None or after.state in OVER or now - after.as_of > _TICKING_SECONDS:
         return _LONGEST_REST_SECONDS
     period_seconds = after.as_of - before.as_of if before else 0
     if period_seconds > _TICKING_SECONDS:

@@ -1,25 +1,32 @@
 """Whether the pipeline's figures are fresh, and each job's, going by the heartbeat."""
 
 import shlex
+from contextlib import suppress
 
-from goodstream.accounting.states import State
+from goodstream.accounting.states import OVER
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos.formatting import format_duration
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import MAX_LAG_SECONDS
 from goodstream.protos.snapshot_pb2 import DataWarning, JobSnapshot
+from goodstream.results.snapshots import parse_snapshot
+from goodstream.transport import layout
+from goodstream.transport.bucket import Bucket
 
 # The kind of a frozen snapshot's warning, and the word that views show for its state.
 STALE = "stale"
-RIVAL_WORDS = (
-    "Two pipelines are writing to this bucket. Each sees only part of the events and overwrites "
-    "the other's figures, so none can be trusted. Stop one."
-)
 
 # The tick and the grace period of a pipeline whose heartbeat does not give them.
 _USUAL_SECONDS = 60
 # For a write to get through the sink's longest back-off.
 _DELIVERY_SECONDS = 60
+
+
+def last_heartbeat(bucket: Bucket) -> Health | None:
+    """None if it is missing or damaged. Raises BucketError."""
+    with suppress(ValueError):
+        return parse_snapshot(Health, bucket.read(layout.HEALTH) or b"")
+    return None
 
 
 def is_stale(health: Health, now_seconds: float) -> bool:
@@ -36,8 +43,20 @@ def freshness(health: Health, now_seconds: float) -> str:
         ahead = format_duration(health.as_of - now_seconds)
         line = f"Pipeline: its heartbeat is dated {ahead} ahead of this machine's clock."
     if health.has_rival:
-        return f"{line} {RIVAL_WORDS}"
+        return f"{line} {rival_words(health)}"
     return f"{line} The figures are stale." if is_stale(health, now_seconds) else line
+
+
+def rival_words(health: Health) -> str:
+    if health.shares_subscription:
+        return (
+            f"Two pipelines are reading the subscription {health.subscription}. Each sees only "
+            "part of the events, so no figure can be trusted. Stop one."
+        )
+    return (
+        "Two pipelines are writing to this bucket. Each sees only part of the events and "
+        "overwrites the other's figures, so none can be trusted. Stop one."
+    )
 
 
 def given_up_at(snapshot: JobSnapshot) -> float:
@@ -46,8 +65,8 @@ def given_up_at(snapshot: JobSnapshot) -> float:
 
 
 def is_ticking(snapshot: JobSnapshot) -> bool:
-    """Whether another snapshot is due. None is for a job that finished or was given up on."""
-    return snapshot.state != State.FINISHED and snapshot.as_of < given_up_at(snapshot)
+    """Whether another snapshot is due. None is for a job that is over or was given up on."""
+    return snapshot.state not in OVER and snapshot.as_of < given_up_at(snapshot)
 
 
 def patience_seconds(health: Health) -> float:
@@ -69,7 +88,12 @@ def is_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float) -> bool
 def mark_if_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float, bucket: str) -> None:
     """It also gets a warning, unless the whole pipeline is stale, which views say once."""
     snapshot.stale = is_frozen(snapshot, health, now_seconds)
-    if not snapshot.stale or is_stale(health, now_seconds):
+    if is_stale(health, now_seconds):
+        # A job that had stopped ticking may have started again, unseen.
+        silence = _silence(health, now_seconds) + health.lag_seconds
+        snapshot.stale |= not is_ticking(snapshot) and silence > patience_seconds(health)
+        return
+    if not snapshot.stale:
         return
     age = format_duration(abs(now_seconds - snapshot.as_of))
     if snapshot.as_of > now_seconds:

@@ -3,12 +3,19 @@
 News follows from the newest snapshot alone, so nothing has to queue while a webhook is down.
 """
 
-from goodstream.accounting.states import HALTED, State
+from goodstream.accounting.states import HALTED, OVER, State
 from goodstream.protos.formatting import format_duration, format_time
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, JobSnapshot
 from goodstream.results.chat import News, literal
 from goodstream.results.watch_memory import JobMemory
-from goodstream.results.words import failure_in_words, in_words, largest_first, present_failure
+from goodstream.results.words import (
+    failure_in_words,
+    format_goodput,
+    format_hours,
+    in_words,
+    largest_first,
+    present_failure,
+)
 
 _HOUR_SECONDS = 3_600
 # A job that has been silent for longer is history.
@@ -24,6 +31,7 @@ _VERBS: dict[str, str] = {
     State.STALLED: "has stalled",
     State.TRAINING: "is training again",
     State.FINISHED: "has finished",
+    State.CANCELLED: "was cancelled",
 }
 
 
@@ -107,7 +115,7 @@ def _judge_goodput(
     if told.is_low:
         return None, low
     lost = _cost(snapshot, hour.elapsed_seconds - hour.productive_seconds)
-    details = f"It was {hour.goodput_percent:.1f}% over the last hour, which lost {lost}."
+    details = f"It was {format_goodput(hour)} over the last hour, which lost {lost}."
     for cause in largest_first(hour)[:1]:
         seconds = format_duration(hour.badput_seconds[cause])
         details += f" The largest cause is {literal(in_words(cause))}, with {seconds}."
@@ -117,7 +125,7 @@ def _judge_goodput(
 def _is_ordinary_hour(snapshot: JobSnapshot, told: JobMemory) -> bool:
     """Whether the last hour is clear of the job's start-up, and of incidents that were told."""
     hour, life = snapshot.windows.get(_HOUR_SECONDS), snapshot.cumulative
-    if hour is None or not hour.elapsed_seconds or snapshot.state == State.FINISHED:
+    if hour is None or not hour.HasField("goodput_percent") or snapshot.state in OVER:
         return False
     trained_before = life.productive_seconds > hour.productive_seconds + 1
     is_grown = trained_before or life.elapsed_seconds >= 2 * _HOUR_SECONDS
@@ -127,7 +135,7 @@ def _is_ordinary_hour(snapshot: JobSnapshot, told: JobMemory) -> bool:
 
 def _is_over(snapshot: JobSnapshot, halted_at: float) -> bool:
     if snapshot.state != State.TRAINING:
-        return snapshot.state == State.FINISHED
+        return snapshot.state in OVER
     stops = _stops(snapshot, halted_at)
     if not stops:
         return True
@@ -211,5 +219,5 @@ def _lost_without_restart(snapshot: JobSnapshot, halted_at: float) -> float:
 
 def _cost(snapshot: JobSnapshot, seconds: float) -> str:
     seconds, chips = max(seconds, 0), snapshot.settings.chips
-    chip_hours = f" ({chips * seconds / _HOUR_SECONDS:,.1f} chip-hours)" if chips else ""
+    chip_hours = f" ({format_hours(chips * seconds / _HOUR_SECONDS)} chip-hours)" if chips else ""
     return format_duration(seconds) + chip_hours

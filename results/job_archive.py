@@ -13,7 +13,13 @@ from goodstream.transport import layout
 from goodstream.transport.bucket import PARALLEL_READS, Bucket
 
 # Each object repeats the settings, and the others are logged later than they are dated.
-_BACKDATED = (Event.SETTINGS, Event.CHECKPOINT_SAVE, Event.CHECKPOINT_RESTORE, Event.COMPILATION)
+_BACKDATED = (
+    Event.SETTINGS,
+    Event.CHECKPOINT_SAVE,
+    Event.CHECKPOINT_RESTORE,
+    Event.COMPILATION,
+    Event.DATA_WAIT,
+)
 
 
 class JobArchive:

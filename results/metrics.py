@@ -73,6 +73,7 @@ METRICS = {metric.name: metric for metric in (
     Metric("job/highest_surviving_step", int, "1", (), "The highest step not rolled back."),
     Metric("job/ideal_step_seconds", float, "s", (), "The configured or estimated step time."),
     Metric("job/unsaved_seconds", float, "s", (), "Step work that no checkpoint holds."),
+    Metric("job/goodput_is_upper_bound", int, "1", (), "1 if waits for data were not measured."),
     Metric("job/data_warnings", int, "1", (), "Warnings about the job's events."),
     Metric("suite/runs", int, "1", _WINDOW, "Complete runs on main."),
     Metric("suite/incomplete_runs", int, "1", _WINDOW, "Runs with a shard or report missing."),
@@ -110,7 +111,6 @@ _ESSENTIAL = {
     ("job/badput_seconds", ("1h", Cause.STALL)),
     ("job/badput_seconds", ("1h", Cause.DATA_LOADING_SYNC)),
     ("job/badput_seconds", ("1h", Cause.SAVE)),
-    ("job/badput_seconds", ("1h", Cause.PROGRAM_STARTUP)),
     ("job/badput_seconds", ("1h", Cause.CUSTOM)),
     ("job/badput_seconds", ("1h", Cause.OTHER)),
     ("job/failure_seconds", ("1d", Reason.PREEMPTED)),
@@ -146,6 +146,7 @@ def job_values(
     for state in map(str, State):
         yield Value(METRICS["job/state"], (state,), state == snapshot.state)
     yield Value(_WARNINGS, (), len(snapshot.warnings))
+    yield Value(_UPPER_BOUND, (), snapshot.cumulative.goodput_is_upper_bound)
 
 
 def essential_values(values: Iterable[Value]) -> Iterator[Value]:
@@ -200,12 +201,14 @@ def _by_field(group: str, labels: tuple[str, ...]) -> dict[str, Metric]:
     return {
         name.removeprefix(group): metric
         for name, metric in METRICS.items()
-        if name.startswith(group) and metric.labels == labels and metric is not _WARNINGS
+        if name.startswith(group) and metric.labels == labels and metric not in _NO_FIELDS
     }
 
 
 _DEVIATION = METRICS["job/step_time_deviation_seconds"]
 _WARNINGS = METRICS["job/data_warnings"]
+_UPPER_BOUND = METRICS["job/goodput_is_upper_bound"]
+_NO_FIELDS = (_WARNINGS, _UPPER_BOUND)
 _JOB_METRICS = _by_field("job/", ())
 _JOB_WINDOW_METRICS = _by_field("job/", _WINDOW)
 _SUITE_METRICS = _by_field("suite/", _WINDOW)

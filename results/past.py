@@ -37,10 +37,6 @@ class Past(ABC):
     def job_days(self, period: Period) -> list[JobDay]: ...
 
     @abstractmethod
-    def begins(self) -> float | None:
-        """The time of the oldest totals, if there may have been jobs before."""
-
-    @abstractmethod
     def _replays(self, job: str | None, period: Period) -> Iterable[Replay]:
         """At least the events of that job, or of all, in the period."""
 
@@ -87,9 +83,6 @@ class BucketPast(Past):
         files = self.results.totals(period, lambda hours: job_days(hours, period))
         return [day for days in files for day in days]
 
-    def begins(self) -> float | None:
-        return self.results.history_begins()
-
     def during(self, job: str, period: Period) -> Replayed | None:
         # The archive trails the clock. Time past its end would look like an outage.
         ledger = self.results.ledger(job)
@@ -107,24 +100,37 @@ class LogsPast(Past):
     def __init__(self, replay: Replay, on_counted: Callable[[int], None] = lambda n: None) -> None:
         super().__init__(on_counted)
         self._replay = replay
+        self._newest: list[JobSnapshot] | None = None
 
     def newest(self, job: str | None = None) -> list[JobSnapshot]:
-        return [each.snapshot for each in self.as_of(self._now(), job)]
+        if job is None and self._newest is not None:
+            return self._newest
+        return [snapshot for _, snapshot in self._ledgers(0, job)]
 
     def job_days(self, period: Period) -> list[JobDay]:
+        for seconds in period:
+            self._replay.zones.check_cut(seconds, "the period")
         # A rollback after the period changes it.
         asked = min(period.until, time.time()) if period.until < math.inf else 0
-        found = self._replay.ledgers(
-            max(self._now(), asked), AccountOptions(), on_counted=self._on_counted
-        )
-        return [
-            day
-            for ledger, snapshot in found
-            for day in job_days([as_hour(snapshot.job, e) for e in ledger.history.hours()], period)
-        ]
+        days, snapshots = [], []
+        for ledger, snapshot in self._ledgers(asked, None):
+            hours = [as_hour(snapshot.job, each) for each in ledger.history.hours()]
+            days += job_days(hours, period)
+            snapshots.append(snapshot)
+        if asked <= self._now():
+            self._newest = snapshots
+        return days
 
-    def begins(self) -> None:
-        return None
+    def _ledgers(self, asked: float, job: str | None) -> Iterator[tuple[Ledger, JobSnapshot]]:
+        as_of = asked if asked > self._now() else None
+        return self._replay.ledgers(as_of, AccountOptions(), False, self._on_counted, job)
+
+    def as_of(
+        self, seconds: float, job: str | None = None, options: AccountOptions | None = None
+    ) -> Iterator[Replayed]:
+        windows_seconds = (options or AccountOptions()).windows_seconds
+        self._replay.zones.check_cut(seconds, "that time", windows_seconds)
+        return super().as_of(seconds, job, options)
 
     def _replays(self, job: str | None, period: Period) -> list[Replay]:
         return [self._replay]

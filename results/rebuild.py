@@ -28,6 +28,7 @@ from goodstream.results.held import held_events
 from goodstream.results.job_archive import JobArchive
 from goodstream.results.snapshots import parse_snapshot, snapshot_object
 from goodstream.results.totals import dump_totals, parse_totals, seconds_of
+from goodstream.results.words import format_goodput
 from goodstream.transport import layout
 from goodstream.transport.bucket import Bucket, BucketError, open_bucket
 
@@ -127,9 +128,9 @@ class Rebuilder:
             )
         self._write(bucket, events, old, ledger, new)
         before = old.published or old.counted
-        was = f", was {before.cumulative.goodput_percent:.1f}%" if before else ""
+        was = f", was {format_goodput(before.cumulative)}" if before else ""
         life = f"{format_duration(new.cumulative.elapsed_seconds)}{was}"
-        return "; ".join([f"goodput {new.cumulative.goodput_percent:.1f}% over {life}", *losses])
+        return "; ".join([f"goodput {format_goodput(new.cumulative)} over {life}", *losses])
 
     def _require_no_pipeline(self) -> None:
         health = Results(self.location).health()

@@ -8,6 +8,9 @@ from typing import TypeVar
 import orjson
 from google.protobuf import json_format
 
+from goodstream.accounting.figures import charge
+from goodstream.accounting.states import State
+from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.protos import versions
 from goodstream.protos.as_json import from_dict, to_dict
 from goodstream.protos.health_pb2 import Health
@@ -43,6 +46,20 @@ def parse_snapshot(kind: type[Snapshot], data: bytes) -> Snapshot:
         raise ValueError("it is not a JSON object")
     versions.require_version("it", document.get("version"), _NEWEST_VERSIONS[kind])
     try:
-        return from_dict(kind, document)
+        snapshot = from_dict(kind, document)
     except json_format.ParseError as error:
         raise ValueError(str(error)) from None
+    if isinstance(snapshot, JobSnapshot) and not snapshot.cumulative.HasField("chip_hours"):
+        _add_chip_hours(snapshot)
+    return snapshot
+
+
+def _add_chip_hours(snapshot: JobSnapshot) -> None:
+    """To a snapshot from before it had them. It knows only the job's newest number of chips."""
+    chips, is_down = snapshot.settings.chips, snapshot.state in (State.DOWN, State.FAILED)
+    silence = min(snapshot.as_of - snapshot.last_event_at, ABANDON_MS / 1_000) if is_down else 0
+    for figures in snapshot.cumulative, *snapshot.windows.values():
+        productive = figures.productive_seconds
+        charge(figures, chips, max(figures.elapsed_seconds - silence, productive), productive)
+    for run in snapshot.earlier_runs:
+        charge(run, chips, run.elapsed_seconds, run.elapsed_seconds * run.goodput_percent / 100)

@@ -38,6 +38,8 @@ def as_hour(job: str, total: HourTotal) -> Hour:
         "disruptions": figures.disruptions,
         "steps_completed": figures.steps_completed,
         "steps_lost": figures.steps_lost,
+        "has_goodput": not total.lacks_goodput,
+        "goodput_is_upper_bound": figures.goodput_is_upper_bound,
     }
 
 

@@ -4,9 +4,13 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
+from goodstream.accounting.states import State
 from goodstream.protos.formatting import format_time
+from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.protos.periods import Period
+from goodstream.results.past import BucketPast, Past
 from goodstream.results.usage import LABEL, JobDay
+from goodstream.results.words import some_of
 
 
 def history_in_words(begins: float | None) -> str:
@@ -21,25 +25,41 @@ def archive_in_words(first_day: str | None) -> str:
     return f"The oldest events in the archive are of {first_day}."
 
 
-def usage_notes(
-    days: Sequence[JobDay], period: Period, begins: float | None, by: str, is_bucket: bool
-) -> Iterator[str]:
+def usage_notes(past: Past, days: Sequence[JobDay], period: Period, by: str) -> Iterator[str]:
     """What a reader of a period's usage should know."""
-    if is_bucket and (begins is None or period.since < begins):
-        yield history_in_words(begins)
+    if isinstance(past, BucketPast):
+        begins = past.results.history_begins()
+        if begins is None or period.since < begins:
+            yield history_in_words(begins)
     if not days:
         yield "No job ran in this period."
     elif _divides_an_hour(period):
         yield "These are estimates: an hour that the period divides counts in proportion."
-    if without_chips := {each.job for each in days if each.usage.lacks_chips}:
+    if without_chips := sorted({each.job for each in days if each.usage.hours_without_chips.total}):
         yield (
-            "A job that gives no goodput_chips counts as one chip. That goes for "
-            + min(without_chips)
-            + (f" and {len(without_chips) - 1:,} more." if len(without_chips) > 1 else ".")
+            f"The number of chips is not known for {some_of(without_chips)}. That time is shown "
+            "in hours, and is outside the goodput of a group with chip-hours. Set GOODSTREAM_CHIPS."
+        )
+    if down := _down_now(past, period):
+        yield (
+            f"Down now: {some_of(down)}. An outage is charged only once a restart ends it. "
+            "`goodstream close JOB` ends a job that will not return."
         )
     keys = sorted({key for each in days for key in each.labels})
     if days and by.startswith(LABEL) and by.removeprefix(LABEL) not in keys:
         yield f"No job has that label. The labels are: {', '.join(keys) or 'none'}."
+
+
+def _down_now(past: Past, period: Period) -> list[str]:
+    """The most recent first."""
+    down = [
+        each
+        for each in past.newest()
+        if each.state in (State.DOWN, State.FAILED)
+        and each.last_event_at < period.until
+        and not each.job.startswith(PROBE_PREFIX)
+    ]
+    return [each.job for each in sorted(down, key=lambda each: -each.last_event_at)]
 
 
 def _divides_an_hour(period: Period) -> bool:

@@ -1,14 +1,20 @@
 """Figures as tables and pages show them."""
 
-from goodstream.accounting.states import HALTED, State
+import math
+from collections.abc import Sequence
+
+from goodstream.accounting.states import HALTED, OVER, State
 from goodstream.protos.causes import Cause
 from goodstream.protos.formatting import format_duration, format_time
 from goodstream.protos.reasons import Reason
-from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
+from goodstream.protos.snapshot_pb2 import Disruption, EarlierRun, Failure, Figures, JobSnapshot
 from goodstream.results.health import STALE, stale_warning
-from goodstream.results.usage import PRODUCTIVE
+from goodstream.results.usage import NO_STEPS, PRODUCTIVE, Usage
 
 _CAUSES = {cause.value: cause for cause in Cause}
+_NAMES_SHOWN = 5
+AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
+UPPER_BOUND_WORDS = f"{AT_MOST} marks an upper bound: waits for data were not measured."
 
 
 def in_words(cause: str) -> str:
@@ -25,13 +31,32 @@ def largest_first(figures: Figures) -> list[str]:
     return sorted(figures.badput_seconds, key=lambda cause: (-figures.badput_seconds[cause], cause))
 
 
-def format_goodput(figures: Figures | None) -> str:
-    return f"{figures.goodput_percent:.1f}%" if figures and figures.elapsed_seconds else "-"
+def goodput_of(source: Figures | EarlierRun | Usage) -> float | None:
+    is_known = isinstance(source, Usage) or source.HasField("goodput_percent")
+    return source.goodput_percent if is_known else None
+
+
+def format_goodput(source: Figures | EarlierRun | Usage) -> str:
+    """Every view shows goodput through this, so that none drops the mark of an upper bound."""
+    if (percent := goodput_of(source)) is None:
+        return "-"
+    return f"{AT_MOST if source.goodput_is_upper_bound else ''}{percent:.1f}%"
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def restarts_of(snapshot: JobSnapshot) -> int:
+    """The disruptions that have records, or had."""
+    return max(snapshot.disruptions - snapshot.has_open_disruption, 0)
 
 
 def state_in_words(snapshot: JobSnapshot) -> str:
     """A job that had stopped before its whole pipeline did keeps its state."""
-    is_hidden = snapshot.stale and (snapshot.state not in HALTED or stale_warning(snapshot))
+    has_stopped = snapshot.state in HALTED or snapshot.state in OVER
+    is_hidden = snapshot.stale and (not has_stopped or stale_warning(snapshot))
     return STALE if is_hidden else snapshot.state
 
 
@@ -109,16 +134,26 @@ def largest_cause(figures: Figures) -> str | None:
 
 
 def format_hours(hours: float) -> str:
-    return (
-        f"{hours:,.0f}"
-        if hours >= 100 or not hours
-        else f"{hours:.1f}"
-        if hours >= 1
-        else f"{hours:.2f}"
-    )
+    """With at least two significant digits."""
+    if hours >= 100 or hours <= 0:
+        return f"{hours:z,.0f}"
+    return f"{hours:.{max(1 - math.floor(math.log10(hours)), 1)}f}"
+
+
+def format_usage(usage: Usage, part: str) -> str:
+    """Its `total` or its `lost`, as in "256", "1.5 h" or "256 + 1.5 h". An h marks plain hours."""
+    both = (usage.chip_hours, ""), (usage.hours_without_chips, " h")
+    shown = [
+        format_hours(round(getattr(hours, part), 9)) + unit
+        for hours, unit in both
+        if (hours.total if part == "total" else hours.productive + hours.lost)
+    ]
+    return " + ".join(shown) or "-"
 
 
 def group_in_words(group: str, by: str) -> str:
+    if group == NO_STEPS and by in ("cause", "reason"):
+        return "No steps recorded"
     if by == "cause":
         return "Productive" if group == PRODUCTIVE else in_words(group)
     return reason_in_words(group) if by == "reason" else group

@@ -20,9 +20,9 @@ _AGE_SECONDS = 30 * 24 * _HOUR
 # Only every twentieth step is recorded, which keeps the demo light.
 _STRIDE = 20
 _EVIDENCE = {
-    Reason.HARDWARE: "RuntimeError: uncorrectable ECC error encountered",
-    Reason.OUT_OF_MEMORY: "XlaRuntimeError: RESOURCE_EXHAUSTED: out of memory in hbm",
-    Reason.COLLECTIVE_TIMEOUT: "XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out",
+    Reason.HARDWARE: "RuntimeError: uncorrectable ECC error (train.py:88)",
+    Reason.OUT_OF_MEMORY: "XlaRuntimeError: RESOURCE_EXHAUSTED (train.py:88)",
+    Reason.COLLECTIVE_TIMEOUT: "XlaRuntimeError: Barrier timed out (train.py:88)",
     Reason.DATA: "StopIteration (input_pipeline.py:212)",
     Reason.PREEMPTED: "SIGTERM (Terminated)",
 }

@@ -17,13 +17,16 @@ groups:
       - alert: GoodstreamLowGoodput
         expr: >-
           (max by (job_name) (last_over_time(goodstream_job_goodput_percent{window="1h"}[10m]) and
-          on (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) or max by
+          on (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) or (max by
           (job_name) (100 * delta(goodstream_job_productive_seconds{window="life"}[1h]) /
-          delta(goodstream_job_elapsed_seconds{window="life"}[1h]))) < 80 and max by (job_name)
-          (last_over_time(goodstream_job_elapsed_seconds{window="life"}[10m]) and on (job_name)
-          last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) >= 3600 unless max by
-          (job_name) (last_over_time(goodstream_job_state{state="finished"}[10m]) and on
-          (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) == 1
+          delta(goodstream_job_elapsed_seconds{window="life"}[1h])) and max by (job_name)
+          (last_over_time(goodstream_job_productive_seconds{window="life"}[10m]) and on (job_name)
+          last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) > 0)) < 80 and max by
+          (job_name) (last_over_time(goodstream_job_elapsed_seconds{window="life"}[10m]) and on
+          (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) >= 3600 and
+          max by (job_name)
+          (last_over_time(goodstream_job_state{state=~"starting|training|stalled|down|failed"}[10m])
+          and on (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) < 600) == 1
         for: 10m
         labels:
           severity: warning

@@ -94,13 +94,19 @@ def measured_chaos(seed):
             step = 0 if what == "epoch" else max(step - 20, 0)
         elif what == "span":
             micros, name = chance.randrange(50 * 10**6), chance.choice(["", "f"])
-            kind = chance.choice(["COMPILATION", "CHECKPOINT_SAVE", "CHECKPOINT_RESTORE"])
+            kind = chance.choice(
+                ["COMPILATION", "DATA_WAIT", "CHECKPOINT_SAVE", "CHECKPOINT_RESTORE"]
+            )
             log(kind, duration_micros=micros, checkpoint={"blocking_micros": micros}, name=name)
             log(chance.choice(["CUSTOM_START", "CUSTOM_END", "CUSTOM_END", "TRAINING_PREP_END"]))
         elif what == "life":
             outcome = chance.choice(Event.Outcome.values())
             if chance.random() < 0.6:
                 log("JOB_END", chance.choice([0, 10]), outcome=outcome, target_steps=500)
+            if chance.random() < 0.3:
+                log("FAILURE", chance.choice([-200, 0, 5]), failure={"reason": "cancelled"})
+            if chance.random() < 0.2:
+                events.append(event(now + chance.choice([0, 15]), "CLOSE"))
             writer = chance.choice(writers)
             for _ in range(chance.choice([1, 1, 3])):
                 log("JOB_START", chance.choice([0, 0.1, 20]), process={"host": f"h{writer}"})

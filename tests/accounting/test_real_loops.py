@@ -4,14 +4,17 @@ import pytest
 
 from support.host_and_device import COMPILE, CUSTOM, DATA, HostAndDevice
 from support.ledgers import (
+    Event,
     checkpoint,
     compilation,
     event,
     heartbeats,
+    on_time,
     replayed,
     seconds_by_cause,
     span,
     steps,
+    streamed,
     warnings,
 )
 from support.simulator import EPOCH, SAVE, WASTED
@@ -171,8 +174,34 @@ class TestEpochs:
         assert warnings(snapshot) == ["step_numbers"]
 
     def test_a_marked_evaluation_between_epochs_is_no_break(self):
-        events = [*self.EPOCH_ONE, *span("CUSTOM", 100, 700), *steps(700, 0, 51)]
-        assert seconds_by_cause(events, 750) == {"productive": 150, CUSTOM: 600}
+        events = [*self.EPOCH_ONE, *span("CUSTOM", 100, 700), *steps(700, 0, 100)]
+        events += steps(800, 0, 51)
+        assert seconds_by_cause(events, 850) == {"productive": 250, CUSTOM: 600}
+
+    @pytest.mark.parametrize("second", [40, 100, 300])
+    def test_one_fall_to_the_start_is_a_rollback(self, second):
+        end = event(100 + second, "JOB_END", outcome=Event.SUCCEEDED)
+        snapshot = replayed([*self.EPOCH_ONE, *steps(100, 0, second), end], 500)
+        assert snapshot.cumulative.goodput_percent == pytest.approx(
+            100 * second / (100 + second), abs=0.01
+        )
+        assert (snapshot.disruptions, warnings(snapshot)) == (1, ["step_numbers"])
+
+    def test_two_passes_that_make_up_the_target_are_epochs(self):
+        end = event(200, "JOB_END", outcome=Event.SUCCEEDED, target_steps=200)
+        snapshot = replayed([*self.EPOCH_ONE, *steps(100, 0, 100), end], 500)
+        assert (snapshot.state, snapshot.cumulative.goodput_percent) == ("finished", 100)
+
+    def test_the_third_pass_mends_the_first_however_long_ago_that_was(self):
+        events = [
+            START,
+            *steps(0, 0, 500, 30),
+            *steps(15_000, 0, 500, 30),
+            *steps(30_000, 0, 9, 30),
+        ]
+        assert streamed(on_time(events[:-9]), 29_990).cumulative.steps_lost == 499
+        assert streamed(on_time(events), 30_250) == replayed(events, 30_250)
+        assert replayed(events, 30_250).cumulative.goodput_percent == 100
 
     @pytest.mark.parametrize(
         "then",

@@ -32,8 +32,8 @@ def bucket(tmp_path):
 def assert_all_but_b(done, bucket):
     assert done.returncode == 1, done.stderr
     assert done.stdout.splitlines()[:2] == [
-        "a: rebuilt: goodput 75.0% over 6m 40s",
-        "c/\\x1b: rebuilt: goodput 75.0% over 6m 40s",
+        "a: rebuilt: goodput ≤75.0% over 6m 40s",
+        "c/\\x1b: rebuilt: goodput ≤75.0% over 6m 40s",
     ]
     assert "b: not rebuilt: the archive has no events" in done.stderr
     found = Jobs.from_bucket(bucket).snapshots()

@@ -1,40 +1,24 @@
 """What the pages say. tests/browser checks how they behave in Chromium."""
 
-import html
 import re
-from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
 
 import pytest
 
 from goodstream.protos.events_pb2 import EventBatch
-from support.bucket import dashboard, store_job, store_runs
+from support.bucket import dashboard, get, store_job, store_runs, words
 from support.commands import goodstream
 from support.ledgers import event, write_log
 from support.simulator import EPOCH, SimulatedJob, eventful_job
-
-
-def words(page):
-    """The visible text, with single spaces."""
-    return " ".join(
-        html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", page, flags=re.S)).split()
-    )
-
-
-def get(address, **headers):
-    try:
-        with urlopen(Request(address, headers=headers), timeout=60) as response:
-            return response.status, words(response.read().decode())
-    except HTTPError as error:
-        return error.code, words(error.read().decode())
 
 
 def ten_hours(name, down_hours):
     """Trains from its first moment, and is down at the end."""
     job = SimulatedJob(name, step_seconds=36, jitter=0)
     job.log(job_start_time=EPOCH)
-    return job.train(100 * (10 - down_hours)).crash(3600 * down_hours)
+    if not down_hours:
+        return job.train(1_000).crash(0)
+    return job.train(200).stall(3_240).train(910 - 200 - 100 * down_hours).crash(3600 * down_hours)
 
 
 @pytest.fixture(scope="module")
@@ -54,16 +38,16 @@ def served(tmp_path_factory):
 def test_the_fleet_is_worst_first_and_weighted_by_chips(served):
     status, text = get(served[1])
     assert status == 200
-    # In the last hour 30 of 40 chips worked; over the day, 10 chips lost 4 of 10 hours.
-    assert "75.0% Goodput, last 1h 90.0% Goodput, last 1d" in text
-    assert "b/dead? down for 4h 0.0% 60.0% 60.0% 60.0% 60.0% Outage 40.0 a-fine training" in text
-    assert "training 100.0% 100.0% 100.0% 100.0% 100.0% 0 " in text
+    # Of the day's 300 + 60 chip-hours, the dead job lost 9 to a stall. Its outage is not charged.
+    assert "≤100.0% Goodput, last 1h ≤97.5% Goodput, last 1d" in text
+    assert "b/dead? down for 4h 0.0% ≤51.0% ≤51.0% ≤51.0% ≤51.0% Outage 60.0 9.0 a-fine" in text
+    assert "training ≤100.0% ≤100.0% ≤100.0% ≤100.0% ≤100.0% 300 0 " in text
     assert "Most was lost by b/dead? : 100% of it." in text
 
 
 def test_a_jobs_page(served):
     _, text = get(served[1] + "job?name=b%2Fdead%3F")
-    assert "60.0% Goodput over 10h 4h Outage" in text
+    assert "≤51.0% Goodput over 10h 4h Outage" in text
     assert all(title in text for title in ("Where the time went", "Rolling goodput", "ideal 36s"))
 
 
@@ -101,7 +85,7 @@ def test_a_port_in_use_is_named(served):
 def test_a_report_from_a_bucket_has_all_three_views(served, tmp_path):
     assert goodstream("report", "--bucket", served[0], "--out", tmp_path / "r.html").returncode == 0
     text = words((tmp_path / "r.html").read_text())
-    assert all(part in text for part in ("75.0% Goodput", "4h Outage", "m.slowed from 10s to 30s"))
+    assert all(part in text for part in ("≤97.5% Goodput", "4h Outage", "m.slowed from 10s to 30s"))
 
 
 def test_a_report_of_two_eventful_jobs_is_small(tmp_path):
@@ -237,5 +221,5 @@ def test_a_report_of_a_period(tmp_path, source):
     done = goodstream("report", *["--bucket"] * (source == "bucket"), tmp_path / source, *flags)
     assert done.returncode == 0, done.stderr
     text = words((tmp_path / "r.html").read_text())
-    assert re.search(r"7\d\.\d% Goodput 4\.0 Chip-hours", text)
+    assert re.search(r"7\d\.\d% Goodput 4\.0 h Hours", text)
     assert "74.4% Goodput over 4h 1h Outage" in text

@@ -43,7 +43,9 @@ def test_up_carries_on(tmp_path):
     assert (down.state, down.cumulative.productive_seconds) == ("down", 49 * 30)
     usage = {each["group"]: each for each in Jobs.from_bucket(folder / "bucket").usage()}
     assert usage["cut"]["chip_hours"] == pytest.approx(8 * cut.elapsed_seconds / 3_600, abs=1e-5)
-    assert usage["down"]["lost_chip_hours"] == pytest.approx(8 * 24, abs=0.2)
+    assert usage["down"]["chip_hours"] == pytest.approx(
+        8 * (KILLED - down.started_at) / 3_600, abs=0.1
+    )
     assert results.baselines()["unit"].usual_seconds()["m.C.a"] == 21.5
     assert points[0].time_seconds < KILLED
     assert results.health().rejects == 0

@@ -156,7 +156,8 @@ def test_beams_state():
         health=Results(str(BUCKET)).health(),
         inherited_seconds=START - 9,
     )
-    assert state(Report) == Report(job=Results(str(BUCKET)).job("job"), last=True)
+    stored = from_dict(JobSnapshot, json.loads((BUCKET / "jobs/job.json").read_text()))
+    assert state(Report) == Report(job=stored, last=True)
 
 
 def test_a_newer_event_file_ledger_or_baseline_is_named_as_such(tmp_path):

@@ -1,14 +1,17 @@
 """A log's time zone is asked for where it changes a figure, and only there."""
 
+import json
+import time
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from goodstream.ingest.reader import LogError
+from goodstream.results import Jobs
 from support.commands import goodstream
 from support.ledgers import write_log
-from support.outputs import Megatron, Titan, write_board
+from support.outputs import Megatron, Titan, traceback, write_board
 from support.read_logs import read
 from support.simulator import EPOCH, SimulatedJob
 
@@ -75,3 +78,37 @@ def test_not_between_a_finished_run_and_the_next(tmp_path):
     output = Titan(start=SPRING - DAY).start().train(100).finish().wait(2 * DAY)
     output.start().train(100).finish().write(tmp_path / "log")
     assert len(read(tmp_path)["earlier_runs"]) == 1
+
+
+@pytest.mark.filterwarnings("ignore:the logs' times have no zone")
+@pytest.mark.parametrize("offset_hours", [-8, 9])
+def test_another_jobs_events_change_nothing(tmp_path, path, offset_hours):
+    write_log(path, SimulatedJob("vit").start().train(9).entries)
+    output = Titan(offset_hours=offset_hours).start().train(20).say(*traceback("MemoryError"))
+    log = output.write(tmp_path / "llama" / "log")
+
+    def figures(*paths):
+        return [each["cumulative"] for each in Jobs.from_logs(*paths).snapshots()]
+
+    assert figures(log, path) == figures(log) + figures(path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        (["--since", "2026-05-29"], 2),
+        (["--until", "2026-05-29"], 2),
+        (["--since", "2026-05-29", "--timezone", "America/New_York"], 0),
+        (["--since", "2026-05-28", "--until", "2026-05-30"], 0),
+    ],
+)
+def test_for_a_period_that_may_cut_the_log(tmp_path, flags, status):
+    log = Titan().start().train(100).finish().write(tmp_path / "log")
+    done = goodstream("usage", log, *flags)
+    assert (done.returncode, "give --timezone" in done.stderr) == (status, bool(status))
+
+
+def test_a_log_that_is_being_written_west_of_utc_is_not_called_dead(tmp_path):
+    output = Titan(start=time.time() - 60, offset_hours=-8).start().train(20)
+    done = goodstream("replay", output.write(tmp_path / "log"), "--json")
+    assert json.loads(done.stdout)["state"] == "training"

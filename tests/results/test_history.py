@@ -205,13 +205,13 @@ def test_damage_is_named_and_a_newer_version_is_refused(month, tmp_path):
         Jobs.from_bucket(bucket).snapshot("long", MIDNIGHT + 30 * DAY)
 
 
-def test_a_run_that_was_abandoned_costs_a_day_however_late_the_next_one_starts(tmp_path):
+def test_a_run_that_was_abandoned_costs_nothing_after_its_last_step(tmp_path):
     first = SimulatedJob(step_seconds=600).start().train(36).crash(0)
     second = SimulatedJob(start=EPOCH + 9 * DAY, step_seconds=600).start().train(36).finish()
     second.entries[:0] = first.entries
     store_job(tmp_path, second, chips=1)
     (usage,) = Jobs.from_bucket(tmp_path).usage()
-    assert (usage["chip_hours"], usage["lost_chip_hours"]) == pytest.approx((36, 24), abs=0.2)
+    assert (usage["chip_hours"], usage["lost_chip_hours"]) == pytest.approx((12, 0), abs=0.2)
 
 
 def test_a_long_lifes_ledger_levels_off_and_its_totals_stay(tmp_path):
@@ -252,9 +252,9 @@ def test_local_mode_deletes_old_days(tmp_path):
     store_job(tmp_path, SimulatedJob(start=now - 10 * DAY, step_seconds=3_600).start().train(240))
     prune_history(tmp_path, archive_days=2, totals_days=0)
     assert min(day.name for day in tmp_path.glob("events/job/*")) == layout.day_of(now - 2 * DAY)
-    assert Jobs.from_bucket(tmp_path).usage()[0]["chip_hours"] > 230
+    assert Jobs.from_bucket(tmp_path).usage()[0]["hours_without_chips"] > 230
     prune_history(tmp_path, archive_days=0, totals_days=3)
-    assert 65 < Jobs.from_bucket(tmp_path).usage()[0]["chip_hours"] < 103
+    assert 65 < Jobs.from_bucket(tmp_path).usage()[0]["hours_without_chips"] < 103
 
 
 def test_few_names_are_public():

@@ -129,9 +129,9 @@ def test_rollbacks_over_days_and_earlier_runs(folder, job):
 def test_the_pipeline_goes_on_from_a_rebuilt_ledger(folder):
     events = eventful()
     half = 2 * len(events) // 3
-    # It was cut off, and counted as down into the day after its end.
+    # It was cut off, and was down into the day after its end.
     store(folder, events[:half], as_of=EVENING + 26 * 3_600 - 1_700)
-    assert len(list(folder.glob("totals/*"))) == 3
+    assert len(list(folder.glob("totals/*"))) == 2
     (folder / "ledgers/job.pb").write_bytes(b"damaged")
     (folder / "jobs/job.json").unlink()
     assert rebuild(folder).is_rebuilt

@@ -124,7 +124,7 @@ def test_a_failure_and_the_return_are_told_once_each_across_restarts(scene):
     scene.jobs["a"] = [*attempt(0, 300), *failure(300), *attempt(600, 2_000, 20, startup=20)]
     assert scene.until(480) == [
         f"`a` has failed. It stopped at {format_time(T + 300)} UTC. "
-        "Reason: `out of memory on host-3: MemoryError`. Lost so far: 0s (0.0 chip-hours). "
+        "Reason: `out of memory on host-3: MemoryError`. Lost so far: 0s (0 chip-hours). "
         "4m 50s of work is not in a checkpoint."
     ]
     scene.start()
@@ -154,7 +154,7 @@ def test_a_job_that_was_only_cut_off_lost_nothing(scene):
     scene.jobs["a"] = attempt(0, 300)
     assert len(scene.until(600)) == 1
     scene.jobs["a"] = attempt(0, 900)
-    assert scene.until(700) == ["`a` is training again. It lost 0s (0.0 chip-hours)."]
+    assert scene.until(700) == ["`a` is training again. It lost 0s (0 chip-hours)."]
 
 
 def test_a_restart_between_two_ticks_is_one_message(scene):

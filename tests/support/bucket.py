@@ -1,8 +1,12 @@
 """A bucket as the pipeline leaves it, and `goodstream dashboard` as a subprocess."""
 
+import html
 import json
+import re
 import subprocess
 from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
@@ -17,13 +21,20 @@ from support.ledgers import OPTIONS, batch, events_of, settings
 
 def store_job(folder, job, *more_events, **job_settings):
     """Puts a simulated job's snapshot, history and ledger in the bucket, and returns the first."""
-    ledger, first = JobAccount(job.name, OPTIONS), events_of(job)[0].time_micros / 1e6
-    ledger.add(batch([*events_of(job), *more_events, settings(first, **job_settings)]))
-    snapshot = to_dict(ledger.tick(job.now))
+    first = events_of(job)[0].time_micros / 1e6
+    events = [*events_of(job), *more_events, settings(first, **job_settings)]
+    return store_events(folder, events, job.now, job.name, is_new=True)
+
+
+def store_events(folder, events, as_of, job="job", is_new=False):
+    """As one tick and a backup would, on top of what the bucket has of the job."""
     bucket = open_bucket(folder)
-    bucket.write(layout.job_snapshot(job.name), json.dumps(snapshot).encode())
+    ledger = JobAccount(job, OPTIONS, None if is_new else bucket.read(layout.ledger(job)))
+    ledger.add(batch(events))
+    snapshot = to_dict(ledger.tick(as_of))
+    bucket.write(layout.job_snapshot(job), json.dumps(snapshot).encode())
     ledger.write_history(lambda name, data, replaces: bucket.write(name, data))
-    bucket.write(layout.ledger(job.name), ledger.dump())
+    bucket.write(layout.ledger(job), ledger.dump())
     return snapshot
 
 
@@ -31,6 +42,21 @@ def store_runs(folder, flavor, runs):
     history = History()
     history.add(shard(4 * n, seconds, flavor=flavor) for n, seconds in enumerate(runs))
     open_bucket(folder).write(layout.baseline(flavor), dump_baseline({flavor: history}))
+
+
+def words(page):
+    """The visible text, with single spaces."""
+    return " ".join(
+        html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", page, flags=re.S)).split()
+    )
+
+
+def get(address, **headers):
+    try:
+        with urlopen(Request(address, headers=headers), timeout=60) as response:
+            return response.status, words(response.read().decode())
+    except HTTPError as error:
+        return error.code, words(error.read().decode())
 
 
 @contextmanager

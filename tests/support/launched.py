@@ -64,7 +64,7 @@ def assert_agrees_with_recording(path, *logs):
     """The job as its logs show it, and as it was recorded, over the time that both cover."""
 
     def replay(*arguments):
-        result = goodstream("replay", *arguments, "--json")
+        result = goodstream("replay", *arguments, "--timezone", "UTC", "--json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 

@@ -7,6 +7,7 @@ from goodstream.accounting.options import AccountOptions
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
 from goodstream.transport.entries import event_from_entry
+from goodstream.transport.event_file import format_line
 
 Event = EventBatch.Event
 OPTIONS = AccountOptions()
@@ -86,6 +87,11 @@ def on_time(events):
 
 def write_log(path, entries):
     path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+    return path
+
+
+def write_events(path, events, job="job"):
+    path.write_bytes(format_line(job, batch(events, job).SerializeToString()))
     return path
 
 
