@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from goodstream.cli import streaming
-from goodstream.cli.arguments import DEFAULT_WINDOWS
 from goodstream.cli.errors import UsageError, require_extra
-from goodstream.transport.bucket import BUCKET_VARIABLE
+from goodstream.pipeline.stored_settings import StoredSettings, load_settings, save_settings
+from goodstream.transport.bucket import BUCKET_VARIABLE, open_bucket
 
 
 def run(
@@ -17,11 +17,12 @@ def run(
     bucket: Annotated[
         str, typer.Option(envvar=BUCKET_VARIABLE, help="gs://bucket/prefix or a folder.")
     ],
-    windows: streaming.Windows = DEFAULT_WINDOWS,
-    tick_seconds: streaming.TickSeconds = 60,
-    grace_seconds: streaming.GraceSeconds = 60,
-    metrics: streaming.Metrics = "all",
+    windows: streaming.Windows = None,
+    tick_seconds: streaming.TickSeconds = None,
+    grace_seconds: streaming.GraceSeconds = None,
+    metrics: streaming.Metrics = None,
     workload_metrics: streaming.WorkloadMetrics = None,
+    delete_older: streaming.DeleteOlder = False,
 ) -> None:
     """Run the pipeline on a Pub/Sub subscription, here or on Dataflow.
 
@@ -38,7 +39,7 @@ def run(
     from apache_beam.options.pipeline_options import PipelineOptions
 
     from goodstream.deploy.dataflow.options import DeployError
-    from goodstream.deploy.dataflow.submit import submit
+    from goodstream.deploy.dataflow.submit import bucket_of, submit
     from goodstream.pipeline import launch
     from goodstream.pipeline.local.direct import PipelineError
 
@@ -53,14 +54,22 @@ def run(
         raise UsageError(
             "--bucket: workers on other machines need gs://bucket/prefix, not a folder"
         )
-    settings = streaming.checked_settings(
-        bucket, windows, tick_seconds, grace_seconds, workload_metrics, metrics
-    )
+    flags = streaming.checked_flags(windows, tick_seconds, grace_seconds, metrics, workload_metrics)
+    bucket = streaming.created_bucket(bucket)
     try:
+        opened = open_bucket(bucket) if direct else bucket_of(subscription, bucket, options)
+        stored = load_settings(opened) if opened else StoredSettings()
+        chosen = streaming.with_flags(stored, flags, delete_older)
+        settings = streaming.pipeline_settings(bucket, chosen)
+
+        def store() -> None:
+            if opened:
+                save_settings(opened, chosen)
+
         if direct:
-            launch.run_here(subscription, settings, options, streaming.stop_on_signals())
+            launch.run_here(subscription, settings, options, streaming.stop_on_signals(), store)
         else:
-            print(submit(subscription, settings, options))
+            print(submit(subscription, settings, options, store))
     except PipelineError as error:
         raise UsageError(f"the pipeline stopped: {error}") from error
     # ValueError is Beam's way to say that its flags are wrong or incomplete.

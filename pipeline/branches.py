@@ -32,6 +32,7 @@ class Branch:
         backup_seconds: From a snapshot, the least time between two backups of its key.
         snapshots: The prefix of the snapshots in the bucket.
         live_key: From a stored snapshot, its key if more ticks were due, else None.
+        is_live: Whether more ticks are due after a snapshot.
         has_stopped: Whether a snapshot says something that missing events could make false.
         remedy: From a key and the bucket, what to do about a backup that cannot be used.
         write_history: Writes what an account adds to the bucket before its backup.
@@ -45,6 +46,7 @@ class Branch:
     backup_seconds: Callable[[Any], float]
     snapshots: str
     live_key: Callable[[bytes], str | None]
+    is_live: Callable[[Any], bool]
     has_stopped: Callable[[Any], bool]
     remedy: Callable[[str, str], str]
     write_history: Callable[[Any, Callable[[str, bytes, bool], object]], None] | None = None
@@ -88,8 +90,11 @@ def _mend_baseline(_flavor: str, _bucket: str) -> str:
 
 def _live_flavor(stored: bytes) -> str | None:
     snapshot = parse_snapshot(SuiteSnapshot, stored)
-    live = any(each.runs or each.incomplete_runs for each in snapshot.windows.values())
-    return snapshot.flavor if live else None
+    return snapshot.flavor if _has_runs(snapshot) else None
+
+
+def _has_runs(snapshot: SuiteSnapshot) -> bool:
+    return any(each.runs or each.incomplete_runs for each in snapshot.windows.values())
 
 
 def _ledger_period(snapshot: JobSnapshot) -> float:
@@ -117,6 +122,7 @@ JOBS = Branch(
     _ledger_period,
     layout.JOBS,
     _live_job,
+    is_ticking,
     _is_stopped,
     _mend_ledger,
     JobAccount.write_history,
@@ -129,6 +135,7 @@ SUITES = Branch(
     _at_once,
     layout.SUITES,
     _live_flavor,
+    _has_runs,
     _never,
     _mend_baseline,
 )

@@ -15,16 +15,19 @@ from apache_beam.coders import BytesCoder, ProtoCoder
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 
-from goodstream.pipeline.rivals import look_for_rival, take_identity
+from goodstream.pipeline.beacons import BEACON, send_beacons, sender_of
+from goodstream.pipeline.rivals import look_for_rival, note_beacons, take_identity
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.time_series import MIN_SPACING_SECONDS
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.tick import Timing, timing_of
 from goodstream.pipeline.tick_result import TickResult
 from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
+from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.health_pb2 import Health, HealthProgress
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.protos.versions import HEALTH_VERSION, STATE_VERSION
+from goodstream.results.health import rival_words
 from goodstream.results.rejects import cause_of
 from goodstream.results.snapshots import parse_snapshot
 from goodstream.transport import layout
@@ -34,6 +37,7 @@ from goodstream.transport.bucket import BucketError
 _MAX_PERIOD_SECONDS = 60
 _NEWEST_REJECTS = 10
 _MAX_CAUSE_CHARS = 300
+_MAX_BEACON_BYTES = 1_000
 _KEY = "health"
 # In place of a reject: start beating.
 _START = b""
@@ -49,7 +53,7 @@ class TrackHealth(beam.PTransform):  # type: ignore[type-arg]
 
     def __init__(self, subscription: str, settings: Settings) -> None:
         super().__init__()
-        self._subscription = subscription.rpartition("/")[2]
+        self._subscription = subscription
         self._settings = settings
 
     def expand(self, rejects: Any) -> Any:
@@ -66,7 +70,10 @@ def _wake(_: bytes) -> tuple[str, bytes]:
 
 
 def _summarize(reject: BucketObject) -> tuple[str, bytes]:
-    cause = cause_of(reject)[:_MAX_CAUSE_CHARS]
+    if reject.name == BEACON:
+        cause = reject.data[:_MAX_BEACON_BYTES].decode(errors="replace")
+    else:
+        cause = cause_of(reject)[:_MAX_CAUSE_CHARS]
     summary = Health.Reject(time=reject.stamp_seconds, cause=cause, object=reject.name)
     return _KEY, summary.SerializeToString()
 
@@ -118,8 +125,13 @@ class _HeartbeatFn(beam.DoFn):
         # As with the ticks, those that a backlog or a sleeping laptop missed are not made up.
         next_seconds = (now if timing is Timing.LATE else due_seconds) + period
         if progress.health.has_rival and not had_rival:
+            _log.error("%s", rival_words(progress.health))
             # If the two beat at one moment, only one of them ever finds the other's heartbeat.
             next_seconds += period * random.random()
+        elif had_rival and not progress.health.has_rival:
+            _log.warning(
+                "the other pipeline has stopped; `goodstream rebuild` mends a job's figures"
+            )
         loop.set(progress, 0 if draining else round(next_seconds * 1_000))
 
     def _beat(
@@ -135,9 +147,9 @@ class _HeartbeatFn(beam.DoFn):
                 return
             times = (each.time for each in progress.health.newest_rejects)
             progress.inherited_seconds = max(times, default=0)
-            take_identity(progress)
+            take_identity(progress, now)
         elif not progress.health.pipeline_id:
-            take_identity(progress)
+            take_identity(progress, now)
         elif not draining:
             # The sink reports an outage, and the heartbeat goes on for Monitoring.
             with suppress(BucketError, ValueError):
@@ -145,14 +157,24 @@ class _HeartbeatFn(beam.DoFn):
         health = progress.health
         health.tick_seconds = self._settings.tick_seconds
         health.grace_seconds = self._settings.grace_seconds
-        health.version, health.subscription = HEALTH_VERSION, self._subscription
+        health.version, health.subscription = HEALTH_VERSION, self._subscription.rpartition("/")[2]
         # At a drain several beats fall on one moment, and the last must count as the newest.
         health.as_of = max(min(due_seconds, now), health.as_of + 0.001)
         health.lag_seconds = max(now - due_seconds, 0)
-        health.stopped = draining
-        _count(map(Health.Reject.FromString, inbox.read()), health, progress.inherited_seconds)
+        health.stopped, health.holds_messages = draining, UNSAVED.is_started
+        received = list(map(Health.Reject.FromString, inbox.read()))
         inbox.clear()
+        _count((x for x in received if x.object != BEACON), health, progress.inherited_seconds)
+        note_beacons(progress, _senders(received, self._subscription), now)
+        if self._settings.sends_beacons and not draining:
+            send_beacons(self._subscription, health.pipeline_id)
         yield TickResult(health=health, last=draining)
+
+
+def _senders(received: list[Health.Reject], subscription: str) -> Iterator[tuple[str, float]]:
+    for each in received:
+        if each.object == BEACON and (sender := sender_of(each.cause, subscription)):
+            yield sender, each.time
 
 
 def _read_health(location: str) -> Health:

@@ -3,7 +3,11 @@
 import logging
 import os
 import threading
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
@@ -14,8 +18,13 @@ from google.auth.exceptions import GoogleAuthError
 
 from goodstream.pipeline import graph
 from goodstream.pipeline.local.direct import PipelineError, run_directly
+from goodstream.pipeline.local.housekeeping import keeping_house
+from goodstream.pipeline.local.leases import LEASE_SECONDS
 from goodstream.pipeline.rivals import sole_writer
 from goodstream.pipeline.settings import MONITORING_HOST_VARIABLE, Settings
+from goodstream.protos.waiting import pause_until
+from goodstream.results.health import last_heartbeat
+from goodstream.transport.bucket import open_bucket
 
 _log = logging.getLogger(__name__)
 
@@ -38,9 +47,13 @@ def is_dataflow(options: PipelineOptions) -> bool:
 
 
 def run_here(
-    subscription: str, settings: Settings, options: PipelineOptions, stop: threading.Event
+    subscription: str,
+    settings: Settings,
+    options: PipelineOptions,
+    stop: threading.Event,
+    on_start: Callable[[], None],
 ) -> None:
-    """Runs in this process until `stop` is set."""
+    """Runs in this process until `stop` is set. `on_start` is called once the bucket is ours."""
     host = os.environ.get(MONITORING_HOST_VARIABLE) or None
     project: str | None = project_of(subscription, options)
     if host is None and os.environ.get("PUBSUB_EMULATOR_HOST"):
@@ -49,12 +62,28 @@ def run_here(
             "writing no metrics: Pub/Sub is emulated and %s is not set", MONITORING_HOST_VARIABLE
         )
         project = None
-    here = replace(settings, project=project, monitoring_host=host)
+    here = replace(settings, project=project, monitoring_host=host, sends_beacons=True)
+    is_folder = "://" not in settings.bucket
+    housekeeping = keeping_house(Path(settings.bucket), 0, 0) if is_folder else nullcontext()
     try:
-        with sole_writer(settings.bucket):
+        with sole_writer(settings.bucket), housekeeping:
+            on_start()
+            _await_redelivery(settings.bucket, stop)
             run_directly(lambda pipeline: graph.build(pipeline, subscription, here), options, stop)
     except GoogleAuthError as error:
         raise PipelineError(f"cannot sign in to Pub/Sub: {error}") from error
+
+
+def _await_redelivery(bucket: str, stop: threading.Event) -> None:
+    """Newer messages would come before those that a crash left, and show a gap as downtime."""
+    health = last_heartbeat(open_bucket(bucket))
+    if health is not None and health.holds_messages and not health.stopped:
+        _log.warning(
+            "the last pipeline did not stop cleanly: waiting %d s for Pub/Sub to take back what "
+            "it had not saved",
+            LEASE_SECONDS,
+        )
+        pause_until(time.monotonic() + LEASE_SECONDS, stop)
 
 
 def _runner(options: PipelineOptions) -> str:

@@ -26,6 +26,7 @@ class Settings:
         essential_metrics: Write only those series of a job that alerts and the fleet's charts read.
         grace_seconds: A tick's figures are as of its own time less this, so events can arrive.
         sink_shards: How many writes to each sink may be under way at once.
+        sends_beacons: Publish to the subscription's topic, so that a second reader notices.
         clock: The present time, given the event time that the transform has reached.
     """
 
@@ -38,4 +39,5 @@ class Settings:
     sink_shards: int = 1
     workload_location: str | None = None
     essential_metrics: bool = False
+    sends_beacons: bool = False
     clock: Callable[[float], float] = wall_clock

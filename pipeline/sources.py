@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import apache_beam as beam
@@ -11,12 +12,13 @@ from apache_beam.pvalue import TaggedOutput
 
 from goodstream.ci.shard import feeds_baseline
 from goodstream.ingest.decode import decode
+from goodstream.pipeline.beacons import BEACON, is_beacon
 from goodstream.pipeline.branches import Branch
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.windows import WAKE
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.results.rejects import reject
-from goodstream.transport.bucket import Bucket, BucketError
+from goodstream.transport.bucket import PARALLEL_READS, Bucket, BucketError
 
 # Before each try at waking the keys. They cover an outage of ten minutes.
 _PAUSES_SECONDS = (0, 1, 2, 4, 8, *[15] * 39)
@@ -41,6 +43,10 @@ class DecodeMessages(beam.PTransform):  # type: ignore[type-arg]
 
 
 def _decode(data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
+    if is_beacon(data):
+        beacon = BucketObject(name=BEACON, data=data, stamp_seconds=float(timestamp))
+        yield TaggedOutput("rejects", beacon)
+        return
     decoded = decode(data, float(timestamp))
     if decoded.problem is not None:
         Metrics.counter("goodstream", "messages_rejected").inc()
@@ -80,10 +86,16 @@ def _wake_each(
     bucket: Bucket, branch: Branch, names: list[str], done: set[str]
 ) -> Iterator[tuple[str, bytes]]:
     """Tries all that are not done, and then raises the last BucketError if there was one."""
+
+    def live_key(name: str) -> str | None:
+        return branch.live_key(bucket.read(name) or b"")
+
     failure = None
-    for name in [name for name in names if name not in done]:
+    with ThreadPoolExecutor(PARALLEL_READS) as pool:
+        reads = {name: pool.submit(live_key, name) for name in names if name not in done}
+    for name, read in reads.items():
         try:
-            if (key := branch.live_key(bucket.read(name) or b"")) is not None:
+            if (key := read.result()) is not None:
                 yield key, WAKE
         except BucketError as error:
             failure = error

@@ -24,10 +24,13 @@ from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.tick import Finding, Timing, decide, tick_as_of, tick_timing
 from goodstream.pipeline.tick_result import TickResult
 from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
+from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.protos.stream_pb2 import BucketObject, KeyProgress
 from goodstream.protos.versions import STATE_VERSION
 from goodstream.results.rejects import STUCK_ON, reject
+from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError
 
 # In place of a batch: start the key's ticks from its backup.
@@ -95,10 +98,15 @@ class _SlideWindowsFn(beam.DoFn):
         key, batch = element
         if batch != WAKE:
             inbox.add(batch)
+            UNSAVED.hold(self._branch.backup_name(key), timestamp.micros)
         loop = LoopingTimer[KeyProgress](timer, progress_cell)
         if not loop.is_running():
             start_seconds = loop_start_seconds(timestamp, self._settings)
-            loop.set(KeyProgress(version=STATE_VERSION), self._next_tick_ms(key, start_seconds))
+            progress = KeyProgress(version=STATE_VERSION)
+            if start_seconds - float(timestamp) > self._settings.grace_seconds:
+                # A drain could fire the first tick before the rest of the backlog has been read.
+                progress.fired_seconds = math.inf
+            loop.set(progress, self._next_tick_ms(key, start_seconds))
 
     @userstate.on_timer(TICK)
     def on_tick(
@@ -122,9 +130,14 @@ class _SlideWindowsFn(beam.DoFn):
         draining = timing is Timing.DRAINING
         fired_seconds = now if timing is Timing.TIMELY else math.inf
         before = held = cells.account.read()
+        bucket, backup = shared_bucket(settings.bucket), self._branch.backup_name(key)
         try:
+            if key.startswith(PROBE_PREFIX) and bucket.read(layout.removed(key)) is not None:
+                UNSAVED.release(backup)
+                cells.clear()
+                return
             if held is None:
-                before = shared_bucket(settings.bucket).read(self._branch.backup_name(key))
+                before = bucket.read(backup)
             account = self._branch.account(key, AccountOptions(settings.windows_seconds), before)
             yield from _fold(account, cells.inbox.read(), progress)
             snapshot, finding = None, Finding()
@@ -151,11 +164,14 @@ class _SlideWindowsFn(beam.DoFn):
         decision = decide(progress, now, finding, settings)
         progress.fired_seconds = fired_seconds
         if decision.publish and snapshot is not None:
-            progress.stopped = finding.stopped
+            progress.stopped, progress.is_live = finding.stopped, self._branch.is_live(snapshot)
             yield TickResult(last=decision.last, **{self._branch.result_field: snapshot})
         if decision.back_up:
             after, skipped = self._save(key, account, min(due_seconds, now), progress, draining)
             yield from _report_skipped(skipped, progress, now, draining)
+        # A new pipeline would not show what is in the backup, unless it resumes the key.
+        if not progress.needs_backup and (progress.is_live or (decision.last and not draining)):
+            UNSAVED.release(backup)
         if draining or (decision.last and not progress.needs_backup):
             cells.clear()
             return
@@ -247,6 +263,7 @@ class _SlideWindowsFn(beam.DoFn):
             yield _rejected(batch, cause, EventBatch.FromString(batch).published_micros / 1e6)
         if progress.needs_backup:
             shared_bucket(self._settings.bucket).write(name, cells.account.read(), now)
+        UNSAVED.release(name)
         cells.clear()
 
     def _next_tick_ms(self, key: str, after_seconds: float) -> int:

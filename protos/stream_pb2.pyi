@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyProgress(_message.Message):
-    __slots__ = ("version", "due_ms", "backed_up_seconds", "needs_backup", "newest_published_seconds", "stuck_since_seconds", "fired_seconds", "stopped", "backups_skipped")
+    __slots__ = ("version", "due_ms", "backed_up_seconds", "needs_backup", "newest_published_seconds", "stuck_since_seconds", "fired_seconds", "stopped", "backups_skipped", "is_live")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DUE_MS_FIELD_NUMBER: _ClassVar[int]
     BACKED_UP_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class KeyProgress(_message.Message):
     FIRED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STOPPED_FIELD_NUMBER: _ClassVar[int]
     BACKUPS_SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    IS_LIVE_FIELD_NUMBER: _ClassVar[int]
     version: int
     due_ms: int
     backed_up_seconds: float
@@ -28,7 +29,8 @@ class KeyProgress(_message.Message):
     fired_seconds: float
     stopped: bool
     backups_skipped: int
-    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., backed_up_seconds: _Optional[float] = ..., needs_backup: bool = ..., newest_published_seconds: _Optional[float] = ..., stuck_since_seconds: _Optional[float] = ..., fired_seconds: _Optional[float] = ..., stopped: bool = ..., backups_skipped: _Optional[int] = ...) -> None: ...
+    is_live: bool
+    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., backed_up_seconds: _Optional[float] = ..., needs_backup: bool = ..., newest_published_seconds: _Optional[float] = ..., stuck_since_seconds: _Optional[float] = ..., fired_seconds: _Optional[float] = ..., stopped: bool = ..., backups_skipped: _Optional[int] = ..., is_live: bool = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("job", "suite", "health", "last")

@@ -50,7 +50,7 @@ class Bucket(Protocol):
         """An object that is not there is no error."""
 
 
-def open_bucket(location: str | os.PathLike[str]) -> Bucket:
+def open_bucket(location: str | os.PathLike[str], credentials: Any = None) -> Bucket:
     """Opens `gs://bucket/prefix` or a folder. Nothing is created until the first write."""
     text = os.fspath(location)
     if not text:
@@ -60,7 +60,7 @@ def open_bucket(location: str | os.PathLike[str]) -> Bucket:
     match = re.fullmatch(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/(.*))?", text)
     if not match:
         raise BucketError(f"{text!r} is neither gs://bucket/prefix with a valid name nor a folder")
-    return _CloudStorage(text, match[1], (match[2] or "").strip("/"))
+    return _CloudStorage(text, match[1], (match[2] or "").strip("/"), credentials)
 
 
 class _Folder:
@@ -152,8 +152,9 @@ def locked(folder: Path) -> Iterator[None]:
 class _CloudStorage:
     """An object's stamp is in its metadata, and a generation precondition guards the comparison."""
 
-    def __init__(self, location: str, bucket_name: str, prefix: str) -> None:
+    def __init__(self, location: str, bucket_name: str, prefix: str, credentials: Any) -> None:
         self.location = location
+        self._credentials = credentials
         self._bucket_name = bucket_name
         self._prefix = f"{prefix}/" if prefix else ""
 
@@ -231,7 +232,7 @@ class _CloudStorage:
         if os.environ.get("STORAGE_EMULATOR_HOST"):
             return Client.create_anonymous_client().bucket(self._bucket_name)
         # Objects belong to no project, so do not ask the environment for one.
-        return Client(project=None).bucket(self._bucket_name)
+        return Client(project=None, credentials=self._credentials).bucket(self._bucket_name)
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:

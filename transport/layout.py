@@ -13,7 +13,9 @@ WATCHERS = "watchers/"
 ARCHIVE = "events/"
 TOTALS = "totals/"
 REPLACED = "replaced/"
+REMOVED = "removed/"
 HEALTH = "health.json"
+SETTINGS = "settings.json"
 
 # File systems allow 255 bytes a name, and 200 escaped characters can take 2,400.
 _MAX_ESCAPED_CHARS = 200
@@ -73,6 +75,11 @@ def replaced(seconds: float) -> str:
     """Where a rebuild keeps what it replaces, under the names that it had."""
     moment = time.strftime("%Y-%m-%d-%H%M%S", time.gmtime(seconds))
     return f"{REPLACED}{moment}.{int(seconds % 1 * 1000):03}/"
+
+
+def removed(job: str) -> str:
+    """Says that a probe's job is gone for good, even if its messages are read again."""
+    return f"{REMOVED}{_digest(job.encode())}"
 
 
 def job_in(name: str) -> str | None:

@@ -1,7 +1,8 @@
-"""What Google Cloud is asked before anything is staged."""
+"""What is asked of Google Cloud before anything is staged."""
 
 import logging
 import os
+import time
 from typing import Any
 
 import google.auth
@@ -15,6 +16,10 @@ from google.cloud import dataflow_v1beta3 as dataflow
 from google.cloud.pubsub_v1 import SubscriberClient
 
 from goodstream.deploy.dataflow.options import DeployError
+from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
+from goodstream.protos.formatting import format_time
+from goodstream.results.health import last_heartbeat, patience_seconds
+from goodstream.transport.bucket import Bucket, open_bucket
 
 _TIMEOUT_SECONDS = 30
 
@@ -23,11 +28,10 @@ _log = logging.getLogger(__name__)
 
 def check_subscription(subscription: str, cloud: GoogleCloudOptions) -> None:
     """Dataflow would take the job, start its workers and only then fail."""
-    emulated = os.environ.get("PUBSUB_EMULATOR_HOST")
-    if cloud.no_auth and not emulated:
+    if (client := _subscriber(cloud)) is None:
         return
     try:
-        with SubscriberClient(credentials=None if emulated else _credentials(cloud)) as client:
+        with client:
             found = client.get_subscription(subscription=subscription, timeout=_TIMEOUT_SECONDS)
     except exceptions.NotFound:
         raise DeployError(
@@ -67,6 +71,44 @@ def check_running_job(cloud: GoogleCloudOptions) -> None:
         raise DeployError(f"the {job} is {state}: wait until it runs or has stopped")
     elif not cloud.update:
         raise DeployError(f"the {job} is running: add --update to replace it and keep its state")
+
+
+def seek_after_crash(subscription: str, location: str, cloud: GoogleCloudOptions) -> None:
+    """A job that failed or was cancelled has lost what it read since its last backups."""
+    bucket = signed_in_bucket(location, cloud)
+    health = last_heartbeat(bucket) if bucket else None
+    if health is None or health.stopped or health.holds_messages:
+        return
+    if health.subscription != subscription.rpartition("/")[2]:
+        return
+    # A seek also acknowledges all that is older, so a wrong clock's heartbeat is of no use.
+    if health.as_of > time.time() or (client := _subscriber(cloud)) is None:
+        return
+    seconds = int(health.as_of - patience_seconds(health) - 2 * LEDGER_BACKUP_SECONDS)
+    request = {"subscription": subscription, "time": {"seconds": seconds}}
+    try:
+        with client:
+            client.seek(request, timeout=_TIMEOUT_SECONDS)
+    except exceptions.PermissionDenied:
+        raise DeployError(
+            "the last pipeline was not drained, so its last messages must be read again. "
+            f"That needs roles/pubsub.subscriber on {subscription}"
+        ) from None
+    _log.warning(
+        "the last pipeline was not drained: reading again from %s UTC", format_time(seconds)
+    )
+
+
+def signed_in_bucket(location: str, cloud: GoogleCloudOptions) -> Bucket | None:
+    if os.environ.get("STORAGE_EMULATOR_HOST"):
+        return open_bucket(location)
+    return None if cloud.no_auth else open_bucket(location, _credentials(cloud))
+
+
+def _subscriber(cloud: GoogleCloudOptions) -> Any:
+    if os.environ.get("PUBSUB_EMULATOR_HOST"):
+        return SubscriberClient(credentials=None)
+    return None if cloud.no_auth else SubscriberClient(credentials=_credentials(cloud))
 
 
 def _credentials(cloud: GoogleCloudOptions) -> Any:

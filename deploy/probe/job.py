@@ -65,6 +65,7 @@ def jobs_in(bucket: Bucket) -> list[str]:
 
 def delete_objects(bucket: Bucket, job: str) -> None:
     """The snapshot goes last, since that is how a job is found to try again."""
+    bucket.write(layout.removed(job), b"", time.time())
     for name in *bucket.list(layout.archive_of(job)), layout.ledger(job), layout.job_snapshot(job):
         bucket.delete(name)
 

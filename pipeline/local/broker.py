@@ -1,14 +1,12 @@
 """A Pub/Sub service with one topic and one subscription, for Google's own clients.
 
-The local runner acknowledges a message before it is in any backup. So the broker keeps
-acknowledged messages on disk for a while, and delivers all that it has again after a restart.
+It keeps a message on disk until it is acknowledged, and delivers all that it has after a restart.
 """
 
 import itertools
 import sqlite3
 import threading
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -40,21 +38,15 @@ CREATE TABLE IF NOT EXISTS messages_v1 (id INTEGER PRIMARY KEY AUTOINCREMENT, me
 class Broker(Service):
     """Set PUBSUB_EMULATOR_HOST to `host`, publish to TOPIC and pull from SUBSCRIPTION."""
 
-    def __init__(
-        self, folder: Path, port: int = 0, keep_seconds: float = 600, disk: Disk | None = None
-    ) -> None:
-        """`keep_seconds` is how long a message stays on disk after it is acknowledged."""
+    def __init__(self, folder: Path, port: int = 0, disk: Disk | None = None) -> None:
         self._log = open_database(folder / "pubsub.sqlite", _SCHEMA)
         (page_bytes,) = self._log.execute("PRAGMA page_size").fetchone()
         self._log.execute(f"PRAGMA max_page_count = {_MAX_LOG_BYTES // page_bytes}")
-        self._keep_seconds = keep_seconds
         self._disk = disk or Disk(folder)
         self._was_held = False
         self._changed = threading.Condition()
         self._delivered_through = 0
         self._deadline_by_id: dict[int, float] = {}
-        # Pairs of a time and the id through which all was acknowledged by then.
-        self._progress: deque[tuple[float, int]] = deque()
         super().__init__(
             "Pub/Sub",
             port,
@@ -63,6 +55,7 @@ class Broker(Service):
                     "Publish": (types.PublishRequest.pb(), self._publish),
                 },
                 "google.pubsub.v1.Subscriber": {
+                    "GetSubscription": (types.GetSubscriptionRequest.pb(), _describe),
                     "Pull": (types.PullRequest.pb(), self._pull),
                     "Acknowledge": (types.AcknowledgeRequest.pb(), self._acknowledge),
                     "ModifyAckDeadline": (types.ModifyAckDeadlineRequest.pb(), self._extend),
@@ -113,7 +106,6 @@ class Broker(Service):
                 context.abort(grpc.StatusCode.UNAVAILABLE, "Waiting for room on the disk.")
             if self._was_held:
                 return self._resume()
-            self._expire()
             response = self._lease(limit)
             if not response.received_messages and self._changed.wait(_IDLE_PULL_SECONDS):
                 response = self._lease(limit)
@@ -122,8 +114,6 @@ class Broker(Service):
     def _resume(self) -> Any:
         """The first answer lets all the ticks that waited fire, so it holds all that came late."""
         self._was_held = False
-        # No backup was written meanwhile, so the time for which messages are kept starts again.
-        self._progress = deque((time.monotonic(), through) for _, through in self._progress)
         return self._lease(None, _MAX_RESUMING_BYTES)
 
     def _lease(self, limit: int | None, max_bytes: int = _MAX_PULL_BYTES) -> Any:
@@ -149,10 +139,11 @@ class Broker(Service):
 
     def _acknowledge(self, request: Any, context: grpc.ServicerContext) -> Empty:
         with self._changed:
-            for id_ in self._leased(request, context):
+            ids = self._leased(request, context)
+            with self._log:
+                self._log.executemany("DELETE FROM messages_v1 WHERE id = ?", zip(ids))
+            for id_ in ids:
                 del self._deadline_by_id[id_]
-            oldest_owed = min(self._deadline_by_id, default=self._delivered_through + 1)
-            self._progress.append((time.monotonic(), oldest_owed - 1))
         return Empty()
 
     def _extend(self, request: Any, context: grpc.ServicerContext) -> Empty:
@@ -166,13 +157,12 @@ class Broker(Service):
         ids = {int(ack_id) for ack_id in request.ack_ids if ack_id.isdecimal()}
         return ids & self._deadline_by_id.keys()
 
-    def _expire(self) -> None:
-        through = 0
-        while self._progress and self._progress[0][0] <= time.monotonic() - self._keep_seconds:
-            _, through = self._progress.popleft()
-        if through:
-            with self._log:
-                self._log.execute("DELETE FROM messages_v1 WHERE id <= ?", (through,))
+
+def _describe(request: Any, context: grpc.ServicerContext) -> Any:
+    _require(request.subscription, SUBSCRIPTION, context)
+    return types.Subscription.pb()(
+        name=SUBSCRIPTION, topic=TOPIC, ack_deadline_seconds=_ACK_DEADLINE_SECONDS
+    )
 
 
 def _require(given: str, known: str, context: grpc.ServicerContext) -> None:

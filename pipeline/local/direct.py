@@ -4,6 +4,7 @@ That runner's Pub/Sub reader is replaced, because as it stands it
 - leaks a bundle for each Pull and scans them all for ever, which fills a core within hours;
 - takes the clock as its watermark, so that during a backlog every job looks dead;
 - pulls ten messages at a time, and ends the pipeline when one Pull fails;
+- acknowledges a message before anything has been done with it;
 - cannot drain.
 
 Three more of its habits are changed:
@@ -19,16 +20,15 @@ All of this goes through Beam's private API, and its tests fail when that change
 import functools
 import gc
 import logging
-import os
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 from unittest import mock
 
 import apache_beam as beam
-import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.direct import (
     direct_runner,
@@ -42,11 +42,12 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP, Timestamp
 from google.api_core import exceptions
 from google.pubsub_v1 import SubscriberClient
-from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
+
+from goodstream.pipeline.local.leases import Leases
+from goodstream.pipeline.pubsub import ONE_TRY, TRANSIENT, connect
+from goodstream.pipeline.unsaved import UNSAVED
 
 _MESSAGES_PER_PULL = 500
-# Pub/Sub holds an idle Pull open, and the runner's timers wait for as long.
-_PULL_TIMEOUT_SECONDS = 5
 _PULL_RETRY_SECONDS = 1
 # A round of the graph costs about the same for one message or a hundred, so let them gather.
 _PULL_EVERY_SECONDS = 0.5
@@ -57,7 +58,6 @@ _DRAIN_SECONDS_A_KEY = 0.1
 # A tick makes thousands of rows and drops them. At Python's 700, looking for cycles among them
 # takes a fifth of its time.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
-_TRANSIENT = (exceptions.ServerError, exceptions.ResourceExhausted, exceptions.Aborted)
 
 _log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def run_directly(
     build(pipeline)
     reader = _ReadEvaluator.reader = _Reader()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    with _mended_runner():
+    with _mended_runner(), reader.leases:
         _supervise(pipeline.run(), reader, stop, on_ready)
 
 
@@ -150,21 +150,13 @@ def _supervise(
     reader.drain_at = Timestamp.now()
     keys = sum(map(len, result._evaluation_context._transform_keyed_states.values()))
     if not ended.wait(_DRAIN_SECONDS + keys * _DRAIN_SECONDS_A_KEY):
-        _log.warning("stopping before every job was saved")
+        _log.warning("stopping before every job was saved; the next start reads the rest again")
+    elif not errors:
+        UNSAVED.flush(math.inf)
     result._executor._executor.executor_service.shutdown()
     result._state = "CANCELLED"
     if errors:
         raise PipelineError(str(errors[0])) from errors[0]
-
-
-def _subscriber() -> SubscriberClient:
-    host = os.environ.get("PUBSUB_EMULATOR_HOST")
-    if not host:
-        return SubscriberClient()
-    # The client's own channel to an emulator stops at 4 MB, and would never get a larger message.
-    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-    channel = grpc.insecure_channel(host, options)
-    return SubscriberClient(transport=SubscriberGrpcTransport(channel=channel))
 
 
 class _Reader:
@@ -176,7 +168,8 @@ class _Reader:
         self.pruned_at = time.monotonic()
         self._next_pull_at = 0.0
         self._failing = False
-        self._client = _subscriber()
+        self._client = connect(SubscriberClient)
+        self.leases = Leases(self._client)
 
     def pull(self, subscription: str) -> list[Any]:
         """Timed payloads. The watermark moves to the newest of them, or if none to the clock."""
@@ -184,24 +177,18 @@ class _Reader:
         self._next_pull_at = time.monotonic() + _PULL_EVERY_SECONDS
         asked_at = Timestamp.now()
         try:
-            response = self._client.pull(
-                subscription=subscription,
-                max_messages=_MESSAGES_PER_PULL,
-                timeout=_PULL_TIMEOUT_SECONDS,
-                retry=None,
-            )
-            received = type(response).pb(response).received_messages
-        except exceptions.DeadlineExceeded:
-            received = []
-        except _TRANSIENT as error:
+            received = self._received(subscription)
+        except TRANSIENT as error:
             if not self._failing:
                 _log.warning("cannot pull from %s: %s; trying again", subscription, error.message)
             self._failing = True
             time.sleep(_PULL_RETRY_SECONDS)
             return []
-        self._failing = False
-        if received:
-            self._acknowledge(subscription, [each.ack_id for each in received])
+        was_failing, self._failing = self._failing, False
+        if was_failing and not received:
+            # Pub/Sub may have come back only after that Pull.
+            return []
+        self.leases.add(subscription, received)
         values = [
             GlobalWindows.windowed_value(
                 each.message.data, Timestamp(micros=each.message.publish_time.ToMicroseconds())
@@ -215,16 +202,17 @@ class _Reader:
         self.watermark = MAX_TIMESTAMP if reached >= self.drain_at else max(self.watermark, reached)
         return values
 
-    def _acknowledge(self, subscription: str, ack_ids: list[str]) -> None:
+    def _received(self, subscription: str) -> Any:
         try:
-            self._client.acknowledge(
-                subscription=subscription,
-                ack_ids=ack_ids,
-                timeout=_PULL_TIMEOUT_SECONDS,
-                retry=None,
+            response = self._client.pull(
+                subscription=subscription, max_messages=_MESSAGES_PER_PULL, **ONE_TRY
             )
-        except _TRANSIENT as error:
-            _log.warning("cannot acknowledge; the messages will come again: %s", error.message)
+        except exceptions.DeadlineExceeded:
+            # An idle Pub/Sub holds a Pull as one that hangs does, but it answers other calls.
+            with suppress(exceptions.PermissionDenied, exceptions.MethodNotImplemented):
+                self._client.get_subscription(subscription=subscription, **ONE_TRY)
+            return []
+        return type(response).pb(response).received_messages
 
 
 class _ReadEvaluator(transform_evaluator._PubSubReadEvaluator):

@@ -1,4 +1,4 @@
-"""Keeps local mode's bucket from filling the disk: its rejects, and its history."""
+"""Keeps a folder from filling the disk, as lifecycle rules do a bucket in Cloud Storage."""
 
 import logging
 import math
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from goodstream.pipeline.retention import EXPIRING, EXPIRY_DAYS, oldest_kept
 from goodstream.transport import layout
 
 MAX_REJECTS = 10_000
@@ -25,7 +26,7 @@ def keeping_house(bucket: Path, archive_days: int, totals_days: int) -> Iterator
 
     def run() -> None:
         checked, pruned_at = None, -math.inf
-        while not stop.wait(_EVERY_SECONDS):
+        while not stop.is_set():
             try:
                 # A day's folder changes with each new file, so a quiet bucket costs no scan.
                 days = {day: day.stat().st_mtime_ns for day in bucket.glob(f"{layout.REJECTS}*")}
@@ -35,8 +36,10 @@ def keeping_house(bucket: Path, archive_days: int, totals_days: int) -> Iterator
                 if time.monotonic() - pruned_at > _HISTORY_EVERY_SECONDS:
                     pruned_at = time.monotonic()
                     prune_history(bucket, archive_days, totals_days)
+                    prune_expired(bucket)
             except OSError as error:
                 _log.warning("cannot delete old files: %s", error)
+            stop.wait(_EVERY_SECONDS)
 
     thread = threading.Thread(target=run, name="housekeeping", daemon=True)
     thread.start()
@@ -47,13 +50,29 @@ def keeping_house(bucket: Path, archive_days: int, totals_days: int) -> Iterator
         thread.join()
 
 
+def day_folders(bucket: Path, prefix: str) -> list[Path]:
+    """Of the archive or of the totals."""
+    pattern = f"{prefix}*/*" if prefix == layout.ARCHIVE else f"{prefix}*"
+    return [path for path in bucket.glob(pattern) if path.is_dir()]
+
+
 def prune_history(bucket: Path, archive_days: int, totals_days: int) -> None:
     """Deletes the days that ended longer ago. Zero days is for ever."""
-    for pattern, days in (f"{layout.ARCHIVE}*/*", archive_days), (f"{layout.TOTALS}*", totals_days):
-        oldest = layout.day_of(max(time.time() - days * 86_400, 0))
-        for folder in bucket.glob(pattern) if days else ():
-            if folder.is_dir() and layout.day_in(folder.name) < oldest:
+    for prefix, days in (layout.ARCHIVE, archive_days), (layout.TOTALS, totals_days):
+        for folder in day_folders(bucket, prefix) if days else ():
+            if layout.day_in(folder.name) < oldest_kept(days):
                 shutil.rmtree(folder)
+
+
+def prune_expired(bucket: Path) -> None:
+    """A folder is named for its day, and a file has its time."""
+    oldest = oldest_kept(EXPIRY_DAYS)
+    for path in [path for prefix in EXPIRING for path in bucket.glob(f"{prefix}*")]:
+        if path.is_file():
+            if layout.day_of(path.stat().st_mtime) < oldest:
+                path.unlink()
+        elif path.name < oldest:
+            shutil.rmtree(path)
 
 
 def prune_rejects(bucket: Path) -> None:

@@ -16,14 +16,8 @@ from goodstream.pipeline.local.housekeeping import keeping_house
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.service import PROJECT
 from goodstream.pipeline.rivals import sole_writer
-from goodstream.pipeline.settings import (
-    LEDGER_BACKUP_SECONDS,
-    MONITORING_HOST_VARIABLE,
-    Settings,
-)
+from goodstream.pipeline.settings import MONITORING_HOST_VARIABLE, Settings
 from goodstream.transport.bucket import BUCKET_VARIABLE
-
-_MARGIN_SECONDS = 300
 
 
 def run_local(
@@ -35,23 +29,27 @@ def run_local(
     totals_days: int,
     stop: threading.Event,
     on_ready: Callable[[dict[str, str]], None],
+    on_start: Callable[[], None] = lambda: None,
 ) -> None:
-    """Runs until `stop` is set. `on_ready` gets the environment that reaches the services."""
-    # By then a message is in a backup, and in a tick's figures.
-    keep_seconds = (
-        LEDGER_BACKUP_SECONDS + 2 * settings.tick_seconds + settings.grace_seconds + _MARGIN_SECONDS
-    )
+    """Runs until `stop` is set.
+
+    `on_start` is called once the folder is ours, and `on_ready` gets the environment that reaches
+    the services.
+    """
     disk = Disk(folder)
     with (
-        Broker(folder, pubsub_port, keep_seconds, disk) as broker,
+        Broker(folder, pubsub_port, disk) as broker,
         sole_writer(settings.bucket),
         disk.told_once(),
         MonitoringEndpoint(folder, monitoring_port) as monitoring,
         keeping_house(Path(settings.bucket), archive_days, totals_days),
     ):
+        on_start()
         # This is where the reader looks for a service without credentials and TLS.
         os.environ["PUBSUB_EMULATOR_HOST"] = broker.host
-        local = replace(settings, project=PROJECT, monitoring_host=monitoring.host)
+        local = replace(
+            settings, project=PROJECT, monitoring_host=monitoring.host, sends_beacons=True
+        )
         environment = {
             "PUBSUB_EMULATOR_HOST": broker.host,
             "M_GOODPUT_DESTINATION": TOPIC,

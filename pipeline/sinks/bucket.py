@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import filterfalse, zip_longest
 
+from goodstream.pipeline.beacons import BEACON
 from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery
 from goodstream.pipeline.storage import shared_bucket
+from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError
@@ -32,8 +34,8 @@ class BucketSink:
     name = "objects"
     lasting = True
 
-    def pack(self, element: BucketObject) -> tuple[str, bytes]:
-        return element.name, element.SerializeToString()
+    def pack(self, element: BucketObject) -> tuple[str, bytes] | None:
+        return None if element.name == BEACON else (element.name, element.SerializeToString())
 
     def deliver(self, items: list[bytes], memory: bytes, failures: int) -> Delivery:
         newest: dict[str, BucketObject] = {}
@@ -65,6 +67,9 @@ class BucketSink:
         if dropped := len(waiting) + len(failed) - len(delivery.left):
             delivery.dropped += dropped
             _log.warning("dropped %d rejects, as too many are waiting for the bucket", dropped)
+        if layout.HEALTH in newest and not delivery.left:
+            # A heartbeat follows through the graph all that was read before its time.
+            UNSAVED.flush(newest[layout.HEALTH].stamp_seconds)
         return delivery
 
     def _report_skipped(self, name: str) -> None:

@@ -1,5 +1,3 @@
-import os
-import subprocess
 import time
 
 import pytest
@@ -7,8 +5,8 @@ import pytest
 from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.points import read_points
-from support.commands import GOODSTREAM, goodstream
-from support.local_mode import FAST, eventually, publish
+from support.commands import goodstream
+from support.local_mode import FAST, eventually, publish, started
 from support.streaming import training
 
 
@@ -18,16 +16,10 @@ def test_run_reads_a_subscription_into_both_sinks_until_it_is_stopped(tmp_path):
     with Broker(tmp_path) as broker, MonitoringEndpoint(tmp_path) as monitoring:
         publish(broker.host, TOPIC, *(data for _, data in training("a", time.time() - 60, 60)))
         hosts = {"PUBSUB_EMULATOR_HOST": broker.host, "GOODSTREAM_MONITORING_HOST": monitoring.host}
-        command = [*GOODSTREAM, "run", *flags, *FAST, "--runner", "DirectRunner"]
-        with subprocess.Popen(command, env={**os.environ, **hosts}) as process:
-            try:
-                eventually(
-                    lambda: read_points(monitoring.host, "job/elapsed_seconds", window="90s")
-                )
-                process.terminate()
-                assert process.wait(120) == 0
-            finally:
-                process.kill()
+        with started("run", *flags, *FAST, "--runner", "DirectRunner", env=hosts) as process:
+            eventually(lambda: read_points(monitoring.host, "job/elapsed_seconds", window="90s"))
+            process.terminate()
+            assert process.wait(120) == 0
     assert (tmp_path / "new/jobs/a.json").exists()
 
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from google.cloud import pubsub_v1
 
+from goodstream.pipeline.beacons import is_beacon
 from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC
 from goodstream.protos import events_pb2
 from support.deployment import deployment
@@ -41,6 +42,8 @@ def tapped_until_the_end(subscriber):
         response = subscriber.pull(subscription=TAP, max_messages=1_000, timeout=60)
         assert response.received_messages
         for each in response.received_messages:
+            if is_beacon(each.message.data):
+                continue
             kinds.update(x.kind for x in events_pb2.EventBatch.FromString(each.message.data).events)
             lines.append({"event_batch": base64.b64encode(each.message.data).decode()})
     return lines

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -17,6 +18,10 @@ from requests.adapters import HTTPAdapter
 
 from goodstream.deploy.dataflow import preflight
 from goodstream.deploy.dataflow.options import DeployError, complete
+from goodstream.protos.health_pb2 import Health
+from goodstream.results.snapshots import snapshot_object
+from goodstream.transport.bucket import open_bucket
+from support import cloud_storage
 from support.commands import goodstream
 from support.dataflow import BUCKET, SUBSCRIPTION, DataflowService
 from support.google_project import google_project
@@ -53,6 +58,49 @@ def test_a_subscription_with_a_retry_policy_is_refused(service):
     assert done.returncode == 2
     assert "has a retry policy, which Dataflow does not support" in done.stderr
     assert service.jobs == []
+
+
+@pytest.fixture
+def cloud(service, monkeypatch):
+    """A subscription and a bucket. `deploy` takes flags."""
+    with google_project() as project, cloud_storage.cloud_storage() as storage:
+        project.stored[SUBSCRIPTION] = Subscription.pb()(name=SUBSCRIPTION)
+        monkeypatch.setenv("PUBSUB_EMULATOR_HOST", project.env["PUBSUB_EMULATOR_HOST"])
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage.url)
+        project.bucket = open_bucket(f"gs://{cloud_storage.BUCKET}")
+        project.deploy = lambda *flags: run(service, "--bucket", project.bucket.location, *flags)
+        yield project
+
+
+def test_a_job_that_follows_a_cancelled_one_reads_its_last_messages_again(service, cloud):
+    as_of = time.time() - 3_600
+
+    def deploy_after(**fields):
+        last = snapshot_object(Health(version=1, as_of=as_of, subscription="events", **fields))
+        cloud.bucket.write(last.name, last.data)
+        service.jobs.clear()
+        return cloud.deploy()
+
+    assert (deploy_after(stopped=True).returncode, cloud.seeks) == (0, [])
+    assert deploy_after().returncode == 0
+    assert [as_of - 1_800 < seconds < as_of - 720 for seconds in cloud.seeks] == [True]
+    # A seek would acknowledge the oldest of what such a pipeline left in the subscription.
+    assert (deploy_after(holds_messages=True).returncode, len(cloud.seeks)) == (0, 1)
+    cloud.denied = "Seek"
+    assert ("roles/pubsub.subscriber" in deploy_after().stderr, service.jobs) == (True, [])
+
+
+def test_an_update_keeps_the_flags_that_it_is_not_given(cloud):
+    def stored():
+        settings = json.loads(cloud.bucket.read("settings.json"))
+        return settings["windows_seconds"], settings["workload_location"]
+
+    assert cloud.deploy("--windows=30d", "--workload-metrics=us-east4").returncode == 0
+    assert cloud.deploy("--update").returncode == 0
+    assert cloud.deploy("--windows=60d", "--dry_run=True").returncode == 0
+    assert stored() == ([30 * 86_400], "us-east4")
+    assert cloud.deploy("--update", "--workload-metrics=off").returncode == 0
+    assert stored() == ([30 * 86_400], None)
 
 
 class _Tokens(BaseHTTPRequestHandler):

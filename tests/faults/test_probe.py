@@ -9,19 +9,21 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import grpc
 import pytest
 from google.cloud.monitoring_v3 import ListTimeSeriesRequest
 from google.pubsub_v1.types import PublishRequest
 
+from goodstream.deploy.probe.job import new_name, publish_life
 from goodstream.pipeline.local.broker import TOPIC, Broker
 from goodstream.pipeline.local.monitoring import MonitoringEndpoint
 from goodstream.pipeline.local.points import read_points
 from goodstream.pipeline.local.service import Service
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.health_pb2 import Health
-from goodstream.protos.limits import PROBE_PREFIX
+from goodstream.protos.limits import EVENTS_VERSION, PROBE_PREFIX
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.bucket import Results
 from goodstream.results.snapshots import snapshot_object
@@ -160,6 +162,31 @@ def test_ctrl_c_cleans_up_and_what_a_kill_leaves_counts_nowhere_until_it_is_clea
         assert open_bucket(results.location).list("totals/") == []
         status, lines = probe(local.env, "--clean")
         assert (status, outcomes(lines)) == (0, "- - - - - PASS")
+        assert local.stop() == 0
+    assert traces(tmp_path / "bucket") == []
+
+
+def test_a_job_that_was_cleaned_up_stays_gone_after_a_seek_and_a_restart(tmp_path):
+    job, life = new_name(), EventBatch(version=EVENTS_VERSION)
+    publish_life(SimpleNamespace(send=lambda each, _: life.MergeFrom(each)), job, 1)
+    sent = life.SerializeToString()
+    results = Results(str(tmp_path / "bucket"))
+
+    def read_again(local, name):
+        """By the time that another job has finished, the probe's would have had its tick."""
+        now, event = time.time(), EventBatch.Event
+        local.publish(sent, batch(name, (now - 9, event.JOB_START), (now + 3, event.JOB_END)))
+        eventually(lambda: (other := results.job(name)) and other.state == "finished")
+        assert traces(tmp_path / "bucket") == []
+
+    with up(tmp_path) as local:
+        local.publish(sent)
+        eventually(lambda: results.job(job))
+        assert probe(local.env, "--clean")[0] == 0
+        read_again(local, "after a seek")
+        local.stop(signal.SIGKILL)
+    with up(tmp_path) as local:
+        read_again(local, "after a restart")
         assert local.stop() == 0
     assert traces(tmp_path / "bucket") == []
 

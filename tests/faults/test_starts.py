@@ -1,9 +1,7 @@
 """What can go wrong as a pipeline starts, ends, or finds another in its place."""
 
 import json
-import os
 import signal
-import subprocess
 from contextlib import ExitStack, contextmanager
 
 import apache_beam as beam
@@ -23,8 +21,8 @@ from goodstream.transport import layout
 from goodstream.transport.bucket import BucketError
 from support.bucket import store_job
 from support.cloud_storage import BUCKET, cloud_storage
-from support.commands import GOODSTREAM, goodstream
-from support.local_mode import FAST, eventually, up
+from support.commands import goodstream
+from support.local_mode import FAST, eventually, started, up
 from support.simulator import EPOCH, SimulatedJob
 from support.streaming import stream
 
@@ -131,15 +129,11 @@ def test_two_pipelines_on_cloud_storage_both_say_so_and_a_successor_does_not(tmp
 
         @contextmanager
         def run(name):
-            command = [*GOODSTREAM, "run", "--subscription", SUBSCRIPTION, *FAST]
             with (
                 (tmp_path / name).open("w") as log,
-                subprocess.Popen(command, env=os.environ | env, stderr=log) as process,
+                started("run", "--subscription", SUBSCRIPTION, *FAST, env=env, stderr=log) as child,
             ):
-                try:
-                    yield process
-                finally:
-                    process.kill()
+                yield child
 
         def three_beats_of_a_new_pipeline():
             earlier = beat().get("pipeline_id")

@@ -5,8 +5,9 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from goodstream.pipeline.beacons import sender_of
 from goodstream.pipeline.health import TrackHealth
-from goodstream.pipeline.rivals import look_for_rival, take_identity
+from goodstream.pipeline.rivals import look_for_rival, note_beacons, take_identity
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.health_pb2 import Health, HealthProgress
@@ -91,9 +92,32 @@ def test_an_unreadable_bucket_is_not_taken_for_a_count_of_zero(run, tmp_path):
 def test_only_a_heartbeat_that_goes_on_is_a_rivals(stranger, expected, pipeline_id):
     """After an update, the bucket's heartbeat is the pipeline's own, perhaps without a name."""
     progress, found = HealthProgress(health=Health(as_of=START)), []
-    take_identity(progress)
+    take_identity(progress, START)
     for beat, seconds in enumerate(stranger, 1):
         stored = Health(as_of=START + seconds, pipeline_id=pipeline_id)
         look_for_rival(progress, stored, START + 60 * beat)
         found.append(progress.health.has_rival)
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("sender", "published", "now", "expected"),
+    [
+        ("other", 60, 61, True),
+        ("own", 60, 61, False),
+        ("other", -60, 1, False),
+        ("other", 60, 400, False),
+    ],
+    ids=["a rival", "its own", "a predecessor's, read again", "a rival that has stopped"],
+)
+def test_only_a_strangers_recent_beacon_is_a_rivals(sender, published, now, expected):
+    progress = HealthProgress()
+    take_identity(progress, START)
+    progress.health.pipeline_id = "own"
+    note_beacons(progress, [(sender, START + published)], START + now)
+    assert (progress.health.has_rival, progress.health.shares_subscription) == (expected, expected)
+
+
+def test_a_pipeline_on_another_subscription_of_the_topic_is_no_rival():
+    beacon = json.dumps({"goodstream_pipeline": "other", "subscription": "staging"})
+    assert (sender_of(beacon, "staging"), sender_of(beacon, "events")) == ("other", None)

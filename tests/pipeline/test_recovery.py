@@ -109,6 +109,13 @@ def test_a_drain_with_a_backlog_reports_no_downtime(tmp_path, backlog_seconds):
     assert {each.cumulative.goodput_percent for each in snapshots} == {100}
 
 
+def test_a_drain_before_a_new_pipeline_has_caught_up_reports_no_downtime(tmp_path):
+    read, start = training("job", EPOCH, 120), EPOCH + 3_000
+    result = stream(read, start + 100, start=start, behind_from=start + 0.001, bucket=str(tmp_path))
+    assert [each.state for each in result.snapshots] == []
+    assert (tmp_path / "ledgers/job.pb").exists()
+
+
 def test_a_drain_with_a_backlog_leaves_nothing_false_in_the_ledger(tmp_path):
     messages = training("job", EPOCH, 300)
     read = [message for message in messages if message[0] < EPOCH + 60]

@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import grpc
 from google.cloud import monitoring_dashboard_v1 as dashboards
@@ -32,10 +32,14 @@ def google_project():
 
 
 class _Project:
-    """`stored` has the resources by name, and `writes` their names in the order written."""
+    """`stored` has the resources by name, and `writes` their names in the order written.
+
+    `objects` has the names of those in any bucket, and `seeks` each seek's time.
+    """
 
     def __init__(self):
         self.stored, self.writes, self.denied = {}, [], None
+        self.objects, self.seeks = [], []
 
     def named(self, display_name):
         return next(
@@ -57,6 +61,7 @@ class _Project:
             },
             "google.pubsub.v1.Subscriber": {
                 "GetSubscription": (pubsub.GetSubscriptionRequest, self._get("subscription")),
+                "Seek": (pubsub.SeekRequest, self._seek),
                 "CreateSubscription": (pubsub.Subscription, self._create_subscription),
                 "UpdateSubscription": (
                     pubsub.UpdateSubscriptionRequest,
@@ -139,6 +144,10 @@ class _Project:
 
         return patch
 
+    def _seek(self, request, _):
+        self.seeks.append(request.time.seconds)
+        return pubsub.SeekResponse.pb()()
+
     def _create_subscription(self, subscription, context):
         self._get("topic")(subscription, context)
         subscription.push_config.SetInParent()
@@ -172,8 +181,13 @@ class _Project:
 
 class _Buckets(BaseHTTPRequestHandler):
     def do_GET(self):
-        bucket = self.server.project.stored.get(urlsplit(self.path).path.rpartition("/")[2])
-        self._reply(200 if bucket else 404, bucket or {})
+        url, project = urlsplit(self.path), self.server.project
+        if url.path.endswith("/o"):
+            prefix = dict(parse_qsl(url.query))["prefix"]
+            names = [name for name in project.objects if name.startswith(prefix)]
+            return self._reply(200, {"items": [{"name": name} for name in names]})
+        bucket = project.stored.get(url.path.rpartition("/")[2])
+        return self._reply(200 if bucket else 404, bucket or {})
 
     def do_POST(self):
         bucket = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

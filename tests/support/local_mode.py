@@ -47,6 +47,17 @@ def up(folder, *flags, stderr=None):
             process.kill()
 
 
+@contextmanager
+def started(*arguments, env, stderr=None):
+    """Any command that runs until it is stopped."""
+    command = [*GOODSTREAM, *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | env, stderr=stderr) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def publisher(host, topic):
     """A function that publishes payloads over one connection, and waits for them."""
     with mock.patch.dict(os.environ, PUBSUB_EMULATOR_HOST=host):

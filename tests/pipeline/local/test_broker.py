@@ -49,15 +49,14 @@ def test_a_message_past_its_deadline_comes_again(tmp_path, monkeypatch):
         assert clients.pull() == [b"a"]
 
 
-@pytest.mark.parametrize(("keep_seconds", "again"), [(600, [b"a", b"b"]), (0, [b"b"])])
-def test_a_restart_delivers_what_may_not_be_saved(tmp_path, monkeypatch, keep_seconds, again):
-    with Broker(tmp_path, keep_seconds=keep_seconds) as broker:
+def test_a_restart_delivers_what_was_not_acknowledged(tmp_path, monkeypatch):
+    with Broker(tmp_path) as broker:
         clients = Clients(broker, monkeypatch)
         clients.publish(b"a", b"b")
         assert clients.pull(limit=1) == [b"a"]
         assert clients.pull(acknowledge=False) == [b"b"]
     with Broker(tmp_path) as broker:
-        assert Clients(broker, monkeypatch).pull() == again
+        assert Clients(broker, monkeypatch).pull() == [b"b"]
 
 
 def test_another_topic_is_not_found_and_the_right_one_is_named(tmp_path, monkeypatch):
