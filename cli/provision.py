@@ -4,19 +4,25 @@ import json
 import re
 import shlex
 import sys
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 import typer
 
-from goodstream.cli.arguments import ArchiveDays, TotalsDays, check_percent
+from goodstream.cli.arguments import check_percent
 from goodstream.cli.errors import UsageError, require_extra
+from goodstream.cli.retention import ArchiveDays, TotalsDays
+from goodstream.cli.streaming import DeleteOlder
+from goodstream.pipeline.retention import how_long
 from goodstream.protos.formatting import printable
-from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
 from goodstream.transport.bucket import BUCKET_VARIABLE, BucketError, open_bucket
 
 _PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]{4,28}[a-z0-9]"
 _NAME = r"(?!goog)[A-Za-z][A-Za-z0-9._~-]{2,254}"
 _CHANNEL = r"(?:projects/[^/\s]+/notificationChannels/)?\d+"
+_MIN_GOODPUT_PERCENT = 80
+# Pub/Sub's longest.
+_RETENTION_DAYS = 31
 
 
 def provision(
@@ -25,11 +31,22 @@ def provision(
     region: Annotated[str, typer.Option(help="Where to create the bucket.")] = "us-central1",
     name: Annotated[str, typer.Option(help="Of the topic and the subscription.")] = "goodstream",
     retention_days: Annotated[
-        int, typer.Option(min=1, max=31, help="How long the subscription keeps messages.")
-    ] = 31,
+        int | None,
+        typer.Option(
+            min=1,
+            max=_RETENTION_DAYS,
+            help="How long the subscription keeps messages.",
+            show_default=f"as before, at first {_RETENTION_DAYS}",
+        ),
+    ] = None,
     min_goodput: Annotated[
-        float, typer.Option(metavar="PERCENT", help="Alert when a job's last hour is below this.")
-    ] = 80,
+        float | None,
+        typer.Option(
+            metavar="PERCENT",
+            help="Alert when a job's last hour is below this.",
+            show_default=f"as before, at first {_MIN_GOODPUT_PERCENT}",
+        ),
+    ] = None,
     channels: Annotated[
         list[str] | None,
         typer.Option("--notify", metavar="CHANNEL", help="A notification channel. Repeatable."),
@@ -40,8 +57,13 @@ def provision(
     as_json: Annotated[
         bool, typer.Option("--json", help="One object a resource, with its definition.")
     ] = False,
-    archive_days: ArchiveDays = DEFAULT_ARCHIVE_DAYS,
-    totals_days: TotalsDays = DEFAULT_TOTALS_DAYS,
+    archive_days: ArchiveDays = None,
+    totals_days: TotalsDays = None,
+    delete_older: DeleteOlder = False,
+    soft_delete: Annotated[
+        str | None,
+        typer.Option(metavar="off|keep", help="What to do if the bucket has soft delete on."),
+    ] = None,
 ) -> None:
     """Create or update the topic, subscription, bucket, metrics, dashboards and alerts."""
     require_extra("pipeline")
@@ -51,14 +73,17 @@ def provision(
     _check("--bucket", bucket, r"gs://.+", "like gs://bucket/prefix")
     for channel in channels or ():
         _check("--notify", channel, _CHANNEL, "a notification channel's number or path")
-    check_percent(min_goodput, "--min-goodput")
+    if min_goodput is not None:
+        check_percent(min_goodput, "--min-goodput")
+    if soft_delete is not None:
+        _check("--soft-delete", soft_delete, "off|keep", "off or keep")
     try:
         open_bucket(bucket)
     except BucketError as error:
         raise UsageError(f"--bucket: {error}") from None
 
     from goodstream.deploy import resources
-    from goodstream.deploy.provision.plan import Resource, all_resources, converge
+    from goodstream.deploy.provision.plan import Plan, Resource, all_resources
     from goodstream.deploy.provision.steps import ProvisionError, Step, as_dict
 
     def show(resource: Resource, step: Step | None) -> None:
@@ -77,35 +102,46 @@ def provision(
     )
     notified = tuple(dict.fromkeys(paths))
     bucket_name, _, prefix = bucket.removeprefix("gs://").partition("/")
-    target = resources.Target(
+    defaults = resources.Target(
         project,
         name,
         bucket_name,
         region,
-        min_goodput,
-        retention_days,
+        _MIN_GOODPUT_PERCENT,
+        _RETENTION_DAYS,
         notified,
         prefix.strip("/"),
-        archive_days,
-        totals_days,
     )
+    flags = {
+        "min_goodput_percent": min_goodput,
+        "retention_days": retention_days,
+        "archive_days": archive_days,
+        "totals_days": totals_days,
+    }
+    given: dict[str, Any] = {field: value for field, value in flags.items() if value is not None}
     if dry_run:
-        for resource in all_resources(target):
+        for resource in all_resources(replace(defaults, **given)):
             show(resource, None)
-        print("A dry run: nothing was read or changed.", file=sys.stderr)
+        print("A dry run: nothing was read or changed, so it shows a first run.", file=sys.stderr)
         return
     try:
-        for resource, step in converge(target):
+        plan = Plan(defaults, given, delete_older, soft_delete)
+        for resource, step in plan.apply():
             show(resource, step)
     except ProvisionError as error:
         raise UsageError(printable(str(error))) from None
+    target = plan.target
+    if target.is_versioned:
+        print("Versioning is on, so a rule deletes what each tick replaces.", file=sys.stderr)
     print(
+        f"The bucket keeps events {how_long(target.archive_days)}, "
+        f"and hourly totals {how_long(target.totals_days)}.\n"
         f"Trainers and CI jobs publish to {resources.topic(target).name}.\n"
         f"The pipeline takes --subscription {resources.subscription(target).name}"
         f" --bucket {printable(shlex.quote(bucket))}",
         file=sys.stderr,
     )
-    if not channels:
+    if not plan.has_channels:
         print("Alerts reach no one until they have a channel: see --notify.", file=sys.stderr)
 
 

@@ -6,9 +6,14 @@ from typing import Any
 from google.api.metric_pb2 import MetricDescriptor  # type: ignore[import-untyped]
 from google.pubsub_v1 import Subscription, Topic
 
+from goodstream.pipeline.retention import EXPIRING, EXPIRY_DAYS
 from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
 from goodstream.results.metrics import METRICS
 from goodstream.transport import layout
+
+DEFAULT_NAME = "goodstream"
+# What the pipeline writes again and again.
+_REWRITTEN = (layout.JOBS, layout.LEDGERS, layout.SUITES, layout.TOTALS, layout.HEALTH)
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Target:
         bucket: Its bare name. The pipeline writes under `prefix`.
         archive_days: Zero is for ever, as for `totals_days`.
         channels: Notification channels, by their full paths.
+        is_versioned: The bucket keeps each object that is replaced.
     """
 
     project: str
@@ -32,6 +38,12 @@ class Target:
     prefix: str = ""
     archive_days: int = DEFAULT_ARCHIVE_DAYS
     totals_days: int = DEFAULT_TOTALS_DAYS
+    is_versioned: bool = False
+
+    @property
+    def lead(self) -> str:
+        """What the name of each of the pipeline's objects begins with."""
+        return f"{self.prefix}/" if self.prefix else ""
 
     @property
     def project_path(self) -> str:
@@ -66,23 +78,21 @@ def bucket(target: Target) -> dict[str, Any]:
         },
         # Snapshots are replaced each minute, and each old copy would be billed for a week.
         "softDeletePolicy": {"retentionDurationSeconds": 0},
-        "lifecycle": {
-            "rule": [
-                {
-                    "action": {"type": "Delete"},
-                    "condition": {"age": days, "matchesPrefix": [prefix]},
-                }
-                for prefix, days in retention_days(target).items()
-                if days
-            ]
-        },
+        "lifecycle": {"rule": _lifecycle_rules(target)},
     }
 
 
-def retention_days(target: Target) -> dict[str, int]:
-    """By the full prefix of the objects."""
-    lead = f"{target.prefix}/" if target.prefix else ""
-    return {lead + layout.ARCHIVE: target.archive_days, lead + layout.TOTALS: target.totals_days}
+def _lifecycle_rules(target: Target) -> list[dict[str, Any]]:
+    ages = {layout.ARCHIVE: target.archive_days, layout.TOTALS: target.totals_days}
+    conditions: list[dict[str, Any]] = [
+        {"age": days, "matchesPrefix": [target.lead + folder]}
+        for folder, days in (ages | dict.fromkeys(EXPIRING, EXPIRY_DAYS)).items()
+        if days
+    ]
+    if target.is_versioned:
+        prefixes = [target.lead + name for name in _REWRITTEN]
+        conditions.append({"daysSinceNoncurrentTime": 1, "matchesPrefix": prefixes})
+    return [{"action": {"type": "Delete"}, "condition": each} for each in conditions]
 
 
 def metric_descriptors() -> list[Any]:

@@ -1,5 +1,6 @@
 """Steps for metric descriptors, dashboards and alert policies."""
 
+import re
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -53,16 +54,19 @@ class MonitoringSteps:
     def alert_policy(self, wanted: Any) -> Step:
         """Whether a policy is on, and whom else it notifies, is for its users to say."""
         client, policy = self._clients.alerts, deepcopy(wanted)
-        found = _ours(wanted, self._policies, "user_labels")
+        watched = (None, subscription_of(wanted))
+        listed = [each for each in self.policies if subscription_of(each) in watched]
+        found = _ours(wanted, listed, "user_labels")
         if found is None:
             policy.enabled.value = True
+            policy.notification_channels[:] = _each_once(
+                *self.channels, *wanted.notification_channels
+            )
             request = {"name": self._project_path, "alert_policy": AlertPolicy.wrap(policy)}
             return Step(lambda: client.create_alert_policy(request, **ONCE))
-        # The service may spell a channel's project by its number.
-        channels = {path.rpartition("/")[2]: path for path in found.notification_channels}
-        for path in wanted.notification_channels:
-            channels.setdefault(path.rpartition("/")[2], path)
-        policy.notification_channels[:] = channels.values()
+        policy.notification_channels[:] = _each_once(
+            *found.notification_channels, *wanted.notification_channels
+        )
         if not (drifted := drifted_fields(policy, found)):
             return Step()
         policy.name = found.name
@@ -84,9 +88,33 @@ class MonitoringSteps:
         return [Dashboard.pb(each) for each in listed]
 
     @cached_property
-    def _policies(self) -> list[Any]:
+    def policies(self) -> list[Any]:
+        """Those with our label."""
         listed = self._clients.alerts.list_alert_policies(name=self._project_path, **REPEATABLE)
-        return [AlertPolicy.pb(each) for each in listed]
+        return [AlertPolicy.pb(each) for each in listed if "goodstream" in each.user_labels]
+
+    @property
+    def channels(self) -> list[str]:
+        """All that those notify. A new policy does so too."""
+        return [path for policy in self.policies for path in policy.notification_channels]
+
+
+def query_of(policy: Any) -> str:
+    return "".join(x.condition_prometheus_query_language.query for x in policy.conditions[:1])
+
+
+def subscription_of(policy: Any) -> str | None:
+    """The one whose pipeline it watches, if it watches any."""
+    found = re.search(r'\bjob="([^"]+)"', query_of(policy))
+    return found[1] if found else None
+
+
+def _each_once(*channels: str) -> list[str]:
+    """The service may spell a channel's project by its number."""
+    by_number: dict[str, str] = {}
+    for path in channels:
+        by_number.setdefault(path.rpartition("/")[2], path)
+    return list(by_number.values())
 
 
 def _ours(wanted: Any, listed: list[Any], label_field: str) -> Any:

@@ -1,6 +1,6 @@
 """Every resource in order, and one pass that brings them all about."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ from goodstream.deploy.alerts import alert_policies
 from goodstream.deploy.dashboards import dashboards
 from goodstream.deploy.provision import transport
 from goodstream.deploy.provision.clients import connect
-from goodstream.deploy.provision.monitoring import MonitoringSteps
-from goodstream.deploy.provision.steps import Step, explained
+from goodstream.deploy.provision.monitoring import MonitoringSteps, subscription_of
+from goodstream.deploy.provision.steps import STORAGE, Step, explained
+from goodstream.deploy.provision.stored import chosen_target, stored_fields
 from goodstream.deploy.resources import Target
 
 
@@ -30,29 +31,64 @@ def all_resources(target: Target) -> list[Resource]:
         Resource("bucket", f"gs://{target.bucket}", resources.bucket(target)),
         *(Resource("metric", each.type, each) for each in resources.metric_descriptors()),
         *(Resource("dashboard", each.display_name, each) for each in dashboards()),
-        *(Resource("alert", each.display_name, each) for each in alert_policies(target)),
+        *(Resource("alert", each.display_name, each) for each in _policies(target)),
     ]
 
 
-def converge(target: Target) -> Iterator[tuple[Resource, Step]]:
-    """Yields each step once it is done. All is read first, so a conflict changes nothing."""
-    with explained("connect"):
-        clients = connect(target.project)
-    monitoring = MonitoringSteps(clients, target.project_path)
-    planners: dict[str, Callable[[Any], Step]] = {
-        "topic": partial(transport.topic_step, clients),
-        "subscription": partial(transport.subscription_step, clients),
-        "bucket": partial(transport.bucket_step, clients, resources.retention_days(target)),
-        "metric": monitoring.descriptor,
-        "dashboard": monitoring.dashboard,
-        "alert": monitoring.alert_policy,
-    }
-    steps = []
-    for resource in all_resources(target):
-        with explained(f"provision the {resource.kind} {resource.name!r}"):
-            steps.append((resource, planners[resource.kind](resource.definition)))
-    for resource, step in steps:
-        if step.apply is not None:
+def _policies(target: Target) -> Iterator[Any]:
+    """Each subscription has its own for its pipeline."""
+    for policy in alert_policies(target):
+        if subscription_of(policy) not in (None, resources.DEFAULT_NAME):
+            policy.display_name += f" ({target.name})"
+        yield policy
+
+
+class Plan:
+    """All is read when it is made, so a conflict changes nothing.
+
+    Attributes:
+        target: The defaults, then what is stored, then the flags.
+        has_channels: Whether any alert reaches anyone.
+    """
+
+    def __init__(
+        self,
+        defaults: Target,
+        given: Mapping[str, Any],
+        delete_older: bool,
+        soft_delete: str | None,
+    ) -> None:
+        """`given` has the fields of `Target` that flags set. Raises ProvisionError."""
+        with explained("connect"):
+            clients = connect(defaults.project)
+        monitoring = MonitoringSteps(clients, defaults.project_path)
+        path = resources.subscription(defaults).name
+        with explained(f"read the subscription {path!r}"):
+            subscription = transport.find_subscription(clients, path)
+        with explained("list the alerts"):
+            policies = monitoring.policies
+        with explained(f"read the bucket 'gs://{defaults.bucket}'"):
+            bucket = clients.storage.lookup_bucket(defaults.bucket, **STORAGE)
+            stored = stored_fields(defaults, subscription, bucket, policies)
+        self.target = chosen_target(defaults, stored, given, delete_older)
+        self.has_channels = bool(defaults.channels or monitoring.channels)
+        planners: dict[str, Callable[[Any], Step]] = {
+            "topic": partial(transport.topic_step, clients),
+            "subscription": partial(transport.subscription_step, clients, subscription),
+            "bucket": partial(transport.bucket_step, clients, bucket, self.target, soft_delete),
+            "metric": monitoring.descriptor,
+            "dashboard": monitoring.dashboard,
+            "alert": monitoring.alert_policy,
+        }
+        self._steps = []
+        for resource in all_resources(self.target):
             with explained(f"provision the {resource.kind} {resource.name!r}"):
-                step.apply()
-        yield resource, step
+                self._steps.append((resource, planners[resource.kind](resource.definition)))
+
+    def apply(self) -> Iterator[tuple[Resource, Step]]:
+        """Yields each step once it is done."""
+        for resource, step in self._steps:
+            if step.apply is not None:
+                with explained(f"provision the {resource.kind} {resource.name!r}"):
+                    step.apply()
+            yield resource, step

@@ -7,6 +7,7 @@ from typing import Any
 
 from google.api_core import exceptions, retry
 from google.auth.exceptions import GoogleAuthError
+from google.cloud.storage.retry import DEFAULT_RETRY
 from google.protobuf.json_format import MessageToDict
 
 _TIMEOUT_SECONDS = 30
@@ -14,6 +15,7 @@ _RETRY = retry.Retry(timeout=_TIMEOUT_SECONDS)
 # Arguments for a call that is safe to repeat, and for one that could make a second copy.
 REPEATABLE: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "retry": _RETRY}
 ONCE: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "retry": None}
+STORAGE = {**REPEATABLE, "retry": DEFAULT_RETRY.with_timeout(_TIMEOUT_SECONDS)}
 
 
 class ProvisionError(Exception):
