@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
@@ -35,12 +35,24 @@ class CompilationListener:
         self._compiled: set[str] = set()
         # The newest stage: its function, when that function's first stage began, and its end.
         self._last = ("", 0.0, 0.0)
-        when_imported(_MONITORING, self._register)
+        when_imported(_MONITORING, self._attach)
 
     def renew(self) -> None:
-        """Tunix removes all of JAX's listeners when it closes a trainer."""
+        """In case JAX's listeners were cleared by a name that was imported before we attached."""
         if _MONITORING in sys.modules:
             when_imported(_MONITORING, self._register)
+
+    def _attach(self, monitoring: Any) -> None:
+        """Tunix removes all of JAX's listeners when it closes a trainer, so ours is put back."""
+        self._register(monitoring)
+        clear = monitoring.clear_event_listeners
+
+        @wraps(clear)
+        def clear_the_others() -> None:
+            clear()
+            self.renew()
+
+        monitoring.clear_event_listeners = clear_the_others
 
     def _register(self, monitoring: Any) -> None:
         self._registrations += 1

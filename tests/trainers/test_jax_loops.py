@@ -182,11 +182,13 @@ def test_each_start_hears_a_compilation_once_though_the_listeners_were_cleared(p
         import jax
         for start in range(4):
             with goodput_job(config):
+                if start == 3:
+                    jax.monitoring.clear_event_listeners()
                 now = time.time()
                 stage = "/jax/core/compile/backend_compile_duration"
                 jax.monitoring.record_event_time_span(stage, now, now + 0.01, fun_name="f")
             if start == 1:
-                jax.monitoring.clear_event_listeners()
+                jax._src.monitoring.clear_event_listeners()
     """
     assert run_trainer(script, path) == (0, [])
     assert len(of_kind(read_events(path), Event.COMPILATION)) == 4
