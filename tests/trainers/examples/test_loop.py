@@ -102,9 +102,10 @@ def test_two_processes_train_one_model_and_report_it_once(
 
     finished = example("sft", steps=15, **recipe, **saving)
     assert finished.by_step()[14] == pytest.approx(alone[14], rel=1e-3)
-    resuming = [*SET_UP, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"]
+    with_base = [*SET_UP, "CHECKPOINT_RESTORE"]
+    resuming = [*with_base, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"]
     assert loop_story(read_events(path)) == [
-        *(*SET_UP, "TRAINING_PREP_END", *steps(5), "CHECKPOINT_SAVE", "SUCCEEDED"),
+        *(*with_base, "TRAINING_PREP_END", *steps(5), "CHECKPOINT_SAVE", "SUCCEEDED"),
         *(*resuming, *steps(5, 10), "CHECKPOINT_SAVE", "SUCCEEDED"),
         *(*resuming, *steps(10, 15), "CHECKPOINT_SAVE", "SUCCEEDED"),
     ]

@@ -26,13 +26,12 @@ def test_it_learns_the_same_unrecorded_recorded_and_resumed(recipe, example, bas
     )
     goodput = {"run_name": "run", "goodput_job_name": "job", "goodput_destination": path}
 
-    plain = example(name, **settings, **goodput)
+    plain = example(name, **settings, **goodput, enable_goodput_recording=False)
     assert [line["event"] for line in plain.lines] == ["start", *["step"] * 60, "end"]
     first, last = plain.first_and_last(figure)
     assert last > factor * first if figure == "reward" else last < factor * first
     assert not path.exists()
 
-    goodput |= {"enable_goodput_recording": True, "enable_checkpoint_cloud_logger": True}
     settings |= {"checkpoint_dir": tmp_path / "saved", "checkpoint_period": 60}
     begun = example(name, **settings | {"steps": 10}, **goodput)
     resumed = example(name, **settings, env=variables(goodput))
@@ -40,9 +39,11 @@ def test_it_learns_the_same_unrecorded_recorded_and_resumed(recipe, example, bas
     # Weights, optimizer, frozen model, data and rollouts must all carry on for these to agree.
     assert begun.by_step() | resumed.by_step() == pytest.approx(plain.by_step(), rel=1e-4)
     assert {batch.job for batch in read_batches(path)} == {"job"}
+    # To read the base is a restore too.
+    set_up = SET_UP if name == "pretrain" else [*SET_UP, "CHECKPOINT_RESTORE"]
     assert loop_story(read_events(path)) == [
-        *(*SET_UP, "TRAINING_PREP_END", *steps(10), "CHECKPOINT_SAVE", "SUCCEEDED"),
-        *(*SET_UP, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"),
+        *(*set_up, "TRAINING_PREP_END", *steps(10), "CHECKPOINT_SAVE", "SUCCEEDED"),
+        *(*set_up, "CHECKPOINT_RESTORE", "TRAINING_PREP_END"),
         *(*steps(10, 60), "CHECKPOINT_SAVE", "SUCCEEDED"),
     ]
 
