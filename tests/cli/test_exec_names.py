@@ -68,6 +68,7 @@ def test_a_script_has_the_same_name_without_exec_and_it_holds_no_users_name(path
     assert re.fullmatch("train-[0-9a-f]{6}", name)
 
 
+@pytest.mark.slow
 def test_a_crash_before_the_job_starts_gets_the_name_that_the_script_spells_out(path):
     folder = project(path.parent / "llama", SCRIPT.format(settings='run_name="mine"'))
     train = *under_exec(path), sys.executable, "train.py"
@@ -90,6 +91,7 @@ def computing(path):
     return train
 
 
+@pytest.mark.slow
 def test_a_restart_that_crashes_at_once_has_the_name_of_the_run_before(path, computing):
     computing("full")
     computing("broken")
@@ -97,6 +99,7 @@ def test_a_restart_that_crashes_at_once_has_the_name_of_the_run_before(path, com
     assert (job["job"], job["last_failure"]["reason"]) == ("mine", "out_of_memory")
 
 
+@pytest.mark.slow
 def test_a_guessed_name_is_closed_by_the_next_run_and_a_finished_job_is_left_alone(path, computing):
     computing("broken")
     ((guess, state),) = states(path).items()
