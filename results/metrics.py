@@ -60,7 +60,7 @@ METRICS = {metric.name: metric for metric in (
     Metric("job/failure_seconds", float, "s", ("window", "reason"), "Time lost to failures."),
     Metric("job/data_loading_async_seconds", float, "s", _WINDOW, "Loading that overlapped steps."),
     Metric("job/excluded_seconds", float, "s", _WINDOW, "Time left out of elapsed time."),
-    Metric("job/disruptions", int, "1", _WINDOW, "Restarts, rollbacks and elastic events."),
+    Metric("job/disruptions", int, "1", _WINDOW, "Stops, rollbacks and elastic events."),
     Metric("job/steps_completed", int, "1", _WINDOW, "Steps completed."),
     Metric("job/steps_lost", int, "1", _WINDOW, "Steps that had to be taken again."),
     Metric("job/checkpoint_saves", int, "1", _WINDOW, "Checkpoints saved."),

@@ -58,7 +58,7 @@ def _rows(result: TickResult, written: MonitoringMemory.Written) -> Iterator[_Ro
     yield from _slices(life, {"window_type": "CUMULATIVE", "rolling_window_size": "0"})
 
     for size_seconds, figures in job.windows.items():
-        if not figures.elapsed_seconds:
+        if not figures.HasField("goodput_percent"):
             continue
         size = {"rolling_window_size": str(size_seconds)}
         yield "interval_goodput", {"goodput_source": "TOTAL", **size}, figures.goodput_percent
