@@ -8,6 +8,7 @@ import logging
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -38,12 +39,11 @@ def is_beacon(data: bytes) -> bool:
 
 def sender_of(beacon: str, subscription: str) -> str | None:
     """The pipeline's ID, if it reads that subscription and not another of the topic."""
-    try:
-        fields = orjson.loads(beacon)
-    except orjson.JSONDecodeError:
-        return None
-    is_ours = fields.get("subscription") == subscription
-    return str(fields["goodstream_pipeline"]) if is_ours else None
+    with suppress(orjson.JSONDecodeError):
+        match orjson.loads(beacon):
+            case {"goodstream_pipeline": str(sender), "subscription": read} if read == subscription:
+                return sender
+    return None
 
 
 def send_beacons(subscription: str, pipeline_id: str) -> None:

@@ -40,7 +40,7 @@ def stored(folder, name):
 
 
 def refusal(folder, *flags):
-    done = goodstream("up", "--dir", folder, *ANY_PORTS, *flags, timeout=60)
+    done = goodstream("up", "--dir", folder, *ANY_PORTS, *flags)
     assert (done.returncode, done.stdout) == (2, "")
     return done.stderr
 
@@ -95,7 +95,7 @@ def test_rejects_and_replaced_objects_expire(tmp_path, command):
             "run": ["--subscription", SUBSCRIPTION, "--bucket", tmp_path / "bucket"],
         }
         with started(command, *flags[command], env={"PUBSUB_EMULATOR_HOST": broker.host}):
-            eventually(lambda: not any(path.exists() for path in old), 60)
+            eventually(lambda: not any(path.exists() for path in old))
     assert [path.exists() for path in recent] == [True, True]
 
 

@@ -105,7 +105,7 @@ def test_a_job_that_a_stop_saved_before_its_first_tick_is_shown_by_the_next_star
         assert process.wait(120) == 0
     assert (results.job("a"), bool(results.ledger("a"))) == (None, True)
     with run(broker.host, results.location):
-        assert eventually(lambda: results.job("a"), 60).state == "finished"
+        assert eventually(lambda: results.job("a")).state == "finished"
 
 
 def test_a_pubsub_that_hangs_holds_the_figures_back_and_does_not_age_them(broker, results):

@@ -14,7 +14,6 @@ from goodstream.protos.formatting import format_window
 from goodstream.results import Jobs
 from goodstream.results.chat import literal
 from goodstream.transport import layout
-from support.commands import goodstream
 from support.ledgers import batch, events_of, replayed, write_log
 from support.simulator import SimulatedJob
 
@@ -73,7 +72,8 @@ class Sinks:
 
     def replay(self, job, as_of):
         log = write_log(self.scratch / "good-events.jsonl", job.entries)
-        return json.loads(goodstream("replay", log, "--as-of", as_of, "--json").stdout)
+        # A command for each try would take the cores from the pipelines under test.
+        return Jobs.from_logs(log).snapshot(job.name, as_of)
 
     def expect(self, *jobs):
         for job in jobs:
@@ -140,11 +140,14 @@ class Sinks:
                 each.snapshot(name, snapshot["as_of"])["cumulative"] for each in (stored, logged)
             )
             assert archived == life
-            hours, lost = (3_600 * totals[name][key] for key in ("chip_hours", "lost_chip_hours"))
+            hours, lost = (
+                3_600 * totals[name][f"{lead}hours_without_chips"] for lead in ("", "lost_")
+            )
             assert hours - lost == pytest.approx(life["productive_seconds"], abs=1)
-            # A job that has not ended may have ticked again, without a snapshot, at the drain.
-            assert hours >= life["elapsed_seconds"] - 1
-            assert snapshot["state"] != "finished" or hours <= life["elapsed_seconds"] + 1
+            charged = 3_600 * logged.usage()[0]["hours_without_chips"]
+            # Once a job is known to be down, the step that it died in is part of the outage.
+            unfinished = 0 if snapshot["state"] == "finished" else job.step_seconds
+            assert charged - unfinished - 1 <= hours <= charged + 1
 
     def expect_every_point(self, job, until):
         """For a job whose events all came before its first tick: no gap, and no wrong value."""

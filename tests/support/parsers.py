@@ -29,7 +29,9 @@ from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay
 from goodstream.ingest.text_formats import PATTERN_EXAMPLE, pattern_format
 from goodstream.ingest.times import zone_named
+from goodstream.pipeline.beacons import sender_of
 from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.stored_settings import StoredSettings, parse_settings
 from goodstream.protos.archive_pb2 import ArchivedEvents
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
@@ -339,6 +341,18 @@ PARSERS = {
     ),
     "heartbeat": _object("health.json", ""),
     "watcher's memory": Parser(_memory, BucketError, _stored("v1/watcher.json"), _of_json),
+    "stored settings": Parser(
+        lambda data, _: parse_settings(data),
+        ValueError,
+        [StoredSettings(archive_days=400).model_dump_json().encode()],
+        _of_json,
+    ),
+    "beacon": Parser(
+        lambda data, _: sender_of(data.decode(errors="replace"), "events"),
+        (),
+        [b'{"goodstream_pipeline":"0a1b","subscription":"events"}'],
+        _of_json,
+    ),
     "baseline": Parser(_baseline, ValueError, _stored("v1/bucket/baselines/unit.json"), _of_json),
     "durations": Parser(
         lambda data, folder: read_durations(_file(folder, data)).of_tests(["m.py::a"]),
