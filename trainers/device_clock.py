@@ -15,6 +15,8 @@ _STEP_DONE = EventBatch.Event.STEP_DONE
 # JAX queues up to 32 steps. Beyond this many the oldest results are let go, and go untimed.
 _MAX_HELD = 40
 _CONTAINERS = (dict, list, tuple)
+# In place of a step: all the work that was queued when a load began.
+_QUEUE = -1
 
 
 class DeviceClock:
@@ -31,13 +33,30 @@ class DeviceClock:
         self._thread: threading.Thread | None = None
         # One that was told to end, but may still be waiting for the device.
         self._ending: threading.Thread | None = None
+        self.has_results = False
+        # Since when the work of the last `watch_until_idle` has been done, or None if it is not.
+        self.idle_since_micros: int | None = 0
+        self._awaits_queue = self._is_queue_newest = False
 
     def watch(self, step: int, value: Any) -> None:
         """Raises what a broken value or framework raises."""
+        self.has_results = True
         pending = _unless_ready(value)
         if pending is None:
             self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
-            return
+        else:
+            self._hold(step, pending)
+
+    def watch_until_idle(self, queued: list[Any], now_micros: int) -> None:
+        """Sets `idle_since_micros`. While earlier work is awaited, no more arrays are held."""
+        self.idle_since_micros = None if queued else now_micros
+        if self._awaits_queue:
+            self._is_queue_newest = False
+        elif queued:
+            self._awaits_queue = self._is_queue_newest = True
+            self._hold(_QUEUE, queued)
+
+    def _hold(self, step: int, pending: Any) -> None:
         self._held.append((step, pending))
         if self._wakeups.empty():
             self._wakeups.put(True)
@@ -59,6 +78,7 @@ class DeviceClock:
             thread.join(timeout_seconds)
             self._ending = thread
             self._held.clear()
+            self._awaits_queue = False
             # A thread that is stuck on a hung device keeps the old ones.
             self._held, self._wakeups = deque(maxlen=_MAX_HELD), queue.SimpleQueue()
 
@@ -76,15 +96,20 @@ class DeviceClock:
                 while True:
                     step, pending = held.popleft()
                     # After `stop` the job has ended, and an event would start its publisher again.
-                    if self._wait_until_done(pending) and held is self._held:
-                        self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
+                    is_done = self._wait_until_done(pending) and held is self._held
                     del pending
+                    if step == _QUEUE:
+                        if is_done and self._is_queue_newest:
+                            self.idle_since_micros = time.time_ns() // 1000
+                        self._awaits_queue = False
+                    elif is_done:
+                        self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
 
     def _wait_until_done(self, pending: Any) -> bool:
         """Says whether it was seen to finish."""
         jax = sys.modules.get("jax")
         try:
-            leaves = jax.tree_util.tree_leaves(pending) if jax else [pending]
+            leaves = jax.tree_util.tree_leaves(pending) if jax else _as_list(pending)
             # A later step may have been given some of the arrays to overwrite.
             waited = [_wait_for(leaf) for leaf in leaves]
         except Exception as error:
@@ -104,12 +129,16 @@ def _unless_ready(value: Any) -> Any:
         return None
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        return _CudaEvent(torch, value.device) if value.is_cuda else None
+        return CudaEvent(torch, value.device) if value.is_cuda else None
     if torch is not None and isinstance(value, _CONTAINERS) and torch.cuda.is_initialized():
-        return _CudaEvent(torch, None)
+        return CudaEvent(torch, None)
     jax = sys.modules.get("jax")
     is_tree = jax is not None and not jax.tree_util.all_leaves([value])
     return value if is_tree else None
+
+
+def _as_list(pending: Any) -> list[Any]:
+    return pending if isinstance(pending, list) else [pending]
 
 
 def _wait_for(leaf: Any) -> bool | None:
@@ -123,7 +152,7 @@ def _wait_for(leaf: Any) -> bool | None:
     return True
 
 
-class _CudaEvent:
+class CudaEvent:
     """Ready when all that is queued on the current stream has run. It holds no tensor."""
 
     def __init__(self, torch: Any, device: Any) -> None:

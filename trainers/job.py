@@ -21,6 +21,7 @@ from goodstream.trainers.config import (
     job_settings,
     variable_value,
 )
+from goodstream.trainers.data_waits import DataWaits
 from goodstream.trainers.device_clock import DeviceClock
 from goodstream.trainers.hangs import HangWatch
 from goodstream.trainers.launcher import frames, link
@@ -57,6 +58,7 @@ class Job:
         self._described: dict[str, object] = {}
         self._launcher = link.launcher_address()
         self._chip_watch = ChipWatch()
+        self._measures_waits = False
         destination = config.goodput_destination
         self.publisher = Publisher(
             get_goodput_job_name(config),
@@ -78,6 +80,7 @@ class Job:
         self._hold_until = math.inf
         self._listeners: list[SignalListener] = []
         self.clock = DeviceClock(self.publisher)
+        self.waits = DataWaits(self.publisher, self.clock)
         # The thread that takes the steps, and when a load on it last ended.
         self.training_thread = 0
         self.loaded_micros = 0
@@ -205,6 +208,12 @@ class Job:
         except Exception as fault:  # An exception's `__str__` is the trainer's code.
             self.publisher.warn_once("reason", f"cannot say why the job stopped: {fault!r}")
 
+    def load_ended(self, time_micros: int) -> None:
+        """On the training thread, in a loop that gives no results."""
+        if self.waits.load_ended(time_micros):
+            self._measures_waits = self.waits.are_measured
+            self.configure(self._config)
+
     def note_compilation(self, event: Event) -> None:
         """Once steps are being taken, what another thread compiles does not hold them up."""
         if self.has_stepped and threading.get_ident() != self.training_thread:
@@ -236,6 +245,7 @@ class Job:
         self._stop_listening()
         self.publisher.reset_after_fork()
         self.clock = DeviceClock(self.publisher)
+        self.waits = DataWaits(self.publisher, self.clock)
 
     def _settings(self) -> EventBatch.JobSettings:
         config, chips = self._config, self._chip_watch.chips
@@ -247,6 +257,7 @@ class Job:
         }
         settings = job_settings(config.model_copy(update=unset))
         settings.sends_at_once |= self._launcher is not None
+        settings.measures_waits = self._measures_waits
         return settings
 
     def _publish(self, event: Event) -> None:

@@ -86,8 +86,13 @@ class GoodputRecorder:
             self._job.note_preemption()
 
     def record_data_loading_start_time(self, start_time: datetime | None = None) -> None:
-        if self._job is not None:
-            self._job.publisher.add(_DATA_LOADING_START, _micros(self._job, start_time))
+        job = self._job
+        if job is not None:
+            time_micros = _micros(job, start_time)
+            job.publisher.add(_DATA_LOADING_START, time_micros)
+            is_unmeasured = job.has_stepped and not job.clock.has_results
+            if is_unmeasured and start_time is None and get_ident() == job.training_thread:
+                job.waits.load_began(time_micros)
 
     def record_data_loading_end_time(self, end_time: datetime | None = None) -> None:
         job = self._job
@@ -96,6 +101,8 @@ class GoodputRecorder:
             job.publisher.add(_DATA_LOADING_END, time_micros)
             if get_ident() == job.training_thread:
                 job.loaded_micros = time_micros
+                if end_time is None and not job.clock.has_results:
+                    job.load_ended(time_micros)
 
     def record_tpu_init_start_time(self, start_time: datetime | None = None) -> None:
         self._record_phase(Event.TPU_INIT_START, start_time)

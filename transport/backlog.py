@@ -114,6 +114,13 @@ def _thinned(entries: list[Entry]) -> list[Entry]:
         short = entries[end][1] - entries[start][1] < resolution_micros
         if short and entries[start][0] == Event.DATA_LOADING_START:
             shed.update((start, end))
+    shed.update(
+        index
+        for index, (kind, _, wait) in enumerate(entries)
+        if kind == Event.DATA_WAIT
+        and isinstance(wait, Event)
+        and wait.duration_micros < resolution_micros
+    )
     shed -= _edge_steps(entries)
     return [entry for index, entry in enumerate(entries) if index not in shed]
 

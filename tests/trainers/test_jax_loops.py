@@ -105,6 +105,58 @@ def test_a_loop_that_is_starved_from_its_first_step(path):
 
 @pytest.mark.slow
 @pytest.mark.clock
+@pytest.mark.parametrize("sleep", [0.005, 0.3], ids=["hidden", "starved"])
+def test_waits_for_data_are_measured_without_results(path, sleep):
+    """The loop times the device in a thread of its own."""
+    own, snapshot = run_loop(
+        f"""
+        with loading():
+            time.sleep({sleep})
+        with timed("behind"):
+            loss.block_until_ready()
+        recorder.record_step_start_time(step)
+        weights, loss = train_step(weights, batch)
+        def time_it(loss):
+            with timed("busy"):
+                loss.block_until_ready()
+        __import__("threading").Thread(target=time_it, args=[loss]).start()
+        """,
+        path,
+    )
+    life = snapshot["cumulative"]
+    assert (own["busy"] < 70) == (sleep > 0.1)
+    assert life["goodput_percent"] == pytest.approx(own["busy"], abs=6)
+    assert not life["goodput_is_upper_bound"]
+
+
+@pytest.mark.parametrize("order", ["load, start", "start, load"])
+def test_a_loop_with_no_accelerator_waits_for_all_of_its_loads(path, order):
+    calls = {
+        "start": "recorder.record_step_start_time(step)",
+        "load": "recorder.record_data_loading_start_time(); began = time.time(); time.sleep(0.03); "
+        "loading += time.time() - began; recorder.record_data_loading_end_time()",
+    }
+    first, second = (calls[name] for name in order.split(", "))
+    status, (printed,) = run_trainer(
+        f"""
+        loading = 0
+        with goodput_job(config) as recorder:
+            for step in range(30):
+                {first}
+                {second}
+                time.sleep(0.01)
+        print(loading)
+        """,
+        path,
+    )
+    life = json.loads(goodstream("replay", path, "--json").stdout)["cumulative"]
+    assert status == 0
+    assert life["badput_seconds"][DATA] == pytest.approx(float(printed), rel=0.1)
+    assert not life["goodput_is_upper_bound"]
+
+
+@pytest.mark.slow
+@pytest.mark.clock
 def test_a_load_inside_the_step_holds_it_up(path):
     own, snapshot = run_loop(
         """
