@@ -96,13 +96,13 @@ class JsonValues:
         values, kept = [], []
         for line, number in zip(lines, numbers, strict=True):
             # Joined files may each bring a byte order mark.
-            if not (content := line.lstrip("\ufeff").strip()):
+            if not (content := line.rpartition("\0")[2].lstrip("\ufeff").strip()):
                 continue
             try:
                 values.append(orjson.loads(content))
                 kept.append(number)
             except orjson.JSONDecodeError as error:
-                if not is_cut_off(content):
+                if not (is_cut_off(content) or "\0" in line):
                     raise LogError(f"{self._path}:{number}: not valid JSON: {error.msg}") from None
                 self._warn(f"{self._path}:{number}: skipped a line that was cut off")
         return Values(values, kept)

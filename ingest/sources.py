@@ -131,10 +131,11 @@ class Source:
 
     def _reader_for(self, head: str) -> JsonLog | TextLog | None:
         file, given = self.file, self._options.format
-        if is_json(head):
+        # A host's crash may leave zeros in place of the first lines.
+        if is_json(head) or head.startswith("\0"):
             if has_our_entries(head):
                 return JsonLog(file.path, self._notes)
-            if not (given or format_of(head, None)):
+            if is_json(head) and not (given or format_of(head, None)):
                 return JsonLog(file.path, self._notes) if file.is_named else None
         calendar = Calendar(self._options.zone, file.status.st_mtime)
         return TextLog(file.path.name, calendar, given)

@@ -34,7 +34,6 @@ def summary(path):
 def test_an_event_file_that_begins_with_zeros(path, rest):
     path.write_bytes(bytes(4096) + rest)
     assert run(*under_exec(path), *TRAIN) == ""
-    path.write_bytes(path.read_bytes().removeprefix(bytes(4096)))
     assert summary(path) == ("mine", "finished", 6, 0)
 
 
