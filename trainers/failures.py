@@ -41,6 +41,9 @@ _OUR_CODE = str(Path(__file__).parent)
 
 def failure(reason: Reason, evidence: str, is_consequence: bool = False) -> Event:
     """As of now, on this host. `evidence` leaves the host, so it must quote no message."""
+    if reason == Reason.CANCELLED and _is_near_time_limit(_NOTICE_NEAR_LIMIT_SECONDS):
+        # `sbatch --signal=INT` warns of the limit, and the job is meant to go on.
+        reason = Reason.TIME_LIMIT
     details = EventBatch.Failure(
         reason=reason.value,
         evidence=as_evidence(evidence),

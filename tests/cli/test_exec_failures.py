@@ -120,6 +120,13 @@ def test_sigterm_at_slurms_limit_is_the_time_limit(path, ends_in, reason):
     assert_named(failure(path), reason, "SIGTERM")
 
 
+def test_sigint_as_slurms_warning_cancels_nothing(path):
+    env = {"SLURM_JOB_END_TIME": str(int(time.time()) + 300)}
+    script = trainer(path.parent, "signal.raise_signal(signal.SIGINT)")
+    run(*under_exec(path), *script, status=-signal.SIGINT, env=env)
+    assert failure(path)["reason"] == "time_limit"
+
+
 @pytest.mark.parametrize("has_launcher", [True, False])
 @pytest.mark.parametrize("name", ["disk", "segfault"])
 def test_rank_one_fails_alone_and_the_first_is_then_stopped(path, name, has_launcher):
