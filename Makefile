@@ -36,22 +36,23 @@ deploy: $(INSTALLED)
 	$(BIN)/goodstream run --runner DataflowRunner --subscription '$(SUBSCRIPTION)' \
 		--bucket '$(BUCKET)' --region '$(REGION)' $(FLAGS)
 
-# A shared machine can pause for longer than a test that is held to a real clock allows, so such a
-# test gets a second try. Those marked `clock` also run alone: on busy cores a device idles.
-by_the_clock = $(1) || $(1) --last-failed
+# A shared machine can pause for longer than a test that is held to a real clock allows. So tests
+# marked `clock` run alone, and only they get a second try, which names them.
+by_the_clock = $(BIN)/pytest -m $(1) || { echo '== These clock tests need a second try:'; \
+	$(BIN)/pytest -m $(1) --last-failed --last-failed-no-failures none --verbose; }
 
 # Many tests wait for servers and timers, so more workers than cores pay off.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow and not clock'
-	$(call by_the_clock,$(BIN)/pytest -m 'clock and not slow')
+	$(call by_the_clock,'clock and not slow')
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'slow and not clock'
-	$(call by_the_clock,$(BIN)/pytest -m 'clock and slow')
+	$(call by_the_clock,'clock and slow')
 
 # These mostly wait for outages to pass.
 test-faults: $(INSTALLED)
-	$(call by_the_clock,$(BIN)/pytest tests/faults --numprocesses 9 --maxschedchunk 1 -rfEs)
+	$(BIN)/pytest tests/faults --numprocesses 9 --maxschedchunk 1 -rfEs
 
 test-browser: $(INSTALLED)
 	$(BIN)/pytest tests/browser
@@ -67,7 +68,7 @@ $(TUNIX): tests/tunix/requirements.lock setup.py $(MARKERS)
 	touch $@
 
 test-tunix: $(TUNIX)
-	$(call by_the_clock,.venv-tunix/bin/pytest tests/tunix)
+	.venv-tunix/bin/pytest tests/tunix
 
 # So does MaxText. Its tests compile the bytecode that they need.
 $(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
@@ -77,7 +78,7 @@ $(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
 	touch $@
 
 test-maxtext: $(MAXTEXT)
-	$(call by_the_clock,.venv-maxtext/bin/pytest tests/maxtext)
+	.venv-maxtext/bin/pytest tests/maxtext
 
 # Not locked, since what PyTorch needs depends on the build that pip finds.
 $(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
@@ -86,7 +87,7 @@ $(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
 	touch $@
 
 test-torch: $(TORCH)
-	$(call by_the_clock,.venv-torch/bin/pytest tests/pytorch)
+	.venv-torch/bin/pytest tests/pytorch
 
 # One at a time: make bench BENCHMARKS=accounting
 BENCHMARKS ?= accounting logs history recorder launcher gate gate_optax shards dashboard fleet soak

@@ -43,8 +43,8 @@ def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     lost = [step for step in first if step["step"] >= second[0]["step"]]
     productive = 0
     for kept in (first[: -len(lost)], second):
-        # An attempt's first step also compiles.
-        seconds = [step["seconds"] for step in kept[1:]]
+        # An attempt's first step also compiles. The device idles while a batch is loaded.
+        seconds = [step["seconds"] - step["load_seconds"] for step in kept[1:]]
         productive += sum(seconds) + statistics.median(seconds)
     elapsed = reports[-1]["time"] - reports[0]["time"]
 
@@ -56,7 +56,7 @@ def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     assert (job["state"], job["disruptions"], job["warnings"]) == ("finished", 1, [])
     assert job["recent_disruptions"][0]["steps_lost"] == len(lost) > 0
     assert life["badput_seconds"]["WASTED_PROGRESS_FROM_DISRUPTION"] == pytest.approx(
-        sum(step["seconds"] for step in lost), rel=0.1
+        sum(step["seconds"] - step["load_seconds"] for step in lost), rel=0.1
     )
     assert second[-1]["loss"] < first[0]["loss"] / 2
 

@@ -72,13 +72,15 @@ def train(config: Config, prepare: Callable[[Config], Recipe]) -> None:
                 # Seeded by the step, so that a resumed run sees the same data.
                 batch = recipe.load_batch(np.random.default_rng([config.seed, step]))
                 batch = _on_devices(batch, mesh, split_over="data")
+            loaded = time.time()
             recorder.record_step_start_time(step)
             if step == config.hang_at_step:
                 _hang(step, recorder, checkpoints)
             state, metrics = train_step(state, frozen, batch)
             recorder.record_step_result(step, metrics["loss"])
             figures = {name: float(value) for name, value in metrics.items()}
-            _print("step", step=step, **figures, started=started, seconds=time.time() - started)
+            timing = {"seconds": time.time() - started, "load_seconds": loaded - started}
+            _print("step", step=step, **figures, started=started, **timing)
 
             done = step + 1
             if checkpoints and (done % config.checkpoint_period == 0 or done == config.steps):
