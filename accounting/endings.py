@@ -32,7 +32,8 @@ def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) ->
     attempt.outcome = _outcome(log, carry)  # type: ignore[assignment]
     attempt.ended = log.end_ms is not None
     busy_until_ms, _ = log.since_last_step(NEVER_MS)
-    attempt.heard_ms = max(log.heard_ms, min(busy_until_ms, ending.time_ms))
+    busy_until_ms = min(max(busy_until_ms, *log.load_edges[-1:], 0), log.end_ms or ending.time_ms)
+    attempt.heard_ms = max(log.heard_ms, busy_until_ms)
     attempt.may_end_life = False
     end_ms = _follow(attempt, log, ending)
 

@@ -132,4 +132,4 @@ def facts_of(event: Event, writer: int) -> list[Fact]:
 
 def _describe(process: EventBatch.Process) -> str:
     rank = f", rank {process.rank}" if process.HasField("rank") else ""
-    return f"{process.host} (process {process.pid}{rank})"
+    return f"{process.host or 'a host'} (process {process.pid}{rank})"

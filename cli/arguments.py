@@ -17,12 +17,6 @@ DESTINATION_VARIABLES = ["GOODSTREAM_DESTINATION", "M_GOODPUT_DESTINATION"]
 TIME_HELP = "RFC 3339, a date in UTC, an age like 30d, or epoch seconds."
 BUCKET_HELP = "The pipeline's gs://bucket or folder."
 BucketOption = Annotated[str, typer.Option(metavar="B", envvar=BUCKET_VARIABLE, help=BUCKET_HELP)]
-ArchiveDays = Annotated[
-    int, typer.Option(min=0, max=36_500, help="How long the bucket keeps events. 0 is for ever.")
-]
-TotalsDays = Annotated[
-    int, typer.Option(min=0, max=36_500, help="How long it keeps hourly totals. 0 is for ever.")
-]
 
 _NUMBER = r"\d+(?:\.\d+)?"
 

@@ -44,7 +44,7 @@ def test_up_carries_on(tmp_path):
     usage = {each["group"]: each for each in Jobs.from_bucket(folder / "bucket").usage()}
     assert usage["cut"]["chip_hours"] == pytest.approx(8 * cut.elapsed_seconds / 3_600, abs=1e-5)
     assert usage["down"]["chip_hours"] == pytest.approx(
-        8 * (KILLED - down.started_at) / 3_600, abs=0.1
+        8 * (down.last_event_at - down.started_at) / 3_600
     )
     assert results.baselines()["unit"].usual_seconds()["m.C.a"] == 21.5
     assert points[0].time_seconds < KILLED

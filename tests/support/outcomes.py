@@ -145,9 +145,7 @@ class Sinks:
             )
             assert hours - lost == pytest.approx(life["productive_seconds"], abs=1)
             charged = 3_600 * logged.usage()[0]["hours_without_chips"]
-            # Once a job is known to be down, the step that it died in is part of the outage.
-            unfinished = 0 if snapshot["state"] == "finished" else job.step_seconds
-            assert charged - unfinished - 1 <= hours <= charged + 1
+            assert hours == pytest.approx(charged, abs=1)
 
     def expect_every_point(self, job, until):
         """For a job whose events all came before its first tick: no gap, and no wrong value."""
