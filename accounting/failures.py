@@ -16,8 +16,9 @@ from goodstream.protos.snapshot_pb2 import Failure
 
 # For a trainer that does not say why. Only an exception made those end in failure.
 _REASON_BY_OUTCOME = {Event.PREEMPTED: Reason.PREEMPTED, Event.FAILED: Reason.EXCEPTION}
-# A place in a log, unlike one in code, differs each time that the same failure comes.
-_PLACE_IN_A_LOG = re.compile(r" \([^()]*, line \d+\)$")
+# What differs each time that the same failure comes: a place in a log, and any number but a line
+# of code.
+_INCIDENTAL = re.compile(r" \([^()]*, line \d+\)$|0x[0-9a-f]+|(?<!\.py:)(?<!\d)\d+")
 
 
 @dataclass(frozen=True)
@@ -101,4 +102,4 @@ def _made_progress(attempt: Attempt, lineage: Lineage, saved_ms: int) -> bool:
 
 
 def _likeness(failure: Failure) -> tuple[str, str]:
-    return failure.reason, _PLACE_IN_A_LOG.sub("", failure.evidence)
+    return failure.reason, _INCIDENTAL.sub("", failure.evidence)

@@ -19,7 +19,7 @@ _DECIMALS = 9
 
 @dataclass
 class Hours:
-    """Chip-hours, or plain hours. Those of a run with no goodput are neither productive nor lost."""
+    """Chip-hours, or plain hours. A run with no goodput has neither productive nor lost ones."""
 
     total: float = 0
     productive: float = 0

@@ -112,7 +112,7 @@ class Spool:
         draft = path.with_name(f".{path.name}")
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # A failure's evidence is a line of the trainer's own output.
+            # Events name the user's hosts and files.
             draft.touch(mode=0o600, exist_ok=False)
             with draft.open("wb") as file:
                 file.write(data)

@@ -151,6 +151,8 @@ def test_a_failure_that_keeps_coming_with_no_progress_is_called_so():
     assert "times" not in advice([*loop, checkpoint("SAVE", 4_100, 1)], 4_210)
     assert "times" not in advice(failing(*[(90 * n, "numerics") for n in range(4)]), 4_210)
     assert "times" not in advice(failing(*[(0, "exception", text) for text in "abc"]), 3_210)
+    places = [(0, "exception", f"ValueError (train.py:{line})") for line in (15, 16, 90)]
+    assert "times" not in advice(failing(*places), 3_210)
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ def _baseline(data, _):
 def _totals(data, folder):
     _file(folder, data, layout.totals("job", EPOCH))
     past = BucketPast(Results(str(folder)))
-    past.begins()
+    past.results.history_begins()
     days = past.job_days(Period())
     for by in "job", "cause", "reason", "label:team":
         json.dumps([each.as_dict() for each in usage_by(days, by)], allow_nan=False)
