@@ -69,7 +69,7 @@ setup(
         "dev": DEV,
     },
     entry_points={
-        "console_scripts": ["goodstream = goodstream.cli.main:main"],
+        "console_scripts": ["goodstream = goodstream.cli.__main__:main"],
         "pytest11": ["goodstream = goodstream.ci.pytest_plugin"],
     },
 )

@@ -107,7 +107,8 @@ class Attempts:
             log.others.append(fact)
             if kind == kinds.PREEMPTION:
                 log.preempted_ms = min(log.preempted_ms, time_ms)
-            elif kind == kinds.CANCEL:
+            # Each process that heard it reports it, and a launcher may do so after the end.
+            elif kind == kinds.CANCEL and not (log.cancelled_ms and log.end_ms is not None):
                 log.cancelled_ms = time_ms
 
     def _take_start(self, index: int) -> bool:

@@ -11,6 +11,7 @@ from goodstream.accounting.figures import (
 )
 from goodstream.accounting.lives import Life, steps_done
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.owners import owner_at
 from goodstream.accounting.pages import Classification
 from goodstream.accounting.reports import Reports
 from goodstream.accounting.rows import HOUR_MS, PER_STEP, SECOND_MS
@@ -53,6 +54,8 @@ def build_snapshot(
     ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, life_ms)
     life_end_ms = life_ms + life.wall_ms + life.by_category[categories.PAUSE]
     records, setbacks = disruptions_of(lineage, life, settings, reports, life_end_ms)
+    for record in records:
+        record.chips = owner_at(run.rules.tenures, round(record.at * SECOND_MS) - 1).chips
     setbacks = with_present(setbacks, lineage.attempts[-1], present.state, reports, life_end_ms)
 
     def figures_since(start_ms: int) -> Figures:

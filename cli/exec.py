@@ -63,7 +63,7 @@ def exec(
         relay.call(partial(Launch.hear_signal, number=number, time_micros=now_micros()))
 
     def finish(launch: Launch) -> None:
-        launch.finish(status)
+        launch.finish(status, trainer.pid)
         if not (status or launch.has_stepped or launch.is_follower):
             _warn(
                 "no steps were recorded. exec finds those of MaxText, Hugging Face's Trainer and "

@@ -59,6 +59,9 @@ def gate(
     only_warns = warn_only or run.only_warns
     # Such a run's times are main's, whatever the verdict.
     is_accepted = only_warns or run.context.has_landed
+    if baseline is None and save_baseline and save_baseline.exists():
+        # Or a slow run would enter it unjudged.
+        baseline = str(save_baseline)
     try:
         histories = {}
         if baseline is not None:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from goodstream.accounting.facts import kind_of, to_ms
 from goodstream.accounting.ledger import Ledger
@@ -67,14 +68,15 @@ class Replay:
             if only is not None and job != only.strip():
                 continue
             as_of_ms = last_ms[job in self.zones.unknown] if as_of is None else round(as_of * 1000)
-            ledger, snapshot = Ledger(job, options), None
-            for part in events.parts(_EVENTS_A_TICK, as_of_ms):
-                _add(ledger, part, override_windows)
-                snapshot = ledger.tick(part.until_ms / 1000)
-                on_counted(part.size)
+            count = partial(_count, job, events, options, override_windows, on_counted)
+            ledger, snapshot = count(as_of_ms)
             if snapshot and as_of is None and snapshot.state in RUNNING:
                 now = max(self.zones.earliest_on_its_clock(job, time.time()), snapshot.as_of)
-                _note_silence(snapshot, Ledger(job, options, ledger.dump()).tick(now))
+                today = Ledger(job, options, ledger.dump()).tick(now)
+                if today and today.state not in RUNNING:
+                    if last_logged_ms(events) < as_of_ms:
+                        ledger, snapshot = count(last_logged_ms(events))
+                    _note_silence(snapshot, today)
             if snapshot:
                 yield ledger, snapshot
 
@@ -86,8 +88,24 @@ def feed(ledger: Ledger, events: JobEvents, until_ms: int) -> None:
         ledger.tick(min(part.until_ms, until_ms) / 1000)
 
 
-def _note_silence(snapshot: JobSnapshot, today: JobSnapshot | None) -> None:
-    if today is None or today.state in RUNNING:
+def _count(
+    job: str,
+    events: JobEvents,
+    options: AccountOptions,
+    override_windows: bool,
+    on_counted: Callable[[int], None],
+    until_ms: int,
+) -> tuple[Ledger, JobSnapshot | None]:
+    ledger, snapshot = Ledger(job, options), None
+    for part in events.parts(_EVENTS_A_TICK, until_ms):
+        _add(ledger, part, override_windows)
+        snapshot = ledger.tick(part.until_ms / 1000)
+        on_counted(part.size)
+    return ledger, snapshot
+
+
+def _note_silence(snapshot: JobSnapshot | None, today: JobSnapshot) -> None:
+    if snapshot is None:
         return
     snapshot.state = today.state
     snapshot.last_failure.CopyFrom(today.last_failure)

@@ -201,7 +201,7 @@ class Recompilation(_message.Message):
     def __init__(self, function: _Optional[str] = ..., count: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Disruption(_message.Message):
-    __slots__ = ("at", "kind", "steps_lost", "seconds_lost", "seconds_down", "seconds_to_first_step", "was_training", "lost_at_least", "reason", "evidence", "host", "attempt")
+    __slots__ = ("at", "kind", "steps_lost", "seconds_lost", "seconds_down", "seconds_to_first_step", "was_training", "lost_at_least", "reason", "evidence", "host", "attempt", "chips")
     AT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STEPS_LOST_FIELD_NUMBER: _ClassVar[int]
@@ -214,6 +214,7 @@ class Disruption(_message.Message):
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    CHIPS_FIELD_NUMBER: _ClassVar[int]
     at: float
     kind: str
     steps_lost: int
@@ -226,7 +227,8 @@ class Disruption(_message.Message):
     evidence: str
     host: str
     attempt: int
-    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., steps_lost: _Optional[int] = ..., seconds_lost: _Optional[float] = ..., seconds_down: _Optional[float] = ..., seconds_to_first_step: _Optional[float] = ..., was_training: bool = ..., lost_at_least: bool = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., attempt: _Optional[int] = ...) -> None: ...
+    chips: int
+    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., steps_lost: _Optional[int] = ..., seconds_lost: _Optional[float] = ..., seconds_down: _Optional[float] = ..., seconds_to_first_step: _Optional[float] = ..., was_training: bool = ..., lost_at_least: bool = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., attempt: _Optional[int] = ..., chips: _Optional[int] = ...) -> None: ...
 
 class DataWarning(_message.Message):
     __slots__ = ("kind", "message")

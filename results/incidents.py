@@ -3,6 +3,9 @@
 News follows from the newest snapshot alone, so nothing has to queue while a webhook is down.
 """
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from goodstream.accounting.states import HALTED, OVER, State
 from goodstream.protos.formatting import format_duration, format_time
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, JobSnapshot
@@ -195,12 +198,14 @@ def _loss(snapshot: JobSnapshot, halted_at: float) -> str:
     stops = _stops(snapshot, halted_at)
     if not stops:
         return _cost(snapshot, _lost_without_restart(snapshot, halted_at))
-    seconds = sum(_resumed_at(each) - each.at + each.seconds_lost for each in stops)
+    seconds = stops[-1].seconds_to_first_step
     if snapshot.state in HALTED:
         seconds += snapshot.as_of - max(_fell_at(snapshot), _resumed_at(stops[-1]))
     elif not stops[-1].HasField("seconds_to_first_step"):
         seconds += snapshot.as_of - _resumed_at(stops[-1])
-    return _cost(snapshot, seconds)
+    earlier = [(each.seconds_lost + each.seconds_down, each.chips) for each in stops]
+    earlier += [(one.seconds_to_first_step, later.chips) for one, later in pairwise(stops)]
+    return _cost(snapshot, seconds, earlier)
 
 
 def _lost_without_restart(snapshot: JobSnapshot, halted_at: float) -> float:
@@ -217,7 +222,11 @@ def _lost_without_restart(snapshot: JobSnapshot, halted_at: float) -> float:
     return min(seconds, *lost)
 
 
-def _cost(snapshot: JobSnapshot, seconds: float) -> str:
-    seconds, chips = max(seconds, 0), snapshot.settings.chips
-    chip_hours = f" ({format_hours(chips * seconds / _HOUR_SECONDS)} chip-hours)" if chips else ""
-    return format_duration(seconds) + chip_hours
+def _cost(snapshot: JobSnapshot, seconds: float, earlier: Sequence[tuple[float, int]] = ()) -> str:
+    """Of seconds on the job's present chips, and of earlier ones, each with its own chips."""
+    parts = [*earlier, (max(seconds, 0), snapshot.settings.chips)]
+    words = format_duration(sum(seconds for seconds, _ in parts))
+    if not all(chips for _, chips in parts):
+        return words
+    chip_hours = sum(seconds * chips for seconds, chips in parts) / _HOUR_SECONDS
+    return f"{words} ({format_hours(chip_hours)} chip-hours)"

@@ -8,9 +8,13 @@ from goodstream.accounting.states import State
 from goodstream.protos.formatting import format_time
 from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.protos.periods import Period
+from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.results.past import BucketPast, Past
 from goodstream.results.usage import LABEL, JobDay
 from goodstream.results.words import some_of
+
+# The warnings that say that chip-hours or goodput may be wrong.
+_DOUBTS = ("several_writers", "step_numbers", "dropped_events", "late_events")
 
 
 def history_in_words(begins: float | None) -> str:
@@ -38,26 +42,29 @@ def usage_notes(past: Past, days: Sequence[JobDay], period: Period, by: str) -> 
     if without_chips := sorted({each.job for each in days if each.usage.hours_without_chips.total}):
         yield (
             f"The number of chips is not known for {some_of(without_chips)}. That time is shown "
-            "in hours, and is outside the goodput of a group with chip-hours. Set GOODSTREAM_CHIPS."
+            "in hours, and is outside the goodput of a group with chip-hours."
         )
-    if down := _down_now(past, period):
-        yield (
-            f"Down now: {some_of(down)}. An outage is charged only once a restart ends it. "
-            "`goodstream close JOB` ends a job that will not return."
-        )
+    snapshots = [each for each in past.newest() if not each.job.startswith(PROBE_PREFIX)]
+    if down := _down_now(snapshots, period):
+        yield f"Down now: {some_of(down)}. An outage is charged only once a restart ends it."
+    counted = {each.job for each in days}
+    if doubtful := [each.job for each in snapshots if each.job in counted and _is_doubtful(each)]:
+        yield f"The events of {some_of(doubtful)} are confusing or incomplete: see their warnings."
     keys = sorted({key for each in days for key in each.labels})
     if days and by.startswith(LABEL) and by.removeprefix(LABEL) not in keys:
         yield f"No job has that label. The labels are: {', '.join(keys) or 'none'}."
 
 
-def _down_now(past: Past, period: Period) -> list[str]:
+def _is_doubtful(snapshot: JobSnapshot) -> bool:
+    return any(each.kind in _DOUBTS for each in snapshot.warnings)
+
+
+def _down_now(snapshots: Sequence[JobSnapshot], period: Period) -> list[str]:
     """The most recent first."""
     down = [
         each
-        for each in past.newest()
-        if each.state in (State.DOWN, State.FAILED)
-        and each.last_event_at < period.until
-        and not each.job.startswith(PROBE_PREFIX)
+        for each in snapshots
+        if each.state in (State.DOWN, State.FAILED) and each.last_event_at < period.until
     ]
     return [each.job for each in sorted(down, key=lambda each: -each.last_event_at)]
 

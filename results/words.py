@@ -14,7 +14,7 @@ from goodstream.results.usage import NO_STEPS, PRODUCTIVE, Usage
 _CAUSES = {cause.value: cause for cause in Cause}
 _NAMES_SHOWN = 5
 AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
-UPPER_BOUND_WORDS = f"{AT_MOST} marks an upper bound: waits for data were not measured."
+UPPER_BOUND_WORDS = f"{AT_MOST} marks an upper bound: waits for data may be counted as productive."
 
 
 def in_words(cause: str) -> str:

@@ -26,7 +26,11 @@ def of_path(path: str, ending: str = "") -> str:
     """`/data/vision/outputs` is `vision-outputs-` and six digits. `ending` is one more part."""
     whole = Path(path if "://" in path else _real_path(path), ending)
     parts = [whole.name] if whole.parent.parent.name in _HOMES else [whole.parent.name, whole.name]
-    digest = hashlib.sha256(os.fsencode(whole)).hexdigest()[:_HASH_CHARS]
+    # An array's tasks mostly run side by side, as a sweep.
+    task = os.environ.get("SLURM_ARRAY_TASK_ID", "")
+    digest = hashlib.sha256(os.fsencode(f"{whole}\0{task}" if task else whole)).hexdigest()[
+        :_HASH_CHARS
+    ]
     return "-".join([*filter(None, (as_name(each)[:_MAX_PART_CHARS] for each in parts)), digest])
 
 

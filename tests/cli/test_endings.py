@@ -36,7 +36,7 @@ def replay(tmp_path, events, as_of=None):
     "ending",
     [
         ended("FAILED", "cancelled"),
-        ended("SUCCEEDED", "cancelled"),
+        ended("SUCCEEDED", "cancelled") + ended("FAILED", "cancelled", START + 600.01)[:1],
         ended("FAILED", "cancelled")[:1],
     ],
     ids=["raises", "saves and exits 0", "is killed next"],
@@ -99,6 +99,15 @@ def test_a_log_that_has_no_ending_is_training_only_while_it_is_fresh(tmp_path, a
     )
     assert (job["state"], job["cumulative"]["goodput_percent"] > 90) == (state, True)
     assert ("no_ending" in [each["kind"] for each in job["warnings"]]) == (state == "down")
+
+
+def test_another_jobs_events_do_not_keep_a_killed_one_alive(tmp_path):
+    logs = (
+        write_events(tmp_path / "a", trained()),
+        write_events(tmp_path / "b", trained(START + 30), "b"),
+    )
+    hours = {row["group"]: row["hours_without_chips"] for row in Jobs.from_logs(*logs).usage()}
+    assert hours == pytest.approx({"job": 1 / 6, "b": 1 / 6})
 
 
 @pytest.mark.parametrize("outcome", ["SUCCEEDED", "FAILED"])

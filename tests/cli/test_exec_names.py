@@ -53,6 +53,12 @@ def test_two_projects_are_two_jobs_and_a_restart_joins_its_own(path, text):
     assert all(re.fullmatch("llama-train-[0-9a-f]{6}", name) for name in starts)
 
 
+def test_each_task_of_a_slurm_array_is_a_job(path):
+    for task in "1", "2", "1":
+        run(*under_exec(path), "true", env={"SLURM_ARRAY_TASK_ID": task})
+    assert len({batch.job for batch in read_batches(path)}) == 2
+
+
 def test_a_script_has_the_same_name_without_exec_and_it_holds_no_users_name(path):
     folder = project(path.parent / "home" / "jane", SCRIPT.format(settings=""))
     for before in under_exec(path), []:

@@ -37,6 +37,23 @@ def test_an_event_file_that_begins_with_zeros(path, rest):
     assert summary(path) == ("mine", "finished", 6, 0)
 
 
+@pytest.mark.parametrize(
+    ("fate", "shell", "state"),
+    [("os.kill(os.getpid(), 9)", '"$@" | cat', "failed"), ("os._exit(0)", 'exec "$@"', "finished")],
+)
+def test_a_shells_success_does_not_hide_a_killed_trainer(path, fate, shell, state):
+    script = TRAINER.replace("input()", fate)
+    run(*under_exec(path), "sh", "-c", shell, "sh", sys.executable, "-c", script, "wait")
+    assert summary(path)[1] == state
+
+
+def test_the_trainers_pythonpath_hides_no_module_of_the_launcher(path):
+    for name in "json", "logging", "random", "token":
+        path.with_name(f"{name}.py").touch()
+    run(*under_exec(path), "true", env={"PYTHONPATH": str(path.parent)})
+    assert snapshots(path)[0]["state"] == "finished"
+
+
 def test_a_fifo_with_a_reader(path):
     os.mkfifo(fifo := path.with_name("fifo"))
     with os.fdopen(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:

@@ -106,6 +106,10 @@ def test_a_failed_run_is_kept_but_trying_again_does_not_pass(file):
     assert [each.run.seconds for each in failures] == [{"m.C.a": 200}] * 2
 
 
+def test_a_run_is_judged_by_the_file_that_it_is_saved_to(file):
+    assert (gate(SLOW, "--save-baseline", file).returncode, usual(file)) == (1, 100)
+
+
 @pytest.mark.parametrize("how", ["--warn-only", "push", "failing push"])
 def test_a_slowdown_that_is_known_to_have_landed_blames_no_later_change(file, tmp_path, how):
     config = tmp_path / "gate.toml"

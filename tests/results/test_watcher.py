@@ -142,6 +142,16 @@ def test_a_silent_death_is_told_within_three_minutes_beside_a_healthy_job(scene,
     assert text.startswith("`a` is down.")
 
 
+def test_an_outage_is_priced_at_the_chips_that_the_job_had_then(scene):
+    resized = [
+        event(T + 600, "JOB_START"),
+        settings(T + 600, chips=36),
+        *steps(T + 600, 29, 40, 10),
+    ]
+    scene.jobs["a"] = [*attempt(0, 300), *resized]
+    assert scene.until(900)[-1] == "`a` is training again. It lost 5m 10s (31.0 chip-hours)."
+
+
 def test_a_stall_and_its_end(scene):
     beats = [event(T + at, "HEARTBEAT") for at in range(300, 1_000, 30)]
     scene.jobs["a"] = [*attempt(0, 300), *beats, *steps(T + 600, 30, 40, 10)]

@@ -188,7 +188,7 @@ def _launcher(data, folder):
     with socket.socket(socket.AF_UNIX) as trainer, suppress(ConnectionError):
         trainer.connect(relay.address)
         trainer.sendall(data)
-    relay.stop(lambda launch: launch.finish(0) or finished.set())
+    relay.stop(lambda launch: launch.finish(0, 0) or finished.set())
     relay.close()
     assert finished.is_set()
 

@@ -44,7 +44,7 @@ class Command:
         self._descriptors = _inherited_descriptors()
         _fill_closed_streams()
         self.environment = _inherited_environment()
-        self._pid = 0
+        self.pid = 0
 
     def replace_launcher(self, environment: Mapping[str, str]) -> NoReturn:
         """Runs the command in this very process, as `env` does."""
@@ -61,8 +61,8 @@ class Command:
         ours, childs = socket.socketpair()
         with ours:
             with childs:
-                self._pid = os.fork()
-                if not self._pid:
+                self.pid = os.fork()
+                if not self.pid:
                     ours.close()
                     self._run_as_child(childs, environment)
             self._witness = Witness()
@@ -70,7 +70,7 @@ class Command:
             with contextlib.suppress(ConnectionError):
                 ours.shutdown(socket.SHUT_WR)
                 if answer := ours.recv(1):
-                    os.waitpid(self._pid, 0)
+                    os.waitpid(self.pid, 0)
                     self._give_up(answer[0])
 
     def close_descriptors(self) -> None:
@@ -105,14 +105,14 @@ class Command:
 
     def _next_change(self) -> int | None:
         """The command's wait status, if it has a new one."""
-        pid, change = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+        pid, change = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
         return change if pid else None
 
     def _pass_on(self, number: int) -> None:
         # A setuid command may refuse it.
         with contextlib.suppress(OSError):
-            if not (self._witness.has_had(number) and os.getpgid(self._pid) == os.getpgrp()):
-                os.kill(self._pid, number)
+            if not (self._witness.has_had(number) and os.getpgid(self.pid) == os.getpgrp()):
+                os.kill(self.pid, number)
 
     def _run_as_child(self, parent: socket.socket, environment: Mapping[str, str]) -> NoReturn:
         """It waits for the witness, which must get every signal that the command can handle."""

@@ -108,7 +108,7 @@ class Launch:
                 self._post_mortem.correct(event, self._was_preempted)
             if event.kind == Event.JOB_START:
                 self._end_if_vanished(job)
-                self._trainers[job] = connection
+                self._trainers[job], job.trainer_pid = connection, event.process.pid
             job.take(event)
 
     def disconnected(self, connection: object) -> None:
@@ -148,8 +148,12 @@ class Launch:
         ]
         return min(seconds for seconds in waits if seconds > 0)
 
-    def finish(self, status: int) -> None:
+    def finish(self, status: int, command_pid: int) -> None:
         """Publishes the end. `status` is the command's, or minus the signal that killed it."""
+        for job in list(self._vanished_micros):
+            # A shell's success, as after `| tee`, says nothing of a trainer that it ran.
+            if not (status or self._was_preempted or job.trainer_pid == command_pid):
+                self._end_if_vanished(job)
         if status and self._is_name_guessed and self._last_run.known_name:
             # It failed too soon to give its name, which it has given before.
             self.hear_name(self._last_run.known_name)

@@ -42,6 +42,7 @@ class LaunchedJob:
         self.may_publish = may_publish
         self.outcome: Event.Outcome | None = None
         self.has_stepped = False
+        self.trainer_pid = 0
         self.silent_since = math.inf
         self._own_settings = self._settings = job_settings(config)
         self.publisher = Publisher(
