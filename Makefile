@@ -114,8 +114,8 @@ $(PROTOC):
 	touch $@
 
 protos: $(PROTOC) | $(LINKS)
-	.venv-protoc/bin/python -m grpc_tools.protoc -I.ns --python_out=.ns --pyi_out=.ns \
-		.ns/goodstream/protos/*.proto
+	.venv-protoc/bin/python -m grpc_tools.protoc -Igoodstream/protos=protos/schemas \
+		--python_out=.ns --pyi_out=.ns protos/schemas/*.proto
 
 # Needs uv. Keeps the current pins where they still fit.
 lock:

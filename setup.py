@@ -48,7 +48,7 @@ setup(
         f"goodstream.{package}"
         for package in find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
     ],
-    package_data={"": ["py.typed", "*.proto", "*.pyi", "templates/*"]},
+    package_data={"": ["py.typed", "schemas/*", "*.pyi", "templates/*"]},
     install_requires=[
         "google-cloud-pubsub>=2.21",
         "google-cloud-storage>=2.18",

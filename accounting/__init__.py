@@ -22,7 +22,7 @@ The chain, with the module that makes each link. `ledger` drives it.
 
 The words, each with one meaning:
 
-event       What a trainer publishes (`protos/events.proto`).
+event       What a trainer publishes (`protos/schemas/events.proto`).
 fact        An event as a small tuple, timed in milliseconds.
 step entry  The fact that says that a step began.
 attempt     The stretch of a job from one start, rollback or resize to the next.
@@ -32,7 +32,7 @@ failure     An attempt's stop or stall, with the reason of the report that expla
 setback     The time that a failure cost: from the first work that it lost to the next step.
 pause       The time from a success to the start that resumed it. It is outside elapsed time.
 life        The attempts that together train one model. Figures cover the present life.
-cause       A reason why time was not productive (`protos/causes.py`).
+cause       A reason why time was not productive (`common/causes.py`).
 span        Time that the trainer marked with a cause, such as a save.
 writer      The process that wrote a fact, if the fact says. An attempt's own is its owner.
 mark        A time at which it is known which step the device begins.

@@ -7,25 +7,33 @@ from operator import itemgetter
 
 from google.protobuf.message import DecodeError
 
-from goodstream.accounting.codec import decode_facts, decode_state, encode_facts, encode_state
-from goodstream.accounting.curves import Sample, sample_curves
-from goodstream.accounting.disruptions import MAX_RECORDS
-from goodstream.accounting.endings import Ending
-from goodstream.accounting.facts import HEARTBEAT, JOB_START, KIND, Event, Fact, facts_of, to_ms
-from goodstream.accounting.history import OPEN_MS, History
-from goodstream.accounting.lineage import Lineage
-from goodstream.accounting.lives import present_life
-from goodstream.accounting.migrate import migrate
-from goodstream.accounting.names import start_names_afresh, with_bounded_names
-from goodstream.accounting.open_time import HORIZON_MS, OpenTime, Update
+from goodstream.accounting.attempts.endings import Ending
+from goodstream.accounting.cache.codec import decode_facts, decode_state, encode_facts, encode_state
+from goodstream.accounting.cache.migrate import migrate
+from goodstream.accounting.cache.open_time import HORIZON_MS, OpenTime, Update
+from goodstream.accounting.events.compact import (
+    HEARTBEAT,
+    JOB_START,
+    KIND,
+    Event,
+    Fact,
+    facts_of,
+    to_ms,
+)
+from goodstream.accounting.events.names import start_names_afresh, with_bounded_names
+from goodstream.accounting.failures.disruptions import MAX_RECORDS
+from goodstream.accounting.failures.reports import Reports, note_heartbeats
 from goodstream.accounting.options import AccountOptions
-from goodstream.accounting.owners import forget_owners, tenures_of
-from goodstream.accounting.reports import Reports, note_heartbeats
 from goodstream.accounting.rows import DAY_MS, SECOND_MS
-from goodstream.accounting.snapshot import build_snapshot
+from goodstream.accounting.runs.history import OPEN_MS, History
+from goodstream.accounting.runs.lineage import Lineage
+from goodstream.accounting.runs.owners import forget_owners, tenures_of
+from goodstream.accounting.runs.run import present_life
 from goodstream.accounting.states import OVER
 from goodstream.accounting.thresholds import ABANDON_MS
-from goodstream.accounting.timeline import Timeline
+from goodstream.accounting.windows.curves import Sample, sample_curves
+from goodstream.accounting.windows.snapshot import build_snapshot
+from goodstream.accounting.windows.timeline import Timeline
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.snapshot_pb2 import JobSnapshot
@@ -33,6 +41,7 @@ from goodstream.protos.versions import LEDGER_VERSION, require_version
 
 # So many processes can be named in a warning.
 _MAX_WRITERS = 64
+_MAX_LATE_TIMES = 16
 # Of the attempts that have left the longest window, only so many can still be rolled back.
 _MAX_OLD_ATTEMPTS = 500
 # A process is dead once it has missed two heartbeats, and been silent for at least this long.
@@ -76,6 +85,16 @@ class Ledger:
         """Whether the job had finished or been cancelled by then."""
         return self._state.history.state in OVER
 
+    @property
+    def late_events(self) -> tuple[int, list[int]]:
+        """How many wait for the job to be recomputed, and the times of a few of them."""
+        return self._state.late_events, list(self._state.late_times_ms)
+
+    def set_late_events(self, count: int, times_ms: Sequence[int], ignored: int = 0) -> None:
+        """`ignored` are those that will never be counted."""
+        self._state.late_events, self._state.late_times_ms[:] = count, times_ms
+        self._state.ignored_events += ignored
+
     def add(self, batch: EventBatch) -> None:
         state = self._state
         facts: list[Fact] = []
@@ -103,18 +122,21 @@ class Ledger:
     def add_facts(self, facts: list[Fact]) -> None:
         """As `add`, for facts that have been taken from their events."""
         settled_ms = self._open_time.first_page.depends_until_ms
-        inbox = self._inbox
+        inbox, state, late_ms = self._inbox, self._state, []
         for fact in facts:
             time_ms, kind, _, name, writer = fact
-            if time_ms > settled_ms:
+            if time_ms > settled_ms or kind == HEARTBEAT:
                 inbox.append(fact)
                 if name and kind == JOB_START:
                     self._note_writer(
                         LedgerState.Writer(start_id=writer, started_ms=time_ms, description=name)
                     )
-            elif kind != HEARTBEAT:
-                self._state.late_events += 1
-                self._state.late_ms = max(self._state.late_ms, time_ms)
+            else:
+                late_ms.append(time_ms)
+        if late_ms:
+            state.late_events += len(late_ms)
+            state.late_ms = max(state.late_ms, *late_ms)
+            state.late_times_ms[:] = [*state.late_times_ms, late_ms[-1]][-_MAX_LATE_TIMES:]
 
     def add_series(
         self, kind: int, times_ms: Sequence[int], values: Sequence[int], writer: int
@@ -180,6 +202,9 @@ class Ledger:
         if (time_ms, offered) > (state.settings_ms, held):
             state.settings_ms = time_ms
             state.settings.CopyFrom(event.settings)
+            if self._options.overrides_windows:
+                state.settings.ClearField("windows_seconds")
+                state.settings.ClearField("skip_windows")
 
     def _note_writer(self, writer: LedgerState.Writer) -> None:
         writers = self._state.writers
@@ -196,7 +221,7 @@ class Ledger:
         timeline.replace_from(update.from_ms, with_bounded_names(update.classification.rows, state))
         if lineage.is_life_certain:
             if state.late_ms < life_ms:
-                state.late_events = 0
+                state.ignored_events = 0
             if state.shed_ms < life_ms:
                 state.shed_events = 0
 

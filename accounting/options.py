@@ -10,6 +10,8 @@ class AccountOptions:
     """The pipeline's settings."""
 
     windows_seconds: tuple[int, ...] = DEFAULT_WINDOWS_SECONDS
+    # They hold even for a job that asks for others.
+    overrides_windows: bool = False
     # Causes of badput and custom events that every job leaves out of elapsed time.
     excluded: tuple[str, ...] = ()
     # However short the windows are, rollbacks, charts and the gate need this much history.

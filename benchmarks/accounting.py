@@ -7,12 +7,12 @@ from pathlib import Path
 
 from measure import GOODSTREAM, Targets, cpu_seconds, process_cpu_seconds
 
-from goodstream.accounting import facts
+from goodstream.accounting.events import compact as facts
 from goodstream.accounting.ledger import Ledger
 from goodstream.protos.events_pb2 import EventBatch
 from support.ledgers import OPTIONS, batch, event, events_of, steps, write_log
 from support.library import MemoryLog, calculator, window_goodput
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 STEPS = 50_000
 SAVE_EVERY = 100

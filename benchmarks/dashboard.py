@@ -17,9 +17,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from goodstream.dashboard.prometheus import scrape
-from goodstream.results.bucket import Results
+from goodstream.storage.results import Results
 from support.bucket import dashboard, store_job
-from support.simulator import eventful_job
+from support.simulated.simulator import eventful_job
 
 JOBS = 500
 CROWDED_JOBS, READERS = 2_000, 20

@@ -14,15 +14,15 @@ import psutil
 from measure import Targets
 
 from goodstream.accounting.ledger import Ledger
-from goodstream.pipeline.local.system import run_local
+from goodstream.analysis import metrics
+from goodstream.local.system import run_local
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import time_series
-from goodstream.results import metrics
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
 from support.ledgers import OPTIONS, batch
-from support.live_jobs import LiveJob
-from support.local_mode import publisher
+from support.services.local_mode import publisher
+from support.simulated.live_jobs import LiveJob
 
 SIZES = (50, 2_000)
 AGE_DAYS = 5

@@ -11,10 +11,10 @@ from measure import GOODSTREAM, Targets
 
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
-from goodstream.transport import layout
+from goodstream.storage import layout
 from support.bucket import store_job
 from support.ledgers import OPTIONS, batch, event, settings, span
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 JOBS, DAYS = 500, 30
 MONTH_SECONDS = DAYS * 86_400

@@ -13,7 +13,7 @@ from measure import Targets
 
 from support import maxtext
 from support.launched import started
-from support.local_mode import up
+from support.services.local_mode import up
 
 VENV = Path(".venv-maxtext").absolute()
 PYTHON = VENV / "bin/python"

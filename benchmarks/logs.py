@@ -8,8 +8,8 @@ from pathlib import Path
 
 from measure import GOODSTREAM, Targets, process_cpu_seconds
 
-from support.outputs import Megatron
-from support.simulator import EPOCH
+from support.simulated.outputs import Megatron
+from support.simulated.simulator import EPOCH
 
 JSON_STEPS = 2_000_000
 TEXT_BYTES = 500_000_000

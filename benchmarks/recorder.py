@@ -10,7 +10,7 @@ from measure import Targets
 from ml_goodput_measurement.src.goodput import GoodputRecorder
 
 from goodstream.trainers import GoodputConfig, goodput_job
-from support.local_mode import up
+from support.services.local_mode import up
 
 BURST_STEPS = 1_000
 STEPS_PER_SECOND = 100

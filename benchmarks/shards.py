@@ -14,9 +14,9 @@ from measure import Targets, cpu_seconds
 from recorded_runs import recorded_runs, seconds_since_epoch
 
 from goodstream.ci.baseline import dump_baseline
-from goodstream.ci.durations import read_durations
 from goodstream.ci.history import History
-from goodstream.ci.split import split
+from goodstream.ci.plugin.durations import read_durations
+from goodstream.ci.plugin.split import split
 from goodstream.protos.events_pb2 import EventBatch
 
 SHARDS = 4

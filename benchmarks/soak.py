@@ -15,8 +15,8 @@ import psutil
 from measure import Targets
 
 from support.ledgers import batch, event
-from support.live_jobs import LiveJob
-from support.local_mode import publisher, up
+from support.services.local_mode import publisher, up
+from support.simulated.live_jobs import LiveJob
 
 ROUNDS = 10
 BUSY_SHARE = 2 / 3

@@ -36,13 +36,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("xmlpath", None):
-        from goodstream.ci.pytest_report import ReportWriter
-        from goodstream.ci.pytest_timing import TimeSplitter
+        from goodstream.ci.plugin.report import ReportWriter
+        from goodstream.ci.plugin.timing import TimeSplitter
 
         config.pluginmanager.register(ReportWriter(), "goodstream-report")
         config.pluginmanager.register(TimeSplitter(config), "goodstream-timing")
     if config.getoption("goodstream_shard"):
-        from goodstream.ci.pytest_shard import ShardSelector
+        from goodstream.ci.plugin.shard import ShardSelector
 
         config.pluginmanager.register(ShardSelector(config), "goodstream-shard")
 

@@ -1,7 +1,7 @@
 """What makes a CI event valid, and which ones may enter a baseline."""
 
+from goodstream.common.formatting import has_control_characters
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import has_control_characters
 from goodstream.protos.limits import (
     MAX_NAME_CHARS,
     MAX_SHARDS,

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from goodstream.cli.errors import UsageError, blaming
-from goodstream.protos import periods
-from goodstream.protos.formatting import SECONDS_BY_UNIT, format_window
+from goodstream.common import periods
+from goodstream.common.formatting import SECONDS_BY_UNIT, format_window
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_TIME_SECONDS, MAX_WINDOWS
-from goodstream.transport.bucket import BUCKET_VARIABLE
+from goodstream.storage.bucket import BUCKET_VARIABLE
 
 DEFAULT_WINDOWS = ",".join(map(format_window, DEFAULT_WINDOWS_SECONDS))
 

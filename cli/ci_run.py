@@ -14,8 +14,8 @@ from goodstream.ci.gate.policy import Policy, load_policy
 from goodstream.ci.junit_folder import JUnitFolder, read_junit_folder
 from goodstream.cli.arguments import parse_time
 from goodstream.cli.errors import UsageError, warn
+from goodstream.common.formatting import format_time
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import format_time
 from goodstream.protos.limits import MAX_RUN_AHEAD_SECONDS
 
 XmlDir = Annotated[Path, typer.Argument(help="A folder of JUnit XML reports, or one report.")]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from goodstream.protos.formatting import printable
+from goodstream.common.formatting import printable
 
 CHECK_FAILED = 1
 BAD_INPUT = 2

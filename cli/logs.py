@@ -7,19 +7,20 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from goodstream.accounting.events.gathered import JobEvent
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import TIME_HELP, parse_time
 from goodstream.cli.errors import UsageError, blaming, warn
-from goodstream.cli.progress import progress_bar
-from goodstream.ingest.logs import Logs
-from goodstream.ingest.reader import JobEvent, Notes
+from goodstream.cli.views.progress import progress_bar
+from goodstream.common.causes import EVAL, Cause
+from goodstream.common.validate import check_job_name
+from goodstream.ingest.logs.collection import Logs
+from goodstream.ingest.logs.sources import TextOptions
+from goodstream.ingest.logs.text_formats import FORMATS, PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.logs.times import zone_named
+from goodstream.ingest.reader import Notes
 from goodstream.ingest.replay import Replay
-from goodstream.ingest.sources import TextOptions
-from goodstream.ingest.text_formats import FORMATS, PATTERN_EXAMPLE, pattern_format
-from goodstream.ingest.times import zone_named
-from goodstream.ingest.validate import check_job_name
-from goodstream.protos.causes import EVAL, Cause
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 Parsed = TypeVar("Parsed")
@@ -96,7 +97,7 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
 
 
 def replay_logs(
-    logs: Logs, as_of: str | None, options: AccountOptions, override_windows: bool = False
+    logs: Logs, as_of: str | None, options: AccountOptions
 ) -> list[tuple[Ledger, JobSnapshot]]:
     """At least one job's ledger and snapshot. Notes go to stderr."""
     as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
@@ -104,7 +105,7 @@ def replay_logs(
     if as_of_seconds is not None:
         logs.zones.check_cut(as_of_seconds, "--as-of", options.windows_seconds)
     with progress_bar("Counting", replay.size) as advance:
-        results = list(replay.ledgers(as_of_seconds, options, override_windows, advance))
+        results = list(replay.ledgers(as_of_seconds, options, advance))
     if not results:
         raise UsageError(f"no job in the logs had started by {as_of or 'their last event'}")
     known = {*Cause, EVAL, *(name for ledger, _ in results for name in ledger.custom_names)}

@@ -8,7 +8,7 @@ import typer
 
 from goodstream.cli.errors import BAD_INPUT, UsageError
 from goodstream.ingest.reader import LogError
-from goodstream.transport.bucket import BucketError
+from goodstream.storage.bucket import BucketError
 
 # Command `a-b` is the function `a_b` of module `a_b`. In the order that --help lists them.
 COMMANDS = (
@@ -68,7 +68,7 @@ def main() -> None:
     # Importing only the named command keeps start-up short.
     for name in [name for name in COMMANDS if name in sys.argv[1:2]] or COMMANDS:
         identifier = name.replace("-", "_")
-        command = getattr(import_module(f"goodstream.cli.{identifier}"), identifier)
+        command = getattr(import_module(f"goodstream.cli.commands.{identifier}"), identifier)
         app.command(name, context_settings=_PASS_THROUGH.get(name))(command)
     try:
         app(prog_name="goodstream")

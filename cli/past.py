@@ -8,15 +8,15 @@ from typing import Annotated
 
 import typer
 
+from goodstream.analysis.past import BucketPast, LogsPast, Past
 from goodstream.cli.arguments import BUCKET_HELP, TIME_HELP
 from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.cli.logs import LOGS_HELP, all_events, open_logs
-from goodstream.cli.progress import progress_bar
+from goodstream.cli.views.progress import progress_bar
+from goodstream.common import periods
 from goodstream.ingest.replay import Replay
-from goodstream.protos import periods
-from goodstream.results.bucket import Results
-from goodstream.results.past import BucketPast, LogsPast, Past
-from goodstream.transport.bucket import BUCKET_VARIABLE
+from goodstream.storage.bucket import BUCKET_VARIABLE
+from goodstream.storage.results import Results
 
 Paths = Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help=LOGS_HELP)]
 OrBucket = Annotated[

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from goodstream.cli.errors import UsageError
-from goodstream.pipeline.local.housekeeping import day_folders
-from goodstream.pipeline.retention import CONSENT, is_shorter, oldest_kept, shortening
-from goodstream.pipeline.stored_settings import MAX_DAYS, StoredSettings
+from goodstream.local.housekeeping import day_folders
 from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
-from goodstream.results.health import last_heartbeat
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.health import last_heartbeat
+from goodstream.storage.retention import CONSENT, is_shorter, oldest_kept, shortening
+from goodstream.storage.stored_settings import MAX_DAYS, StoredSettings
 
 ArchiveDays = Annotated[
     int | None,

@@ -12,11 +12,11 @@ import typer
 from goodstream.accounting.options import AccountOptions
 from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_windows
 from goodstream.cli.errors import UsageError
-from goodstream.pipeline.retention import CONSENT
+from goodstream.common.formatting import format_window
 from goodstream.pipeline.settings import Settings
-from goodstream.pipeline.stored_settings import MAX_TICK_SECONDS, StoredSettings
-from goodstream.protos.formatting import format_window
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.retention import CONSENT
+from goodstream.storage.stored_settings import MAX_TICK_SECONDS, StoredSettings
 
 Windows = Annotated[
     str | None,

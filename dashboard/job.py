@@ -6,17 +6,12 @@ from itertools import cycle
 
 from markupsafe import Markup
 
-from goodstream.accounting.curves import Sample
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.states import HALTED
-from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
-from goodstream.protos.formatting import format_duration, format_time, format_window
-from goodstream.protos.periods import Period
-from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
-from goodstream.results.advice import Advice, advise
-from goodstream.results.health import is_ticking
-from goodstream.results.outages import Outage, outages_of
-from goodstream.results.words import (
+from goodstream.accounting.windows.curves import Sample
+from goodstream.analysis.advice import Advice, advise
+from goodstream.analysis.outages import Outage, outages_of
+from goodstream.analysis.words import (
     goodput_of,
     in_words,
     is_explained,
@@ -25,6 +20,11 @@ from goodstream.results.words import (
     reason_in_words,
     stopped_at,
 )
+from goodstream.common.formatting import format_duration, format_time, format_window
+from goodstream.common.periods import Period
+from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
+from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
+from goodstream.storage.health import is_ticking
 
 _SAMPLES = 300
 _NOTES = 5

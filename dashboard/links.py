@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
-from goodstream.protos.formatting import format_time
+from goodstream.common.formatting import format_time
 
 _PERIOD = ("since", "until")
 

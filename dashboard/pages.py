@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
+from goodstream.analysis.compare import compare
+from goodstream.analysis.fleet import ORDERS, fleet_of
+from goodstream.analysis.past import BucketPast
+from goodstream.analysis.usage import check_grouping
+from goodstream.analysis.usage_notes import archive_in_words
+from goodstream.common.periods import Period, parse_period
 from goodstream.dashboard.job import job_view
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.render import render
-from goodstream.dashboard.suites import matching_tests, suite_view, test_view
+from goodstream.dashboard.suites import matching_tests, stored_baselines, suite_view, test_view
 from goodstream.dashboard.usage import usage_view
-from goodstream.protos.periods import Period, parse_period
-from goodstream.results.bucket import Results
-from goodstream.results.compare import compare
-from goodstream.results.fleet import ORDERS, fleet_of
-from goodstream.results.health import freshness, is_stale
-from goodstream.results.past import BucketPast
-from goodstream.results.usage import check_grouping
-from goodstream.results.usage_notes import archive_in_words
+from goodstream.storage.health import freshness, is_stale
+from goodstream.storage.results import Results
 
 _USUAL_USAGE = "30d"
 
@@ -87,7 +87,7 @@ def _job(past: BucketPast, name: str, period: Period | None, now: float) -> dict
 
 
 def _ci(results: Results, query: Mapping[str, str]) -> dict[str, Any]:
-    baselines = results.baselines()
+    baselines = stored_baselines(results)
     if test := query.get("test"):
         flavor = query.get("flavor", "")
         if flavor in baselines and (view := test_view(flavor, baselines[flavor], test)):

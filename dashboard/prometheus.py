@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from goodstream.analysis import metrics
+from goodstream.analysis.metrics import Value
 from goodstream.dashboard.exposition import Exposition
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results import metrics
-from goodstream.results.bucket import Results
-from goodstream.results.health import is_stale
-from goodstream.results.metrics import Value
+from goodstream.storage.health import is_stale
+from goodstream.storage.results import Results
 
 # A job this far behind the heartbeat has stopped ticking. Its windows cover hours long past,
 # and would be most of the series of a bucket that keeps every job.

@@ -8,16 +8,10 @@ from statistics import median
 import jinja2
 
 from goodstream.accounting.states import OVER
-from goodstream.dashboard.job import JobView
-from goodstream.dashboard.links import Links
-from goodstream.dashboard.suites import Matches, SuiteView, TestView
-from goodstream.dashboard.usage import UsageView, costliest_causes
-from goodstream.protos.causes import Cause
-from goodstream.protos.formatting import format_duration, format_time, format_window, printable
-from goodstream.results.compare import Comparison
-from goodstream.results.fleet import Fleet
-from goodstream.results.usage import Usage
-from goodstream.results.words import (
+from goodstream.analysis.compare import Comparison
+from goodstream.analysis.fleet import Fleet
+from goodstream.analysis.usage import Usage
+from goodstream.analysis.words import (
     UPPER_BOUND_WORDS,
     at_least,
     costliest_reasons,
@@ -36,6 +30,12 @@ from goodstream.results.words import (
     restarts_of,
     state_in_words,
 )
+from goodstream.common.causes import Cause
+from goodstream.common.formatting import format_duration, format_time, format_window, printable
+from goodstream.dashboard.job import JobView
+from goodstream.dashboard.links import Links
+from goodstream.dashboard.suites import Matches, SuiteView, TestView
+from goodstream.dashboard.usage import UsageView, costliest_causes
 
 
 def render(

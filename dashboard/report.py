@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from goodstream.accounting.ledger import Ledger
+from goodstream.analysis.fleet import Fleet, fleet_of
+from goodstream.analysis.past import CHARTED, BucketPast, Past
+from goodstream.analysis.usage_notes import archive_in_words
+from goodstream.common.periods import Period
 from goodstream.dashboard.job import JobView, job_view
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.render import render
-from goodstream.dashboard.suites import suite_view
+from goodstream.dashboard.suites import stored_baselines, suite_view
 from goodstream.dashboard.usage import usage_view
-from goodstream.protos.periods import Period
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results.bucket import Results
-from goodstream.results.fleet import Fleet, fleet_of
-from goodstream.results.health import freshness, is_stale
-from goodstream.results.past import CHARTED, BucketPast, Past
-from goodstream.results.usage_notes import archive_in_words
+from goodstream.storage.health import freshness, is_stale
+from goodstream.storage.results import Results
 
 # The worst jobs get their charts, at about 200 KB each. The others are rows of the fleet.
 MAX_JOB_VIEWS = 25
@@ -54,7 +54,8 @@ def bucket_report_page(
         messages,
         fleet=fleet,
         usage=usage if usage.groups else None,
-        suites=[suite_view(*each, time.time()) for each in results.baselines().items()] or None,
+        suites=[suite_view(*each, time.time()) for each in stored_baselines(results).items()]
+        or None,
     )
 
 

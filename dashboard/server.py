@@ -19,8 +19,8 @@ from goodstream.dashboard import exposition, prometheus
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.pages import live_page
 from goodstream.dashboard.render import render
-from goodstream.results.bucket import Results
-from goodstream.transport.bucket import BucketError
+from goodstream.storage.bucket import BucketError
+from goodstream.storage.results import Results
 
 _USUAL_PORT = 8087
 _HTML = "text/html; charset=utf-8"

@@ -8,11 +8,14 @@ from statistics import fmean, median
 
 from markupsafe import Markup
 
+from goodstream.ci.baseline import load_baseline
 from goodstream.ci.gate.slowdowns import creeping_tests, lasting_slowdowns, times_around, times_of
 from goodstream.ci.history import DEFAULT_WINDOW_SECONDS, IMPORTED_RUN_ID, History
 from goodstream.ci.runs import Run, Split
+from goodstream.common.formatting import format_duration, format_time
 from goodstream.dashboard.charts import Curve, line_chart, sparkline
-from goodstream.protos.formatting import format_duration, format_time
+from goodstream.storage import layout
+from goodstream.storage.results import Results
 
 _TESTS_LISTED = 8
 _MATCHES_LISTED = 200
@@ -64,6 +67,12 @@ class TestView:
     chart: Markup
     # Newest first. The time is None where the test did not pass.
     runs: list[tuple[Run, float | None, Split | None]]
+
+
+def stored_baselines(results: Results) -> dict[str, History]:
+    """By flavor."""
+    found = results.read_all(layout.BASELINES, load_baseline)
+    return {flavor: history for each in found for flavor, history in each.items()}
 
 
 def suite_view(flavor: str, history: History, now: float) -> SuiteView:

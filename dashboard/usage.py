@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from goodstream.analysis.past import Past
+from goodstream.analysis.usage import LABEL, Hours, JobDay, Usage, total_of, usage_by
+from goodstream.analysis.usage_notes import usage_notes
+from goodstream.analysis.words import format_hours, in_words, known_cause
+from goodstream.common.periods import Period, parse_time
 from goodstream.dashboard.charts import Column, stacked_chart
-from goodstream.protos.periods import Period, parse_time
-from goodstream.results.past import Past
-from goodstream.results.usage import LABEL, Hours, JobDay, Usage, total_of, usage_by
-from goodstream.results.usage_notes import usage_notes
-from goodstream.results.words import format_hours, in_words, known_cause
 
 _DAY_SECONDS = 86_400
 # Of a day's width, on each side of its column.

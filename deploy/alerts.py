@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from google.cloud.monitoring_v3 import AlertPolicy
 
 from goodstream.accounting.states import OVER, State
+from goodstream.analysis.metrics import WHOLE_LIFE
 from goodstream.deploy.promql import CLOUD_MONITORING, Dialect
 from goodstream.deploy.resources import Target
 from goodstream.protos.limits import PROBE_PREFIX
-from goodstream.results.metrics import WHOLE_LIFE
 
 _NOT_OVER = tuple(state.value for state in State if state not in OVER)
 

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import NamedTuple
 
+from goodstream.analysis.metrics import METRICS, WHOLE_LIFE
 from goodstream.deploy.promql import Dialect
-from goodstream.results.metrics import METRICS, WHOLE_LIFE
 
 
 class Chart(NamedTuple):

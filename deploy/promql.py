@@ -4,8 +4,8 @@ import json
 import re
 from abc import ABC, abstractmethod
 
+from goodstream.analysis.metrics import AGES, METRICS, RESOURCE_TYPE, STALE, SUBJECT_LABELS
 from goodstream.protos.limits import MAX_LAG_SECONDS
-from goodstream.results.metrics import AGES, METRICS, RESOURCE_TYPE, STALE, SUBJECT_LABELS
 
 # A tuple of plain words matches any of them.
 Match = str | tuple[str, ...]

@@ -6,10 +6,10 @@ from typing import Any
 from google.api.metric_pb2 import MetricDescriptor  # type: ignore[import-untyped]
 from google.pubsub_v1 import Subscription, Topic
 
-from goodstream.pipeline.retention import EXPIRING, EXPIRY_DAYS
+from goodstream.analysis.metrics import METRICS
 from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
-from goodstream.results.metrics import METRICS
-from goodstream.transport import layout
+from goodstream.storage import layout
+from goodstream.storage.retention import EXPIRING, EXPIRY_DAYS
 
 DEFAULT_NAME = "goodstream"
 # What the pipeline writes again and again.

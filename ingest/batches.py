@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from goodstream.accounting.facts import Event
-from goodstream.ingest.gathered import JobEvents
+from goodstream.accounting.events.compact import Event
+from goodstream.accounting.events.gathered import JobEvents
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_MESSAGE_BYTES
 

@@ -7,10 +7,10 @@ from google.protobuf.message import DecodeError
 
 from goodstream.accounting.thresholds import MAX_SKEW_MS
 from goodstream.ci.shard import check_shard
+from goodstream.common.formatting import format_duration
+from goodstream.common.validate import check_event, check_job_name, check_version
 from goodstream.ingest.log_entries import read_log_entry
-from goodstream.ingest.validate import check_event, check_job_name, check_version
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import format_duration
 from goodstream.protos.limits import (
     EVENTS_VERSION,
     MAX_EVENT_AGE_SECONDS,

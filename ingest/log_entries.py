@@ -1,8 +1,8 @@
 """Recorder and Orbax entries, bare or inside a Cloud Logging `LogEntry`."""
 
-from goodstream.ingest.validate import check_event, check_job_name
+from goodstream.common.validate import check_event, check_job_name
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.transport.entries import event_from_entry
+from goodstream.storage.entries import event_from_entry
 
 
 def read_log_entry(value: object) -> tuple[str, EventBatch.Event] | None:

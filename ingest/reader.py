@@ -3,27 +3,8 @@
 It gives only events that `validate` would pass, and has no accounting rules of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from goodstream.protos.events_pb2 import EventBatch
-
-
-class Series(NamedTuple):
-    """Events of one kind that have only a time and a step number, which is zero for a load.
-
-    They are nearly all of a log, and a message for each would double the time that reading takes.
-    """
-
-    kind: EventBatch.Event.Kind
-    times_ms: Sequence[int]
-    steps: Sequence[int]
-    writer: int = 0
-
-
-Item = EventBatch.Event | Series
-JobEvent = tuple[str, Item]
 
 
 class LogError(Exception):

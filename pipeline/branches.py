@@ -4,22 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from goodstream.accounting.data_warnings import CLOCK_SKEW
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.states import State
 from goodstream.accounting.thresholds import MAX_SKEW_MS
+from goodstream.accounting.windows.data_warnings import CLOCK_SKEW
+from goodstream.common.formatting import format_duration
 from goodstream.pipeline.account import Account
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
-from goodstream.protos.formatting import format_duration
+from goodstream.pipeline.suites import SuiteHistory
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.protos.versions import SNAPSHOT_VERSION
-from goodstream.results.health import is_ticking, rebuild_command
-from goodstream.results.snapshots import parse_snapshot
-from goodstream.results.suites import SuiteHistory
-from goodstream.transport import layout
+from goodstream.storage import layout
+from goodstream.storage.health import is_ticking, rebuild_command
+from goodstream.storage.snapshots import parse_snapshot
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from goodstream.pipeline.sources import DecodeMessages, wake_live_keys
 from goodstream.pipeline.tick_result import TickResult, snapshot_in
 from goodstream.pipeline.windows import SlideWindows
 from goodstream.protos.stream_pb2 import BucketObject
-from goodstream.results.snapshots import snapshot_object
+from goodstream.storage.snapshots import snapshot_object
 
 
 def build(pipeline: beam.Pipeline, subscription: str, settings: Settings) -> None:

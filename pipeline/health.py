@@ -27,11 +27,11 @@ from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.health_pb2 import Health, HealthProgress
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.protos.versions import HEALTH_VERSION, STATE_VERSION
-from goodstream.results.health import rival_words
-from goodstream.results.rejects import cause_of
-from goodstream.results.snapshots import parse_snapshot
-from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError
+from goodstream.storage import layout
+from goodstream.storage.bucket import BucketError
+from goodstream.storage.health import rival_words
+from goodstream.storage.rejects import cause_of
+from goodstream.storage.snapshots import parse_snapshot
 
 # However slow the jobs' ticks, the alert on silence can count on this.
 _MAX_PERIOD_SECONDS = 60

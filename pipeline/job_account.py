@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-from goodstream.accounting.facts import Event
+from goodstream.accounting.events.compact import Event
+from goodstream.accounting.events.gathered import JobEvents, Part, gather
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
-from goodstream.ingest import archive
-from goodstream.ingest.gathered import JobEvents, Part, gather
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.results.totals import dump_totals
-from goodstream.transport import layout
+from goodstream.storage import archive, layout
+from goodstream.storage.totals import dump_totals
 
 
 class JobAccount(Ledger):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from goodstream.protos.health_pb2 import Health, HealthProgress
 from goodstream.protos.limits import MAX_LAG_SECONDS
-from goodstream.transport.bucket import BucketError
+from goodstream.storage.bucket import BucketError
 
 # Hidden, so that it is no object of the bucket.
 _LOCK_NAME = ".pipeline-lock"

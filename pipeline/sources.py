@@ -17,8 +17,8 @@ from goodstream.pipeline.branches import Branch
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.windows import WAKE
 from goodstream.protos.stream_pb2 import BucketObject
-from goodstream.results.rejects import reject
-from goodstream.transport.bucket import PARALLEL_READS, Bucket, BucketError
+from goodstream.storage.bucket import PARALLEL_READS, Bucket, BucketError
+from goodstream.storage.rejects import reject
 
 # Before each try at waking the keys. They cover an outage of ten minutes.
 _PAUSES_SECONDS = (0, 1, 2, 4, 8, *[15] * 39)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
-from goodstream.transport.bucket import Bucket, BucketError, open_bucket
+from goodstream.storage.bucket import Bucket, BucketError, open_bucket
 
 _SLOW_SECONDS = 2
 _REST_SECONDS = 20

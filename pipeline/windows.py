@@ -29,9 +29,9 @@ from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.protos.stream_pb2 import BucketObject, KeyProgress
 from goodstream.protos.versions import STATE_VERSION
-from goodstream.results.rejects import STUCK_ON, reject
-from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError
+from goodstream.storage import layout
+from goodstream.storage.bucket import BucketError
+from goodstream.storage.rejects import STUCK_ON, reject
 
 # In place of a batch: start the key's ticks from its backup.
 WAKE = b""

@@ -4,6 +4,6 @@ Only the names below are public. docs/history.md shows them at work.
 """
 
 from goodstream.results.api import Jobs
-from goodstream.transport.bucket import BucketError
+from goodstream.storage.bucket import BucketError
 
 __all__ = ["BucketError", "Jobs"]

@@ -6,20 +6,20 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from goodstream.ingest.logs import Logs
+from goodstream.analysis.compare import compare
+from goodstream.analysis.past import BucketPast, LogsPast, Past
+from goodstream.analysis.usage import check_grouping, usage_by
+from goodstream.common.as_json import to_dict
+from goodstream.common.periods import parse_period, parse_time
+from goodstream.common.validate import check_job_name
+from goodstream.ingest.logs.collection import Logs
+from goodstream.ingest.logs.sources import TextOptions
+from goodstream.ingest.logs.text_formats import pattern_format
+from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError, Notes
 from goodstream.ingest.replay import Replay
-from goodstream.ingest.sources import TextOptions
-from goodstream.ingest.text_formats import pattern_format
-from goodstream.ingest.times import zone_named
-from goodstream.ingest.validate import check_job_name
-from goodstream.protos.as_json import to_dict
-from goodstream.protos.periods import parse_period, parse_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results.bucket import Results
-from goodstream.results.compare import compare
-from goodstream.results.past import BucketPast, LogsPast, Past
-from goodstream.results.usage import check_grouping, usage_by
+from goodstream.storage.results import Results
 
 # Text is as on the command line. A number is epoch seconds, and a date is its midnight in UTC.
 Time = str | float | date | datetime

@@ -15,16 +15,16 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from goodstream.ci.gate.policy import Policy
 from goodstream.cli.main import COMMANDS
-from goodstream.protos.causes import Cause
-from goodstream.protos.reasons import Reason
+from goodstream.common.causes import Cause
+from goodstream.common.reasons import Reason
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.trainers import GoodputConfig
 from support.ci import case, junit
 from support.commands import goodstream
 from support.ledgers import write_log
-from support.local_mode import eventually, up
-from support.outputs import Megatron
-from support.simulator import SimulatedJob
+from support.services.local_mode import eventually, up
+from support.simulated.outputs import Megatron
+from support.simulated.simulator import SimulatedJob
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -2,9 +2,8 @@
 
 from goodstream.trainers.adapters.huggingface import HuggingFaceCallback
 from goodstream.trainers.adapters.lightning import LightningCallback
-from goodstream.trainers.cloud_logger import create_cloud_logger
-from goodstream.trainers.config import GoodputConfig, get_goodput_job_name
-from goodstream.trainers.goodput import (
+from goodstream.trainers.compat.cloud_logger import create_cloud_logger
+from goodstream.trainers.compat.maxtext import (
     RECORD_JOB_END_TIME,
     RECORD_JOB_START_TIME,
     GoodputEvent,
@@ -16,7 +15,8 @@ from goodstream.trainers.goodput import (
     record_goodput,
     setup_checkpoint_logger,
 )
-from goodstream.trainers.hooks import BaseTrainingHooks, RLTrainingHooks
+from goodstream.trainers.compat.tunix_hooks import BaseTrainingHooks, RLTrainingHooks
+from goodstream.trainers.config import GoodputConfig, get_goodput_job_name
 from goodstream.trainers.recorder import GoodputRecorder
 
 __all__ = [

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
+from goodstream.common.formatting import cut_name
+from goodstream.common.imports import when_imported
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import cut_name
-from goodstream.protos.imports import when_imported
 from goodstream.protos.limits import MAX_SPAN_SECONDS
 
 Event = EventBatch.Event

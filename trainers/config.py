@@ -18,12 +18,12 @@ from pydantic import (
     model_validator,
 )
 
+from goodstream.common.formatting import has_control_characters, printable
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.formatting import has_control_characters, printable
-from goodstream.trainers import names
-from goodstream.transport import spool
-from goodstream.transport.destination import check_address, is_file
+from goodstream.trainers.delivery import spool
+from goodstream.trainers.delivery.destination import check_address, is_file
+from goodstream.trainers.identity import names
 
 _log = logging.getLogger("goodstream")
 

@@ -9,8 +9,8 @@ import time
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers.delivery.publisher import Publisher
 from goodstream.trainers.device_clock import CudaEvent, DeviceClock
-from goodstream.transport.publisher import Publisher
 
 Event = EventBatch.Event
 

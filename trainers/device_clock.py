@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.transport.publisher import Publisher
+from goodstream.trainers.delivery.publisher import Publisher
 
 _STEP_DONE = EventBatch.Event.STEP_DONE
 # JAX queues up to 32 steps. Beyond this many the oldest results are let go, and go untimed.

@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from goodstream.common.evidence import as_evidence, place_of
+from goodstream.common.formatting import cut_name
+from goodstream.common.reasons import Reason, reason_in_traceback, signature_in, symptom_in
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.evidence import as_evidence, place_of
-from goodstream.protos.formatting import cut_name
-from goodstream.protos.reasons import Reason, reason_in_traceback, signature_in, symptom_in
-from goodstream.transport.publisher import now_micros
+from goodstream.trainers.delivery.publisher import now_micros
 
 Event = EventBatch.Event
 # Its file, line and function.

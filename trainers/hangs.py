@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.reasons import Reason
 from goodstream.trainers.failures import Frame, failure, telling_frames
 
 # A little under the least that counts as a stall, so that the first word of one has its place.

@@ -11,8 +11,7 @@ import time
 from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers import failures, lead_host
-from goodstream.trainers.chips import ChipWatch
+from goodstream.trainers import failures
 from goodstream.trainers.compilations import CompilationListener
 from goodstream.trainers.config import (
     GoodputConfig,
@@ -22,13 +21,15 @@ from goodstream.trainers.config import (
     variable_value,
 )
 from goodstream.trainers.data_waits import DataWaits
+from goodstream.trainers.delivery.destination import open_destination
+from goodstream.trainers.delivery.publisher import Publisher, now_micros
+from goodstream.trainers.delivery.spool import open_spool
 from goodstream.trainers.device_clock import DeviceClock
 from goodstream.trainers.hangs import HangWatch
+from goodstream.trainers.identity import lead_host
+from goodstream.trainers.identity.chips import ChipWatch
 from goodstream.trainers.launcher import frames, link
 from goodstream.trainers.signals import SignalListener, call_after_fork, is_fatal, on_main_thread
-from goodstream.transport.destination import open_destination
-from goodstream.transport.publisher import Publisher, now_micros
-from goodstream.transport.spool import open_spool
 
 _log = logging.getLogger("goodstream")
 

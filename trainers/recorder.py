@@ -6,11 +6,11 @@ from datetime import datetime
 from threading import get_ident
 from typing import Any, SupportsFloat
 
-from goodstream.protos.formatting import cut_name
+from goodstream.common.formatting import cut_name
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS
+from goodstream.storage.entries import KIND_BY_TIME_KEY, event_from_entry
+from goodstream.trainers.delivery.backlog import Event, Kind
 from goodstream.trainers.job import Job
-from goodstream.transport.backlog import Event, Kind
-from goodstream.transport.entries import KIND_BY_TIME_KEY, event_from_entry
 
 # Looking these up on the message class takes longer than the rest of recording a step.
 _STEP_START = Event.STEP_START

@@ -12,8 +12,8 @@ from goodstream.ci.gate.acceptance import add_failed_run
 from goodstream.ci.history import History
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_BASELINE_BYTES
-from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError, locked, open_bucket
+from goodstream.storage import layout
+from goodstream.storage.bucket import BucketError, locked, open_bucket
 
 
 def read_baselines(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
+from goodstream.common.reasons import NOTICES, Reason
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.reasons import NOTICES, Reason
 
 Event = EventBatch.Event
 

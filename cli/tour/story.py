@@ -16,12 +16,12 @@ from goodstream.cli.errors import UsageError, warn
 from goodstream.cli.tour import simulated
 from goodstream.cli.tour.processes import Child, Processes
 from goodstream.dashboard.report import bucket_report_page
-from goodstream.pipeline.local.points import Point, read_points
+from goodstream.local.points import Point, read_points
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
-from goodstream.results.bucket import Results
-from goodstream.transport.destination import DestinationError, open_destination
+from goodstream.storage.results import Results
+from goodstream.trainers.delivery.destination import DestinationError, open_destination
 
 JOB = "demo-pretrain"
 FLAVOR = "demo-unit"

@@ -15,11 +15,11 @@ from google.auth.transport.requests import Request
 from google.cloud import dataflow_v1beta3 as dataflow
 from google.cloud.pubsub_v1 import SubscriberClient
 
+from goodstream.common.formatting import format_time
 from goodstream.deploy.dataflow.options import DeployError
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
-from goodstream.protos.formatting import format_time
-from goodstream.results.health import last_heartbeat, patience_seconds
-from goodstream.transport.bucket import Bucket, open_bucket
+from goodstream.storage.bucket import Bucket, open_bucket
+from goodstream.storage.health import last_heartbeat, patience_seconds
 
 _TIMEOUT_SECONDS = 30
 

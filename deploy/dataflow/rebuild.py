@@ -5,8 +5,8 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOpt
 
 from goodstream.deploy.dataflow.options import DeployError, complete_any
 from goodstream.deploy.dataflow.submit import hand_over
-from goodstream.pipeline.rebuild import build
-from goodstream.results.rebuild import Rebuilder
+from goodstream.pipeline.repair.batch import build
+from goodstream.pipeline.repair.rebuild import Rebuilder
 
 # Dataflow runs one job of a name at a time, so two rebuilds cannot meet.
 DEFAULT_JOB_NAME = "goodstream-rebuild"

@@ -24,7 +24,7 @@ from goodstream.deploy.dataflow import package, preflight
 from goodstream.deploy.dataflow.options import DeployError, complete
 from goodstream.pipeline import graph
 from goodstream.pipeline.settings import Settings
-from goodstream.transport.bucket import Bucket
+from goodstream.storage.bucket import Bucket
 
 # At some 150 ms a write, enough for 10,000 jobs that tick each minute, twice over.
 # The shard is the key of the outboxes' state, so an update must not change their number.

@@ -12,15 +12,15 @@ from google.api_core.exceptions import ClientError
 from google.auth.exceptions import GoogleAuthError
 
 from goodstream.accounting.states import State
+from goodstream.common.formatting import format_duration
 from goodstream.deploy.probe import job as synthetic
 from goodstream.deploy.probe import remedies
 from goodstream.deploy.probe.sinks import BucketReader, MonitoringReader, SinkReader
-from goodstream.protos.formatting import format_duration
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import MAX_LAG_SECONDS
-from goodstream.results.bucket import Results
-from goodstream.transport.bucket import BucketError, open_bucket
-from goodstream.transport.destination import Destination, DestinationError
+from goodstream.storage.bucket import BucketError, open_bucket
+from goodstream.storage.results import Results
+from goodstream.trainers.delivery.destination import Destination, DestinationError
 
 _POLL_SECONDS = 1
 _PUBLISH_SECONDS = 20

@@ -3,12 +3,12 @@
 import secrets
 import time
 
-from goodstream.protos.causes import Cause
+from goodstream.common.causes import Cause
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import PROBE_PREFIX
-from goodstream.transport import layout
-from goodstream.transport.bucket import Bucket
-from goodstream.transport.destination import Destination, DestinationError
+from goodstream.storage import layout
+from goodstream.storage.bucket import Bucket
+from goodstream.trainers.delivery.destination import Destination, DestinationError
 
 Event = EventBatch.Event
 

@@ -11,13 +11,13 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud import monitoring_v3
 
 from goodstream.accounting.states import State
+from goodstream.analysis.metrics import METRICS
 from goodstream.deploy.probe import remedies
 from goodstream.pipeline.settings import MONITORING_HOST_VARIABLE
 from goodstream.pipeline.sinks import time_series
 from goodstream.protos.health_pb2 import Health
-from goodstream.results.bucket import Results
-from goodstream.results.metrics import METRICS
-from goodstream.transport.bucket import BucketError
+from goodstream.storage.bucket import BucketError
+from goodstream.storage.results import Results
 
 Found = TypeVar("Found")
 

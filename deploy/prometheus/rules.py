@@ -2,9 +2,9 @@
 
 import textwrap
 
+from goodstream.analysis.metrics import DAMAGED, SUBJECT_LABELS
 from goodstream.deploy.alerts import Alert, alerts
 from goodstream.deploy.promql import PROMETHEUS
-from goodstream.results.metrics import DAMAGED, SUBJECT_LABELS
 
 _MIN_GOODPUT_PERCENT = 80
 _DAMAGED = Alert(

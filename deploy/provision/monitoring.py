@@ -8,9 +8,9 @@ from typing import Any
 from google.cloud.monitoring_dashboard_v1 import Dashboard
 from google.cloud.monitoring_v3 import AlertPolicy
 
+from goodstream.analysis.metrics import PREFIX
 from goodstream.deploy.provision.clients import Clients
 from goodstream.deploy.provision.steps import ONCE, REPEATABLE, ProvisionError, Step, drifted_fields
-from goodstream.results.metrics import PREFIX
 
 
 class MonitoringSteps:

@@ -12,8 +12,8 @@ from goodstream.deploy.provision.monitoring import query_of
 from goodstream.deploy.provision.steps import STORAGE, ProvisionError
 from goodstream.deploy.provision.transport import ages_in
 from goodstream.deploy.resources import Target
-from goodstream.pipeline.retention import CONSENT, is_shorter, shortening
-from goodstream.transport import layout
+from goodstream.storage import layout
+from goodstream.storage.retention import CONSENT, is_shorter, shortening
 
 # By field of `Target`: its flag, and what it keeps.
 _RETENTIONS = {

@@ -5,11 +5,11 @@ from typing import Any
 from google.api_core.exceptions import NotFound
 from google.pubsub_v1 import Subscription, Topic
 
+from goodstream.common.formatting import format_duration
 from goodstream.deploy.provision.clients import Clients
 from goodstream.deploy.provision.steps import REPEATABLE, STORAGE, ProvisionError, Step
 from goodstream.deploy.resources import Target
-from goodstream.protos.formatting import format_duration
-from goodstream.transport import layout
+from goodstream.storage import layout
 
 # Those that the definition leaves unset are settings that Dataflow does not support.
 _UPDATED = (

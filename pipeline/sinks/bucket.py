@@ -13,8 +13,8 @@ from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.stream_pb2 import BucketObject
-from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError
+from goodstream.storage import layout
+from goodstream.storage.bucket import BucketError
 
 # This many failures in a row are an outage. Fewer may be the fault of those objects.
 _OUTAGE_FAILURES = 3

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from goodstream.analysis import metrics
 from goodstream.pipeline.sinks import time_series
 from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery
 from goodstream.pipeline.tick_result import TickResult, snapshot_in
 from goodstream.protos.stream_pb2 import MonitoringMemory
-from goodstream.results import metrics
 
 # In an outage, how far back a key's waiting results reach from its newest.
 MAX_BACKLOG_SECONDS = 600

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from goodstream.common.causes import Cause
 from goodstream.pipeline.sinks.monitoring import Gauge, MonitoringSink
 from goodstream.pipeline.tick_result import TickResult
-from goodstream.protos.causes import Cause
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.stream_pb2 import MonitoringMemory
 

@@ -8,7 +8,7 @@ from ml_goodput_measurement.src.goodput_elastic import ElasticGoodputCalculator
 
 from support.ledgers import events_of, replayed
 from support.library import MemoryLog, calculator, window_goodput
-from support.simulator import RECOVERY, RESTORE, SAVE, WASTED, SimulatedJob
+from support.simulated.simulator import RECOVERY, RESTORE, SAVE, WASTED, SimulatedJob
 
 # The library reads the real clock.
 RECENTLY = time.time() - 86_400

@@ -4,7 +4,7 @@ import pytest
 
 from goodstream.accounting.ledger import Ledger
 from support.ledgers import OPTIONS, batch, events_of
-from support.simulator import SimulatedJob, eventful_job
+from support.simulated.simulator import SimulatedJob, eventful_job
 
 DAY = 86_400
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from goodstream.accounting.ledger import Ledger
+from goodstream.analysis.advice import advise
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.results.advice import advise
 from support.ledgers import (
     OPTIONS,
     batch,

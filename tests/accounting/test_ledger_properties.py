@@ -5,7 +5,6 @@ import random
 import pytest
 
 from goodstream.accounting.ledger import Ledger
-from support.host_and_device import eventful_host_and_device
 from support.ledgers import (
     OPTIONS,
     Event,
@@ -18,7 +17,8 @@ from support.ledgers import (
     streamed,
 )
 from support.seeds import seeds
-from support.simulator import EPOCH, SimulatedJob, eventful_job
+from support.simulated.host_and_device import eventful_host_and_device
+from support.simulated.simulator import EPOCH, SimulatedJob, eventful_job
 
 HOUR = 3600
 SEEDS = seeds(12, quick=2)

@@ -18,7 +18,7 @@ from support.ledgers import (
     steps,
     warnings,
 )
-from support.simulator import RECOVERY, RESTORE, SAVE, WASTED
+from support.simulated.simulator import RECOVERY, RESTORE, SAVE, WASTED
 
 DAY = 86_400
 START = event(0, "JOB_START")

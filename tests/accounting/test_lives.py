@@ -20,7 +20,7 @@ from support.ledgers import (
     warnings,
     written_by,
 )
-from support.simulator import RECOVERY
+from support.simulated.simulator import RECOVERY
 
 HOUR, DAY = 3_600, 86_400
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from support.host_and_device import COMPILE, CUSTOM, DATA, HostAndDevice
 from support.ledgers import (
     Event,
     checkpoint,
@@ -17,7 +16,8 @@ from support.ledgers import (
     streamed,
     warnings,
 )
-from support.simulator import EPOCH, SAVE, WASTED
+from support.simulated.host_and_device import COMPILE, CUSTOM, DATA, HostAndDevice
+from support.simulated.simulator import EPOCH, SAVE, WASTED
 
 START = event(0, "JOB_START")
 

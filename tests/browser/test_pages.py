@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.bucket import dashboard, store_job, store_runs
 from support.commands import goodstream
-from support.simulator import SimulatedJob, eventful_job
+from support.simulated.simulator import SimulatedJob, eventful_job
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'</title></svg>&amp;"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from goodstream.ci.baseline import MAX_BASELINE_BYTES, dump_baseline
-from goodstream.ci.durations import read_durations
 from goodstream.ci.history import History
+from goodstream.ci.plugin.durations import read_durations
 from support.ci import shard
 
 TESTS = ["t/m.py::C::a[x::y/z.py]", "t/m.py::b", "t/m.py::new"]

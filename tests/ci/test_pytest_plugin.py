@@ -155,4 +155,4 @@ def test_it_loads_no_dependency_and_when_unused_only_its_options(project, used):
     packages = {module.partition(".")[0] for module in modules}
     assert not packages & {"apache_beam", "google", "jax", "orjson", "pydantic"}
     assert "goodstream.ci.pytest_plugin" in modules
-    assert ("goodstream.ci.pytest_shard" in modules) == used
+    assert ("goodstream.ci.plugin.shard" in modules) == used

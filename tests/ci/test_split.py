@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from goodstream.ci.split import split
+from goodstream.ci.plugin.split import split
 
 
 def dealt(seconds, shards, unknown=(), **options):

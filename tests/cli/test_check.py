@@ -6,7 +6,7 @@ import pytest
 from support.bucket import store_job
 from support.commands import GOODSTREAM, goodstream
 from support.ledgers import Event, event
-from support.simulator import SimulatedJob
+from support.simulated.simulator import SimulatedJob
 
 
 def recovered(ago=0):

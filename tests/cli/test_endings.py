@@ -10,8 +10,8 @@ from goodstream.results import Jobs
 from support.bucket import dashboard, get, store_events
 from support.commands import goodstream
 from support.ledgers import Event, event, heartbeats, settings, span, steps, write_events
-from support.outputs import Megatron
 from support.scrapes import store
+from support.simulated.outputs import Megatron
 
 HOUR, DAY = 3_600, 86_400
 START = int(time.time()) - 30 * DAY

@@ -9,7 +9,7 @@ from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.history import History
 from support.ci import HOUR, START, case, junit, shard
 from support.gate import gate, on_github, run_on
-from support.local_mode import eventually, up
+from support.services.local_mode import eventually, up
 
 USUAL = junit(case("a", 100), case("b", 10))
 SLOW = junit(case("a", 200), case("b", 10))

@@ -8,8 +8,8 @@ from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.gate.acceptance import add_failed_run
 from goodstream.ci.history import MAX_RUNS, History
 from support.ci import HOUR, START, case, junit, shard
-from support.cloud_storage import BUCKET, cloud_storage
 from support.gate import gate, on_github
+from support.services.cloud_storage import BUCKET, cloud_storage
 
 USUAL = {"unit-1": junit(case("a", 100))}
 SLOW = {"unit-1": junit(case("a", 200))}

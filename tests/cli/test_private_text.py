@@ -11,12 +11,12 @@ from urllib.request import urlopen
 
 import pytest
 
-from goodstream.results.bucket import Results
+from goodstream.storage.results import Results
 from support.commands import goodstream
 from support.launched import run, under_exec
-from support.local_mode import eventually, up
-from support.outputs import Titan, traceback
-from support.webhook import chat
+from support.services.local_mode import eventually, up
+from support.services.webhook import chat
+from support.simulated.outputs import Titan, traceback
 
 ADDRESS = "jane@example.com"
 SCRIPT = f"""\

@@ -9,13 +9,13 @@ import time
 
 import pytest
 
-from goodstream.results.bucket import Results
+from goodstream.storage.results import Results
 from support.commands import GOODSTREAM, goodstream
 from support.launched import snapshots, started
 from support.ledgers import write_log
-from support.local_mode import eventually, up
-from support.outputs import Megatron, Titan, traceback
-from support.simulator import EPOCH, SimulatedJob
+from support.services.local_mode import eventually, up
+from support.simulated.outputs import Megatron, Titan, traceback
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 TOPIC = "projects/p/topics/t"
 

@@ -10,11 +10,13 @@ from goodstream.results import Jobs
 from support.commands import goodstream
 from support.ledgers import event, steps
 from support.rebuilt import files, store
-from support.simulator import EPOCH
+from support.simulated.simulator import EPOCH
 
 V1 = Path(__file__).parents[1] / "formats/v1"
 RUN = [event(EPOCH, "JOB_START"), *steps(EPOCH + 100, 0, 300), event(EPOCH + 400, "JOB_END")]
-WITHOUT_BEAM = "import sys; sys.modules['apache_beam'] = None; import goodstream.cli.__main__"
+WITHOUT_BEAM = (
+    "import sys; sys.modules['apache_beam'] = None; from goodstream.cli.main import main; main()"
+)
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from goodstream.protos.as_json import to_dict
-from goodstream.transport.destination import open_destination
+from goodstream.common.as_json import to_dict
+from goodstream.trainers.delivery.destination import open_destination
 from support.commands import goodstream
 from support.ledgers import batch, events_of, replayed, settings, write_log
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 
 def restarted(name="job"):

@@ -1,7 +1,7 @@
 import pytest
 
 from support.commands import goodstream
-from support.outputs import Titan
+from support.simulated.outputs import Titan
 
 
 @pytest.mark.parametrize("period", [[], ["--since", "2020-01-01"]])

@@ -2,11 +2,11 @@ import time
 
 import pytest
 
-from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
-from goodstream.pipeline.local.monitoring import MonitoringEndpoint
-from goodstream.pipeline.local.points import read_points
+from goodstream.local.broker import SUBSCRIPTION, TOPIC, Broker
+from goodstream.local.monitoring import MonitoringEndpoint
+from goodstream.local.points import read_points
 from support.commands import goodstream
-from support.local_mode import FAST, eventually, publish, started
+from support.services.local_mode import FAST, eventually, publish, started
 from support.streaming import training
 
 

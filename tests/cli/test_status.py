@@ -9,7 +9,7 @@ from goodstream.results import Jobs
 from support import scrapes
 from support.bucket import store_job
 from support.commands import goodstream
-from support.simulator import SimulatedJob
+from support.simulated.simulator import SimulatedJob
 
 
 def store(folder, name, down_seconds):

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
-from goodstream.transport import layout
+from goodstream.local.broker import SUBSCRIPTION, TOPIC, Broker
+from goodstream.storage import layout
 from support.commands import GOODSTREAM, goodstream
-from support.local_mode import ANY_PORTS, FAST, eventually, publish, started, up
+from support.services.local_mode import ANY_PORTS, FAST, eventually, publish, started, up
+from support.services.webhook import chat
 from support.streaming import training
-from support.webhook import chat
 
 pytestmark = pytest.mark.slow
 

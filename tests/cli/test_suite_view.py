@@ -1,6 +1,6 @@
 from rich.console import Console
 
-from goodstream.cli.suite_view import suites_table
+from goodstream.cli.views.suite import suites_table
 from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
 
 

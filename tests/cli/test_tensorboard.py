@@ -3,7 +3,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support.commands import goodstream
 from support.ledgers import write_log
-from support.simulator import EPOCH, WASTED, SimulatedJob
+from support.simulated.simulator import EPOCH, WASTED, SimulatedJob
 
 
 @pytest.mark.slow

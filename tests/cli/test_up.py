@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from goodstream.pipeline.local.points import read_points
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
+from goodstream.local.points import read_points
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
 from support.commands import goodstream
-from support.local_mode import ANY_PORTS, eventually, up
+from support.services.local_mode import ANY_PORTS, eventually, up
 from support.streaming import Event, batch, training
 
 NAME = 'a/../"b" \\ é'

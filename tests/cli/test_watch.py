@@ -6,13 +6,13 @@ import time
 import pytest
 
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results.bucket import Results
-from goodstream.results.snapshots import snapshot_object
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.results import Results
+from goodstream.storage.snapshots import snapshot_object
 from support.commands import GOODSTREAM, goodstream
 from support.launched import started, under_exec
-from support.local_mode import eventually, up
-from support.webhook import SECRET, chat
+from support.services.local_mode import eventually, up
+from support.services.webhook import SECRET, chat
 
 TRAINER = """
 import itertools, os, sys, time

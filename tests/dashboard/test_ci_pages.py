@@ -7,11 +7,11 @@ import pytest
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
+from goodstream.common.formatting import format_time
 from goodstream.dashboard.pages import live_page
-from goodstream.protos.formatting import format_time
-from goodstream.results.bucket import Results
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.results import Results
 from support.ci import HOUR, START, shard
 
 NOW_HOUR = (time.time() - START) // HOUR

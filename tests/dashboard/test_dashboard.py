@@ -9,7 +9,7 @@ from goodstream.protos.events_pb2 import EventBatch
 from support.bucket import dashboard, get, store_job, store_runs, words
 from support.commands import goodstream
 from support.ledgers import event, write_log
-from support.simulator import EPOCH, SimulatedJob, eventful_job
+from support.simulated.simulator import EPOCH, SimulatedJob, eventful_job
 
 
 def ten_hours(name, down_hours):

@@ -9,13 +9,13 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from goodstream.analysis.metrics import AGES, DAMAGED, JOB_STALE, METRICS, STALE
 from goodstream.dashboard.server import serve_dashboard
 from goodstream.protos.health_pb2 import Health
-from goodstream.results.bucket import Results
-from goodstream.results.metrics import AGES, DAMAGED, JOB_STALE, METRICS, STALE
+from goodstream.storage.results import Results
 from support.bucket import store_job
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
-from support.simulator import SimulatedJob
+from support.simulated.simulator import SimulatedJob
 
 
 @pytest.fixture

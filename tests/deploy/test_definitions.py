@@ -12,19 +12,19 @@ from google.cloud.monitoring_dashboard_v1 import Dashboard
 from google.cloud.monitoring_v3 import AlertPolicy
 
 from goodstream.accounting.states import State
+from goodstream.common.causes import Cause
+from goodstream.common.reasons import Reason
 from goodstream.deploy.alerts import alert_policies
 from goodstream.deploy.dashboards import dashboards
 from goodstream.deploy.provision.steps import as_dict
 from goodstream.deploy.resources import Target, metric_descriptors
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.tick_result import TickResult
-from goodstream.protos.causes import Cause
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_WINDOWS
-from goodstream.protos.reasons import Reason
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.suite_pb2 import SuiteFigures
-from support.alert_story import START, SUBSCRIPTION, story
-from support.recorded_points import every_figure, recorded_series
+from support.services.recorded_points import every_figure, recorded_series
+from support.simulated.alert_story import START, SUBSCRIPTION, story
 
 TARGET = Target("my-proj", SUBSCRIPTION, "my-bucket", "us-central1", 80, 31)
 SINK = MonitoringSink(TARGET.project)

@@ -18,10 +18,10 @@ from goodstream.dashboard.prometheus import scrape
 from goodstream.deploy.prometheus.grafana import dashboard_json
 from goodstream.deploy.prometheus.rules import rules_yaml
 from goodstream.pipeline.tick_result import snapshot_in
-from goodstream.results.bucket import Results
-from support.alert_story import START, heartbeats, job, story
+from goodstream.storage.results import Results
 from support.bucket import dashboard
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
+from support.simulated.alert_story import START, heartbeats, job, story
 
 FOLDER = Path(__file__).parents[2] / "deploy/prometheus"
 RULES, GRAFANA = FOLDER / "alerts.yml", FOLDER / "grafana.json"

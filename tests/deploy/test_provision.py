@@ -7,10 +7,10 @@ from unittest import mock
 
 import pytest
 
+from goodstream.analysis.metrics import METRICS
 from goodstream.cli.main import main
-from goodstream.results.metrics import METRICS
-from goodstream.transport import layout
-from support.google_project import google_project
+from goodstream.storage import layout
+from support.services.google_project import google_project
 
 SUBSCRIPTION = "projects/my-proj/subscriptions/goodstream"
 BADPUT = f"projects/my-proj/metricDescriptors/{METRICS['job/badput_seconds'].type}"

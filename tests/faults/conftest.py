@@ -1,8 +1,8 @@
 import pytest
 
-from support.webhook import chat
+from support.services.webhook import chat
 
-pytest.register_assert_rewrite("support.deployment", "support.outcomes")
+pytest.register_assert_rewrite("support.services.deployment", "support.outcomes")
 
 
 @pytest.fixture

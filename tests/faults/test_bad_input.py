@@ -3,16 +3,16 @@ import json
 import math
 import time
 
-from goodstream.pipeline.local.points import read_points
+from goodstream.local.points import read_points
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.transport import layout
+from goodstream.storage import layout
 from support.ci import shard
 from support.commands import goodstream
-from support.deployment import deployment
 from support.ledgers import Event, batch, event, events_of
-from support.local_mode import eventually
 from support.outcomes import payloads, recent_job, retried
-from support.simulator import SimulatedJob
+from support.services.deployment import deployment
+from support.services.local_mode import eventually
+from support.simulated.simulator import SimulatedJob
 
 ODD_NAMES = ["a/b", "..", "../../health", 'q"\\\n\0%2F', "😀" * 200]
 

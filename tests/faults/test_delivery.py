@@ -1,9 +1,9 @@
 import random
 import time
 
-from support.deployment import deployment
-from support.local_mode import eventually
 from support.outcomes import TICK_SECONDS, payloads, recent_job
+from support.services.deployment import deployment
+from support.services.local_mode import eventually
 
 
 def test_repeats_delays_and_disorder_change_no_figure(tmp_path):

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 from google.cloud import pubsub_v1
 
+from goodstream.local.broker import SUBSCRIPTION, TOPIC
 from goodstream.pipeline.beacons import is_beacon
-from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC
 from goodstream.protos import events_pb2
-from support.deployment import deployment
 from support.examples import PACKAGE, TINY, arguments
-from support.local_mode import eventually
-from support.pubsub_emulator import pubsub_emulator
+from support.services.deployment import deployment
+from support.services.local_mode import eventually
+from support.services.pubsub_emulator import pubsub_emulator
 
 # A second subscription, which tells the test what was published.
 TAP = f"{SUBSCRIPTION}-tap"

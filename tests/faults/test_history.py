@@ -7,12 +7,12 @@ import time
 import pytest
 
 from goodstream.results import Jobs
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage.bucket import open_bucket
 from support.commands import goodstream
 from support.ledgers import batch
-from support.local_mode import eventually, up
-from support.month import DAY, month_from, write_events
 from support.outcomes import Sinks
+from support.services.local_mode import eventually, up
+from support.simulated.month import DAY, month_from, write_events
 
 
 def test_the_buckets_history_equals_the_logs(tmp_path, webhook):

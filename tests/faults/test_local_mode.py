@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from goodstream.pipeline.local.points import read_points
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
-from support.local_mode import eventually, up
+from goodstream.local.points import read_points
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
 from support.outcomes import PACE, Sinks, payloads, recent_job, retried
-from support.relay import Relay
+from support.services.local_mode import eventually, up
+from support.services.relay import Relay
 from support.trainers import trainer
 
 # It also prints what it records, as the library's entries, so that the truth does not depend on

@@ -19,12 +19,12 @@ from requests.adapters import HTTPAdapter
 from goodstream.deploy.dataflow import preflight
 from goodstream.deploy.dataflow.options import DeployError, complete
 from goodstream.protos.health_pb2 import Health
-from goodstream.results.snapshots import snapshot_object
-from goodstream.transport.bucket import open_bucket
-from support import cloud_storage
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.snapshots import snapshot_object
 from support.commands import goodstream
-from support.dataflow import BUCKET, SUBSCRIPTION, DataflowService
-from support.google_project import google_project
+from support.services import cloud_storage
+from support.services.dataflow import BUCKET, SUBSCRIPTION, DataflowService
+from support.services.google_project import google_project
 
 DEPLOYER = "deployer@my-proj.iam.gserviceaccount.com"
 

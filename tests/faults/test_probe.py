@@ -17,23 +17,23 @@ from google.cloud.monitoring_v3 import ListTimeSeriesRequest
 from google.pubsub_v1.types import PublishRequest
 
 from goodstream.deploy.probe.job import new_name, publish_life
-from goodstream.pipeline.local.broker import TOPIC, Broker
-from goodstream.pipeline.local.monitoring import MonitoringEndpoint
-from goodstream.pipeline.local.points import read_points
-from goodstream.pipeline.local.service import Service
+from goodstream.local.broker import TOPIC, Broker
+from goodstream.local.monitoring import MonitoringEndpoint
+from goodstream.local.points import read_points
+from goodstream.local.service import Service
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import EVENTS_VERSION, PROBE_PREFIX
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.results.bucket import Results
-from goodstream.results.snapshots import snapshot_object
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.results import Results
+from goodstream.storage.snapshots import snapshot_object
 from support.commands import GOODSTREAM, goodstream
-from support.deployment import deployment
-from support.local_mode import eventually, up
 from support.outcomes import payloads, recent_job
+from support.services.deployment import deployment
+from support.services.local_mode import eventually, up
+from support.services.webhook import chat
 from support.streaming import batch
-from support.webhook import chat
 
 HOPS = ["heartbeat", "topic", "pipeline", "bucket", "monitoring", "clean-up"]
 

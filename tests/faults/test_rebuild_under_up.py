@@ -7,12 +7,12 @@ import time
 import pytest
 
 from goodstream.results import Jobs
-from goodstream.results.bucket import Results
+from goodstream.storage.results import Results
 from support.commands import goodstream
 from support.ledgers import batch, events_of
-from support.local_mode import eventually, up
 from support.rebuilt import write_log
-from support.simulator import eventful_job
+from support.services.local_mode import eventually, up
+from support.simulated.simulator import eventful_job
 
 
 def test_a_stuck_job_goes_on_with_all_its_events(tmp_path):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from goodstream.results.watcher import Watcher
-from goodstream.transport.webhook import Webhook
+from goodstream.alerting.watcher import Watcher
+from goodstream.alerting.webhook import Webhook
 from support.bucket import store_job
-from support.cloud_storage import BUCKET, cloud_storage
 from support.commands import goodstream
-from support.simulator import SimulatedJob
+from support.services.cloud_storage import BUCKET, cloud_storage
+from support.simulated.simulator import SimulatedJob
 
 LOCATION = f"gs://{BUCKET}/goodstream"
 

@@ -9,11 +9,11 @@ import pytest
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
-from goodstream.transport import layout
+from goodstream.storage import layout
 from support.ci import shard
-from support.deployment import deployment
-from support.local_mode import eventually
 from support.outcomes import payloads, recent_job
+from support.services.deployment import deployment
+from support.services.local_mode import eventually
 
 FAULT_SECONDS = 60
 

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage.bucket import open_bucket
 from support.commands import goodstream
 from support.launched import run, under_exec
-from support.local_mode import eventually, up
 from support.outcomes import PACE, Sinks, retried
-from support.relay import Relay
+from support.services.local_mode import eventually, up
+from support.services.relay import Relay
 
 TRAINER = """
 import time

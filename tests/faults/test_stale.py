@@ -9,13 +9,13 @@ from urllib.request import urlopen
 import pytest
 
 from goodstream.results import Jobs
-from goodstream.transport import layout
+from goodstream.storage import layout
 from support.bucket import dashboard, store_job
 from support.commands import goodstream
 from support.ledgers import batch, event, settings, steps
-from support.local_mode import eventually, up
 from support.scrapes import samples
-from support.simulator import SimulatedJob
+from support.services.local_mode import eventually, up
+from support.simulated.simulator import SimulatedJob
 
 HOUR = 3_600
 

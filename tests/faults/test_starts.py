@@ -10,20 +10,20 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, is_empty
 
+from goodstream.local.broker import SUBSCRIPTION, Broker
 from goodstream.pipeline import health, windows
 from goodstream.pipeline.branches import JOBS
-from goodstream.pipeline.local.broker import SUBSCRIPTION, Broker
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
 from goodstream.pipeline.sinks.bucket import BucketSink
 from goodstream.pipeline.storage import shared_bucket
-from goodstream.transport import layout
-from goodstream.transport.bucket import BucketError
+from goodstream.storage import layout
+from goodstream.storage.bucket import BucketError
 from support.bucket import store_job
-from support.cloud_storage import BUCKET, cloud_storage
 from support.commands import goodstream
-from support.local_mode import FAST, eventually, started, up
-from support.simulator import EPOCH, SimulatedJob
+from support.services.cloud_storage import BUCKET, cloud_storage
+from support.services.local_mode import FAST, eventually, started, up
+from support.simulated.simulator import EPOCH, SimulatedJob
 from support.streaming import stream
 
 

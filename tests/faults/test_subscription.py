@@ -7,14 +7,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
-from goodstream.results.bucket import Results
-from goodstream.transport import layout
+from goodstream.local.broker import SUBSCRIPTION, TOPIC, Broker
+from goodstream.storage import layout
+from goodstream.storage.results import Results
 from support.commands import goodstream
 from support.ledgers import events_of, replayed
-from support.local_mode import FAST, eventually, publish, started
 from support.outcomes import payloads, recent_job
-from support.relay import Relay
+from support.services.local_mode import FAST, eventually, publish, started
+from support.services.relay import Relay
 from support.streaming import Event, batch, training
 
 

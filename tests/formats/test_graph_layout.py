@@ -7,7 +7,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.pipeline_context import PipelineContext
 
 from goodstream.deploy.dataflow.submit import SINK_SHARDS
-from support.dataflow import job_graph
+from support.services.dataflow import job_graph
 
 LAYOUT = Path(__file__).parent / "v1/graph.txt"
 

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from goodstream.pipeline.local.points import read_points
+from goodstream.dashboard.suites import stored_baselines
+from goodstream.local.points import read_points
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
 from goodstream.results import Jobs
-from goodstream.results.bucket import Results
+from goodstream.storage.results import Results
 from support.ci import shard
-from support.local_mode import eventually, up
+from support.services.local_mode import eventually, up
 
 FOLDER = Path(__file__).parent / "v1/local"
 KILLED = 1_750_000_040
@@ -46,6 +47,6 @@ def test_up_carries_on(tmp_path):
     assert usage["down"]["chip_hours"] == pytest.approx(
         8 * (down.last_event_at - down.started_at) / 3_600
     )
-    assert results.baselines()["unit"].usual_seconds()["m.C.a"] == 21.5
+    assert stored_baselines(results)["unit"].usual_seconds()["m.C.a"] == 21.5
     assert points[0].time_seconds < KILLED
     assert results.health().rejects == 0

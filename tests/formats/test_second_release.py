@@ -18,19 +18,19 @@ import pytest
 from goodstream.accounting.ledger import Ledger
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.history import History
-from goodstream.protos.as_json import from_dict, to_dict
+from goodstream.common.as_json import from_dict, to_dict
+from goodstream.pipeline.repair.rebuild import Rebuilder
 from goodstream.protos.health_pb2 import HealthProgress
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.stream_pb2 import KeyProgress, MonitoringMemory
 from goodstream.results import Jobs
-from goodstream.results.bucket import Results
-from goodstream.results.rebuild import Rebuilder
-from goodstream.results.snapshots import parse_snapshot
-from goodstream.results.totals import as_hour, parse_totals
-from goodstream.results.watch_memory import load_memory
-from goodstream.transport.bucket import open_bucket
-from goodstream.transport.event_file import parse_line
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.event_file import parse_line
+from goodstream.storage.results import Results
+from goodstream.storage.snapshots import parse_snapshot
+from goodstream.storage.totals import as_hour, parse_totals
+from goodstream.storage.watch_memory import load_memory
 from support.ledgers import OPTIONS
 
 V2 = Path(__file__).parent / "v2"

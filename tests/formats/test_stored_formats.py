@@ -17,12 +17,13 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.ci.baseline import load_baseline
+from goodstream.common.as_json import from_dict
 from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay
 from goodstream.pipeline import graph, health, windows
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
-from goodstream.protos.as_json import from_dict
+from goodstream.pipeline.suites import SuiteHistory
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.health_pb2 import HealthProgress
 from goodstream.protos.ledger_pb2 import LedgerState
@@ -35,10 +36,9 @@ from goodstream.protos.stream_pb2 import (
     Report,
 )
 from goodstream.results import Jobs
-from goodstream.results.bucket import Results
-from goodstream.results.rejects import reject
-from goodstream.results.suites import SuiteHistory
-from goodstream.transport.bucket import BucketError
+from goodstream.storage.bucket import BucketError
+from goodstream.storage.rejects import reject
+from goodstream.storage.results import Results
 from support.ledgers import OPTIONS, Event, batch, event, span
 from support.read_logs import open_logs
 from support.streaming import training

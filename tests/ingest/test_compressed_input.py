@@ -8,17 +8,17 @@ import zlib
 
 import pytest
 
+from goodstream.accounting.events.gathered import gather
 from goodstream.accounting.ledger import Ledger
-from goodstream.ingest import archive
-from goodstream.ingest.gathered import gather
-from goodstream.ingest.json_values import MAX_VALUE_CHARS
+from goodstream.common.compression import GZIP, ZLIB
+from goodstream.ingest.logs.json_values import MAX_VALUE_CHARS
 from goodstream.ingest.reader import LogError
-from goodstream.protos.compression import GZIP, ZLIB
 from goodstream.protos.ledger_pb2 import LedgerState
+from goodstream.storage import archive
 from support.ledgers import OPTIONS, Event, write_log
-from support.outputs import Megatron
 from support.read_logs import open_logs, read
-from support.simulator import SimulatedJob
+from support.simulated.outputs import Megatron
+from support.simulated.simulator import SimulatedJob
 
 
 def bomb(head, piece, wrapper=GZIP, blocks=4_000):

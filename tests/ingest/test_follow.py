@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from support.outputs import MaxText, Megatron, Titan, traceback, write_board
 from support.read_logs import open_logs, read, snapshot_of
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.outputs import MaxText, Megatron, Titan, traceback, write_board
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 
 class Follower:

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from goodstream.ingest.gathered import gather
+from goodstream.accounting.events.gathered import gather
 from goodstream.ingest.reader import LogError
 from support.commands import goodstream
-from support.outputs import Megatron, Titan, traceback, write_board
 from support.read_logs import open_logs
-from support.simulator import EPOCH
+from support.simulated.outputs import Megatron, Titan, traceback, write_board
+from support.simulated.simulator import EPOCH
 
 
 @pytest.fixture(autouse=True)

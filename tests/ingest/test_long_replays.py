@@ -1,9 +1,9 @@
 import random
 
-from goodstream.protos.as_json import to_dict
+from goodstream.common.as_json import to_dict
 from support.ledgers import events_of, replayed, write_log
 from support.read_logs import read
-from support.simulator import SimulatedJob
+from support.simulated.simulator import SimulatedJob
 
 
 def test_a_log_that_takes_many_ticks_has_the_figures_of_one(tmp_path):

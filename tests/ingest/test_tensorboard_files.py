@@ -2,9 +2,9 @@ import gzip
 
 import pytest
 
-from support.outputs import Titan, write_board
 from support.read_logs import read
-from support.simulator import EPOCH
+from support.simulated.outputs import Titan, write_board
+from support.simulated.simulator import EPOCH
 
 
 def scalars(start, steps):

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from goodstream.ingest.text_formats import pattern_format
-from support.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
+from goodstream.ingest.logs.text_formats import pattern_format
 from support.read_logs import open_logs, read
-from support.simulator import EPOCH
+from support.simulated.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
+from support.simulated.simulator import EPOCH
 
 SAVE, RESTORE = "UNPRODUCTIVE_CHECKPOINT_SAVE_TIME", "UNPRODUCTIVE_CHECKPOINT_RESTORE_TIME"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.16 GiB."

@@ -11,9 +11,9 @@ from goodstream.ingest.reader import LogError
 from goodstream.results import Jobs
 from support.commands import goodstream
 from support.ledgers import write_log
-from support.outputs import Megatron, Titan, traceback, write_board
 from support.read_logs import read
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.outputs import Megatron, Titan, traceback, write_board
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 CET, DAY = ZoneInfo("CET"), 86_400
 # When Europe's clocks changed.

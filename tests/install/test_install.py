@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from support.ledgers import write_log
-from support.simulator import SimulatedJob
+from support.simulated.simulator import SimulatedJob
 
 CHECKOUT = Path(__file__).parents[2]
 

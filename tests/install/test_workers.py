@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.dataflow import BUCKET, SUBSCRIPTION, DataflowService
+from support.services.dataflow import BUCKET, SUBSCRIPTION, DataflowService
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import conversations, maxtext
+from support import maxtext
 from support.launched import (
     COMPILING,
     DATA,
@@ -22,6 +22,7 @@ from support.launched import (
     started,
     under_exec,
 )
+from support.simulated import conversations
 
 HERE = Path(__file__).parent
 ENVIRONMENT = maxtext.ENVIRONMENT | {"TZ": "UTC", "PYTHONPATH": str(HERE / "offline")}

@@ -12,8 +12,8 @@ from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.health_pb2 import Health, HealthProgress
 from goodstream.protos.stream_pb2 import BucketObject
-from goodstream.results.rejects import reject
-from goodstream.results.snapshots import snapshot_object
+from goodstream.storage.rejects import reject
+from goodstream.storage.snapshots import snapshot_object
 
 START = 1_800_000_000
 

@@ -6,7 +6,7 @@ import pytest
 
 from goodstream.protos.events_pb2 import EventBatch
 from support.ledgers import batch, events_of, on_time, replayed
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.simulator import EPOCH, SimulatedJob
 from support.streaming import stream, training
 
 HOUR = 3_600

@@ -10,17 +10,17 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.userstate import RuntimeTimer
 
+from goodstream.local.broker import SUBSCRIPTION, TOPIC, Broker
+from goodstream.local.direct import run_directly
+from goodstream.local.monitoring import MonitoringEndpoint
+from goodstream.local.points import read_points
+from goodstream.local.service import PROJECT
 from goodstream.pipeline import graph, windows
-from goodstream.pipeline.local.broker import SUBSCRIPTION, TOPIC, Broker
-from goodstream.pipeline.local.direct import run_directly
-from goodstream.pipeline.local.monitoring import MonitoringEndpoint
-from goodstream.pipeline.local.points import read_points
-from goodstream.pipeline.local.service import PROJECT
 from goodstream.pipeline.settings import Settings
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
 from support.ci import START, shard
-from support.local_mode import publish
+from support.services.local_mode import publish
 from support.streaming import Event, batch, stream, training
 
 

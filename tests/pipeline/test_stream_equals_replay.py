@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from goodstream.protos.as_json import to_dict
+from goodstream.common.as_json import to_dict
 from support.commands import goodstream
 from support.ledgers import batch, events_of, on_time, replayed, write_log
 from support.seeds import seeds
-from support.simulator import eventful_job
+from support.simulated.simulator import eventful_job
 from support.streaming import stream_snapshots
 
 SEND_SECONDS = 400

@@ -11,9 +11,9 @@ from goodstream.pipeline.graph import compute_results, write_results
 from goodstream.pipeline.settings import Settings
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
-from goodstream.results.snapshots import snapshot_object
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.snapshots import snapshot_object
 from support.ci import START, shard
 from support.streaming import Event, batch, stream, training
 

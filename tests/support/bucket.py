@@ -10,10 +10,10 @@ from urllib.request import Request, urlopen
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
+from goodstream.common.as_json import to_dict
 from goodstream.pipeline.job_account import JobAccount
-from goodstream.protos.as_json import to_dict
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
 from support.ci import shard
 from support.commands import GOODSTREAM
 from support.ledgers import OPTIONS, batch, events_of, settings

@@ -6,8 +6,8 @@ from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import EVENTS_VERSION
-from goodstream.transport.entries import event_from_entry
-from goodstream.transport.event_file import format_line
+from goodstream.storage.entries import event_from_entry
+from goodstream.storage.event_file import format_line
 
 Event = EventBatch.Event
 OPTIONS = AccountOptions()

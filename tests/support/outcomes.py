@@ -9,13 +9,13 @@ from typing import Any
 
 import pytest
 
-from goodstream.pipeline.local.points import read_points
-from goodstream.protos.formatting import format_window
+from goodstream.alerting.chat import literal
+from goodstream.common.formatting import format_window
+from goodstream.local.points import read_points
 from goodstream.results import Jobs
-from goodstream.results.chat import literal
-from goodstream.transport import layout
+from goodstream.storage import layout
 from support.ledgers import batch, events_of, replayed, write_log
-from support.simulator import SimulatedJob
+from support.simulated.simulator import SimulatedJob
 
 # Cloud Monitoring takes a series' points no closer, so each tick has its points.
 TICK_SECONDS = 5

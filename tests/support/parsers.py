@@ -11,55 +11,54 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from goodstream.accounting.events.gathered import gather
 from goodstream.accounting.ledger import Ledger
+from goodstream.analysis.metrics import suite_values
+from goodstream.analysis.past import BucketPast
+from goodstream.analysis.usage import usage_by
 from goodstream.ci import properties
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.context import RunContext
-from goodstream.ci.durations import read_durations
 from goodstream.ci.gate.policy import load_policy
 from goodstream.ci.junit import read_junit_file
 from goodstream.ci.plans import Plan, absence
+from goodstream.ci.plugin.durations import read_durations
 from goodstream.cli.arguments import parse_windows
 from goodstream.cli.errors import UsageError
+from goodstream.common.periods import Period, parse_period
 from goodstream.dashboard.pages import live_page
-from goodstream.ingest import archive
 from goodstream.ingest.decode import decode
-from goodstream.ingest.gathered import gather
+from goodstream.ingest.logs.text_formats import PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay
-from goodstream.ingest.text_formats import PATTERN_EXAMPLE, pattern_format
-from goodstream.ingest.times import zone_named
 from goodstream.pipeline.beacons import sender_of
 from goodstream.pipeline.job_account import JobAccount
-from goodstream.pipeline.stored_settings import StoredSettings, parse_settings
+from goodstream.pipeline.suites import SuiteHistory
 from goodstream.protos.archive_pb2 import ArchivedEvents
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
-from goodstream.protos.periods import Period, parse_period
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.protos.tensorboard_pb2 import BoardEvent
-from goodstream.results.bucket import Results
-from goodstream.results.metrics import suite_values
-from goodstream.results.past import BucketPast
-from goodstream.results.snapshots import parse_snapshot
-from goodstream.results.suites import SuiteHistory
-from goodstream.results.usage import usage_by
-from goodstream.results.watch_memory import load_memory
-from goodstream.trainers import names
+from goodstream.storage import archive, event_file, layout
+from goodstream.storage.bucket import BucketError, open_bucket
+from goodstream.storage.results import Results
+from goodstream.storage.snapshots import parse_snapshot
+from goodstream.storage.stored_settings import StoredSettings, parse_settings
+from goodstream.storage.watch_memory import load_memory
 from goodstream.trainers.config import GoodputConfig, job_settings
+from goodstream.trainers.delivery.spool import SpoolError, deliver
 from goodstream.trainers.failures import from_exception
+from goodstream.trainers.identity import names
 from goodstream.trainers.launcher import frames
 from goodstream.trainers.launcher.launch import Launch
 from goodstream.trainers.launcher.relay import Relay
-from goodstream.transport import event_file, layout
-from goodstream.transport.bucket import BucketError, open_bucket
-from goodstream.transport.spool import SpoolError, deliver
 from support import mutations
 from support.ci import START, case, junit, shard
 from support.ledgers import OPTIONS, batch, event, events_of, settings
-from support.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
 from support.read_logs import open_logs
-from support.simulator import EPOCH, SimulatedJob
+from support.simulated.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
+from support.simulated.simulator import EPOCH, SimulatedJob
 
 FORMATS = Path(__file__).parents[1] / "formats"
 

@@ -1,10 +1,10 @@
 """Logs through the readers and the ledger, without the cost of a process."""
 
-from goodstream.ingest.logs import Logs
+from goodstream.common.as_json import to_dict
+from goodstream.ingest.logs.collection import Logs
+from goodstream.ingest.logs.sources import TextOptions
 from goodstream.ingest.reader import Notes
 from goodstream.ingest.replay import Replay
-from goodstream.ingest.sources import TextOptions
-from goodstream.protos.as_json import to_dict
 from support.ledgers import OPTIONS
 
 

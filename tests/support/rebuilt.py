@@ -1,11 +1,11 @@
 """Buckets to rebuild."""
 
-from goodstream.ingest.gathered import gather
+from goodstream.accounting.events.gathered import gather
 from goodstream.pipeline.job_account import JobAccount
-from goodstream.results.snapshots import snapshot_object
-from goodstream.transport import layout
-from goodstream.transport.bucket import open_bucket
-from goodstream.transport.destination import open_destination
+from goodstream.storage import layout
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.snapshots import snapshot_object
+from goodstream.trainers.delivery.destination import open_destination
 from support.ledgers import OPTIONS, batch
 
 

@@ -6,9 +6,9 @@ from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
-from goodstream.results.snapshots import snapshot_object
-from goodstream.transport.bucket import open_bucket
-from support.recorded_points import every_figure
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.snapshots import snapshot_object
+from support.services.recorded_points import every_figure
 
 AWKWARD_NAMES = ['say "hi"', "two\r\nlines", "back\\slash\\", "🚀 {a} 1", 'job_name=""', "nul\0"]
 

@@ -13,7 +13,7 @@ import time
 import grpc
 from google.pubsub_v1 import types
 
-from goodstream.pipeline.local.service import Service
+from goodstream.local.service import Service
 from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from goodstream.ingest.validate import check_event
+from goodstream.common.validate import check_event
+from goodstream.storage.entries import event_from_entry
 from goodstream.trainers import GoodputRecorder, goodput_job, setup_checkpoint_logger
-from goodstream.transport.entries import event_from_entry
 from support.trainers import Event, of_kind, read_events, story
 
 WHEN = datetime(2024, 1, 2, 3, 4, 5, 678901, tzinfo=UTC)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from goodstream.protos.formatting import as_name
-from goodstream.trainers import names
+from goodstream.common.formatting import as_name
 from goodstream.trainers.adapters import recording, seams
 from goodstream.trainers.adapters.seams import Watch, contained
+from goodstream.trainers.identity import names
 from goodstream.trainers.launcher import link
 
 _watch = partial(seams.watch, "transformers.trainer")

@@ -7,10 +7,10 @@ import sys
 from functools import partial
 from typing import Any, Self
 
-from goodstream.protos.causes import EVAL
-from goodstream.trainers import names, slurm
+from goodstream.common.causes import EVAL
 from goodstream.trainers.adapters import recording, seams
 from goodstream.trainers.adapters.seams import Watch, contained
+from goodstream.trainers.identity import names, slurm
 
 # The module that has the Trainer, by the package that is imported.
 PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}

@@ -9,8 +9,8 @@ import sys
 from functools import partial
 from typing import Any
 
-from goodstream.protos.causes import EVAL
-from goodstream.protos.formatting import as_name
+from goodstream.common.causes import EVAL
+from goodstream.common.formatting import as_name
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.trainers.adapters import seams, tunix
 from goodstream.trainers.adapters.seams import Watch

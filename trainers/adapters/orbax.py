@@ -11,8 +11,8 @@ from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_STEP
 from goodstream.trainers.adapters import seams
 from goodstream.trainers.adapters.seams import Watch
+from goodstream.trainers.delivery.backlog import Event, Kind
 from goodstream.trainers.job import running_job
-from goodstream.transport.backlog import Event, Kind
 
 _CLASSES = (
     ("orbax.checkpoint", "CheckpointManager"),

@@ -6,7 +6,7 @@ The state is kept here and not in the callback, which frameworks copy and pickle
 import sys
 from typing import Any
 
-from goodstream.protos.formatting import as_name
+from goodstream.common.formatting import as_name
 from goodstream.trainers.config import with_defaults
 from goodstream.trainers.job import Job, recording_job, running_job
 from goodstream.trainers.recorder import GoodputRecorder

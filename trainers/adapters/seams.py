@@ -11,8 +11,8 @@ from collections.abc import Callable, Generator
 from functools import cache, reduce, wraps
 from typing import Any, NamedTuple, ParamSpec
 
-from goodstream.protos.causes import EVAL
-from goodstream.protos.imports import when_imported
+from goodstream.common.causes import EVAL
+from goodstream.common.imports import when_imported
 from goodstream.trainers.recorder import GoodputRecorder
 
 _log = logging.getLogger("goodstream")

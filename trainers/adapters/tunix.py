@@ -7,7 +7,7 @@ from typing import Any
 
 from goodstream.trainers.adapters import seams
 from goodstream.trainers.adapters.seams import Watch
-from goodstream.trainers.hooks import BaseTrainingHooks
+from goodstream.trainers.compat.tunix_hooks import BaseTrainingHooks
 from goodstream.trainers.job import Job, running_job
 from goodstream.trainers.recorder import GoodputRecorder
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from goodstream.protos.formatting import printable
+from goodstream.common.formatting import printable
 from goodstream.trainers.failures import SIGNALLED
 from goodstream.trainers.launcher.witness import Witness
 

@@ -7,8 +7,8 @@ name from the last run. If there was none it guesses, and the next run closes th
 import os
 from collections.abc import Sequence
 
-from goodstream.protos.formatting import as_name
-from goodstream.trainers.notes import Notes
+from goodstream.common.formatting import as_name
+from goodstream.trainers.identity.notes import Notes
 
 _KNOWN, _GUESSED = "known", "guessed"
 # The same words may start a different job in each of Slurm's tasks.

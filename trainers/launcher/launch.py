@@ -9,16 +9,17 @@ import signal
 import time
 from collections.abc import Sequence
 
+from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.reasons import Reason
-from goodstream.trainers import chips, failures, hangs, lead_host, names, slurm
+from goodstream.trainers import failures, hangs
 from goodstream.trainers.config import GoodputConfig
+from goodstream.trainers.delivery.publisher import PATIENCE_SECONDS, now_micros
+from goodstream.trainers.identity import chips, lead_host, names, slurm
 from goodstream.trainers.job import LONGEST_HOLD_SECONDS
 from goodstream.trainers.launcher import frames, link
 from goodstream.trainers.launcher.last_run import LastRun
 from goodstream.trainers.launcher.launched_job import LaunchedJob
 from goodstream.trainers.launcher.post_mortem import PostMortem
-from goodstream.transport.publisher import PATIENCE_SECONDS, now_micros
 
 Event = EventBatch.Event
 

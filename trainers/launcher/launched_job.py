@@ -6,9 +6,9 @@ import time
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.config import GoodputConfig, job_settings
+from goodstream.trainers.delivery.publisher import Publisher, now_micros
+from goodstream.trainers.delivery.spool import open_spool
 from goodstream.trainers.job import this_process
-from goodstream.transport.publisher import Publisher, now_micros
-from goodstream.transport.spool import open_spool
 
 Event = EventBatch.Event
 

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from functools import cache
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.storage import event_file
 from goodstream.trainers import failures
-from goodstream.transport import event_file
-from goodstream.transport.backlog import MAX_ENTRIES, Event
-from goodstream.transport.destination import DestinationError
+from goodstream.trainers.delivery.backlog import MAX_ENTRIES, Event
+from goodstream.trainers.delivery.destination import DestinationError
 
 ADDRESS_VARIABLE = "GOODSTREAM_LAUNCHER"
 # The job's name and this host's rank may be known soon.

@@ -2,11 +2,11 @@
 
 import math
 
+from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.reasons import Reason
 from goodstream.trainers import failures
+from goodstream.trainers.delivery.publisher import now_micros
 from goodstream.trainers.launcher.oom import OomKills
-from goodstream.transport.publisher import now_micros
 
 Event = EventBatch.Event
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import orjson
 
+from goodstream.storage import event_file
 from goodstream.trainers.launcher import link
 from goodstream.trainers.launcher.launch import Launch
-from goodstream.transport import event_file
 
 _log = logging.getLogger("goodstream")
 

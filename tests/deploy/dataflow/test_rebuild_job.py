@@ -5,9 +5,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from goodstream.deploy.dataflow.options import DeployError
 from goodstream.deploy.dataflow.rebuild import submit_rebuild
-from goodstream.results.rebuild import Rebuilder
+from goodstream.pipeline.repair.rebuild import Rebuilder
 from support.commands import goodstream
-from support.dataflow import BUCKET, OFFLINE, DataflowService
+from support.services.dataflow import BUCKET, OFFLINE, DataflowService
 
 
 @pytest.mark.slow

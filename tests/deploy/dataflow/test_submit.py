@@ -9,9 +9,9 @@ from google.pubsub_v1.types import GetSubscriptionRequest, Subscription
 
 from goodstream.deploy.dataflow.options import DeployError, complete
 from goodstream.deploy.dataflow.submit import submit
-from goodstream.pipeline.local.service import Service
+from goodstream.local.service import Service
 from goodstream.pipeline.settings import Settings
-from support.dataflow import BUCKET, OFFLINE, SUBSCRIPTION, DataflowService
+from support.services.dataflow import BUCKET, OFFLINE, SUBSCRIPTION, DataflowService
 
 CHECKOUT = Path(__file__).parents[3]
 

@@ -6,16 +6,16 @@ import grpc
 import pytest
 from google.api_core import exceptions
 
-from goodstream.pipeline.local.monitoring import MonitoringEndpoint
-from goodstream.pipeline.local.points import read_points
-from goodstream.pipeline.local.service import PROJECT, Service
+from goodstream.analysis.metrics import METRICS
+from goodstream.local.monitoring import MonitoringEndpoint
+from goodstream.local.points import read_points
+from goodstream.local.service import PROJECT, Service
 from goodstream.pipeline.sinks import time_series
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.suite_pb2 import SuiteFigures
-from goodstream.results.metrics import METRICS
-from support.recorded_points import every_figure
+from support.services.recorded_points import every_figure
 
 NOW = int(time.time()) - 3_000
 

@@ -6,7 +6,7 @@ from ml_goodput_measurement.src import monitoring
 
 from goodstream.pipeline.sinks.workload import WorkloadSink
 from goodstream.pipeline.tick_result import TickResult
-from support.recorded_points import recorded_series
+from support.services.recorded_points import recorded_series
 
 SINK = WorkloadSink("my-proj", location="us-central2-b")
 SLICES = {"stepping_slice_efficiency": 0.5, "available_slice_efficiency": 0.75}

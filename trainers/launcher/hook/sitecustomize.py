@@ -107,7 +107,7 @@ def _run(spec: "ModuleSpec | None") -> None:
 sys.path[:] = [each for each in sys.path if each != _FOLDER]
 if sys.version_info >= _LEAST_PYTHON:
     # By its path, since its package would bring in protobuf before the trainer has set that up.
-    _source = os.path.normpath(os.path.join(_FOLDER, "../../../protos/imports.py"))
+    _source = os.path.normpath(os.path.join(_FOLDER, "../../../common/imports.py"))
     _run(spec_from_file_location("_goodstream_imports", _source))
     atexit.register(_report_crash)
     for _name in _TELLING:

@@ -1,0 +1,1 @@
+"""What lets a tick start from the last one, and not from the first event."""

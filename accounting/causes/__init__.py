@@ -1,0 +1,1 @@
+"""Stage 3: an attempt's time to causes."""

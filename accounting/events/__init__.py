@@ -1,0 +1,1 @@
+"""Stage 1: events, cut down to what the accounting needs."""

@@ -1,0 +1,1 @@
+"""Why each attempt stopped, and what that cost."""

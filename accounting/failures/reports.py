@@ -1,0 +1,124 @@
+"""Which of the failures that a job's processes reported is why an attempt stopped.
+
+Reports lie beside the facts and change no time, since any rank may send one.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+
+from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
+from goodstream.accounting.thresholds import PATIENCE_MS, STEPS_AFTER_NOTICE_MS
+from goodstream.common.reasons import NOTICES, Reason
+from goodstream.protos.ledger_pb2 import Attempt, FailureReport, LedgerState
+
+# So many of the newest attempts keep their reason.
+MAX_EXPLAINED = 500
+_MAX_SPARE = 200
+# Steps may go on this long after another rank's error.
+_STEPS_AFTER_ERROR_MS = MINUTE_MS
+# A rank may report that its peer has gone before the peer has said why. Clocks differ, too.
+_OVERTAKING_MS = 10 * SECOND_MS
+# How a job that hangs comes to its end. Any other error shows that it was still at work.
+_ENDS_A_HANG = {*NOTICES, Reason.KILLED, Reason.COLLECTIVE_TIMEOUT, Reason.UNKNOWN}
+
+
+class Reports:
+    """A ledger's reports, as of its tick. Making this forgets those that cannot matter any more."""
+
+    def __init__(self, state: LedgerState, horizon_ms: int) -> None:
+        # By attempt: the first failure, and the place where it was last found silent.
+        self._firsts: dict[int, FailureReport] = {}
+        self._hangs: dict[int, FailureReport] = {}
+        if not state.failures:
+            return
+        by_content = {each.SerializeToString(deterministic=True): each for each in state.failures}
+        reports = [by_content[key] for key in sorted(by_content)]
+        reports.sort(key=lambda each: (each.time_ms, each.alive_ms))
+        attempts = state.attempts[-MAX_EXPLAINED:]
+        visible = [each for each in reports if each.time_ms <= state.as_of_ms]
+        for index, own in _by_attempt(visible, attempts).items():
+            self._choose(attempts[index], own)
+
+        chosen = [*self._firsts.values(), *self._hangs.values()]
+        chosen_ids = set(map(id, chosen))
+        spare = [r for r in reports if r.time_ms >= horizon_ms and id(r) not in chosen_ids]
+        # Of those yet to be seen, the earliest may be the cause.
+        spare.sort(
+            key=lambda each: (each.time_ms <= state.as_of_ms, abs(each.time_ms - state.as_of_ms))
+        )
+        kept = LedgerState(failures=sorted(chosen + spare[:_MAX_SPARE], key=lambda r: r.time_ms))
+        state.ClearField("failures")
+        state.MergeFrom(kept)
+
+    def cause_of(self, attempt: Attempt, is_stalled: bool = False) -> FailureReport | None:
+        """The earliest, and the rest are its consequences."""
+        first, hang = self._firsts.get(attempt.number), self._hangs.get(attempt.number)
+        if hang is None or (first is not None and not _may_end_a_hang(first)):
+            return first
+        if first is None and is_stalled:
+            return hang
+        lived_ms = hang.alive_ms if first is None else first.time_ms
+        # Inside a span, only a very long silence is a stall.
+        stalled_ms = min(attempt.stalled_ms, hang.time_ms + PATIENCE_MS)
+        return hang if lived_ms > stalled_ms else first
+
+    def _choose(self, attempt: Attempt, reports: list[FailureReport]) -> None:
+        failures: list[FailureReport] = []
+        for report in reports:
+            reason, stepped_ms = report.failure.reason, attempt.last_step_ms - report.time_ms
+            if reason == Reason.HANG:
+                if stepped_ms <= 0 and not failures:
+                    self._hangs[attempt.number] = report
+            elif stepped_ms <= (
+                STEPS_AFTER_NOTICE_MS if reason in NOTICES else _STEPS_AFTER_ERROR_MS
+            ):
+                failures.append(report)
+        if failures:
+            self._firsts[attempt.number] = _first(failures)
+
+
+def note_heartbeats(state: LedgerState, newest_ms_by_writer: dict[int, int]) -> None:
+    """They show how long a hang lasted, if the process is then killed without a word."""
+    for report in state.failures:
+        if report.failure.reason == Reason.HANG:
+            report.alive_ms = max(report.alive_ms, newest_ms_by_writer.get(report.writer, 0))
+
+
+def _by_attempt(
+    reports: list[FailureReport], attempts: Sequence[Attempt]
+) -> dict[int, list[FailureReport]]:
+    """By index: that of the attempt which was running, unless the process it replaced wrote it."""
+    starts = [attempt.start_ms for attempt in attempts]
+    found = defaultdict(list)
+    for report in reports:
+        if not starts or report.time_ms < starts[0]:
+            continue
+        index = max(bisect_left(starts, report.time_ms) - 1, 0)
+        owner = attempts[index].owner
+        if index and report.writer not in (0, owner) and report.writer == attempts[index - 1].owner:
+            index -= 1
+        found[index].append(report)
+    return found
+
+
+def _first(failures: list[FailureReport]) -> FailureReport:
+    """The earliest, unless that only says that something else went wrong, and another says what."""
+    earliest = failures[0]
+    if not _is_vague(earliest):
+        return earliest
+    telling = (
+        each
+        for each in failures
+        if each.time_ms <= earliest.time_ms + _OVERTAKING_MS
+        and not (_is_vague(each) or each.failure.reason in NOTICES)
+    )
+    return next(telling, earliest)
+
+
+def _may_end_a_hang(report: FailureReport) -> bool:
+    return report.failure.reason in _ENDS_A_HANG or report.failure.is_consequence
+
+
+def _is_vague(report: FailureReport) -> bool:
+    return report.failure.is_consequence or report.failure.reason == Reason.UNKNOWN

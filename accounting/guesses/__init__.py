@@ -1,0 +1,1 @@
+"""What stage 3 must infer where nothing was measured."""

@@ -1,0 +1,198 @@
+"""Infers the marks of a host that queues steps ahead of the device, from step entries alone.
+
+Such a host logs a burst of steps in moments. If the queue fills, it then keeps the device's pace,
+a full queue ahead. At last it waits, for a loss say, until the device has caught up. So an entry in
+a burst is no mark, and one at a full queue marks an earlier step than it names.
+"""
+
+from bisect import bisect_left
+from itertools import groupby
+from operator import sub
+
+from goodstream.accounting.attempts.log import AttemptLog, Changing
+from goodstream.accounting.causes.marks import LONG_OPENING, Marks, median, opens_quickly
+from goodstream.accounting.rows import SECOND_MS
+from goodstream.accounting.thresholds import LOOK_BACK, MAX_DISPATCH_MS, MAX_QUEUED_STEPS, WARM_UP
+from goodstream.protos.ledger_pb2 import Carry
+
+# A burst begins where the host takes this many times less than usual over a step, loads aside.
+_QUICK_FACTOR = 10
+# It goes on while steps take less than this share of the usual.
+_HURRIED_SHARE = 0.75
+# A longer series of quick steps is a fast job, and a long interval after it is a stall.
+_MAX_BURST_MS = 2.5 * SECOND_MS
+# One burst alone is believed only if it is this short, and its steps are this quick.
+_LONE_BURST_STEPS = 64
+_LONE_DISPATCH_MS = 5
+
+
+def inferred_marks(entries: Marks, log: AttemptLog, carry: Carry, tail_ms: int) -> Marks:
+    """The marks, given one at each step entry.
+
+    Args:
+        tail_ms: the time since the last entry, if the device may have been working in it.
+    """
+    return _Queue(entries, log, carry, tail_ms).marks
+
+
+class _Queue:
+    """Follows the entries in order. Indices are those of the intervals between entries."""
+
+    def __init__(self, entries: Marks, log: AttemptLog, carry: Carry, tail_ms: int) -> None:
+        self._entries, self._carry = entries, carry
+        times = entries.times
+        self._lengths_ms = list(map(sub, times[1:], times))
+        # What the host spent on each interval, loads aside.
+        self._host_ms = list(map(sub, self._lengths_ms, entries.load_ms))
+        self._queued = carry.queued_steps
+        self.marks = Marks([times[0]], [entries.steps[0] - self._queued], [], [], set())
+        usual = carry.usual_pace_ms, carry.usual_host_pace_ms
+        self.marks.usual = Changing(
+            usual if carry.intervals_seen else self._opening_paces(log, tail_ms)
+        )
+
+        carried = log.carried_entries
+        before_ms = times[0] - log.step_times[carried - 1] if carried else 2**62
+        drops = [
+            index
+            for index, (earlier_ms, host_ms) in enumerate(
+                zip([before_ms, *self._lengths_ms], self._host_ms, strict=False)
+            )
+            if host_ms <= MAX_DISPATCH_MS and _QUICK_FACTOR * host_ms < earlier_ms
+        ]
+        self._follow(drops)
+
+    def _follow(self, drops: list[int]) -> None:
+        """A burst can begin only at a drop: an interval far quicker than the one before."""
+        count, index = len(self._lengths_ms), 0
+        while index < count:
+            place = bisect_left(drops, index)
+            next_drop = drops[place] if place < len(drops) else count
+            if not self._queued and next_drop > index:
+                self._keep(index, next_drop)
+                index = next_drop
+                continue
+            pace_ms, host_pace_ms = self._usual_paces(self._entries.times[index])
+            last = self._burst_end(index, pace_ms, host_pace_ms) if index == next_drop else index
+            if last == count:
+                return
+            if last > index:
+                # The device works on while the host loads the burst's batches.
+                times, steps = self._entries.times, self._entries.steps
+                done = round((times[last] - times[index]) / pace_ms)
+                self._queued = max(steps[last] - steps[index] - done, 0)
+            is_wait = self._queued > 0 and 2 * self._lengths_ms[last] >= self._queued * pace_ms
+            if is_wait:
+                self._queued = 0
+            self._join(index, last, is_wait)
+            index = last + 1
+
+    def _burst_end(self, first: int, pace_ms: float, host_pace_ms: float) -> int:
+        """The first interval after the burst that begins at `first`, or that one if none does."""
+        steps, count = self._entries.steps, len(self._lengths_ms)
+        quick_ms = host_pace_ms / _QUICK_FACTOR
+        if quick_ms < 1 or self._host_ms[first] > quick_ms * (steps[first + 1] - steps[first]):
+            return first
+        index = spent_ms = 0
+        for index in range(first, count):
+            if self._lengths_ms[index] >= _HURRIED_SHARE * pace_ms * (
+                steps[index + 1] - steps[index]
+            ):
+                return index
+            spent_ms += min(self._host_ms[index], MAX_DISPATCH_MS)
+            if spent_ms > _MAX_BURST_MS or index - first >= MAX_QUEUED_STEPS:
+                times = self._entries.times
+                self.marks.doubts.append((times[first], times[index + 1]))
+                return first
+        return count
+
+    def _keep(self, first: int, end: int) -> None:
+        """Takes over intervals as they are."""
+        marks, entries = self.marks, self._entries
+        shift = len(marks.work_ms) - first
+        marks.with_covered.update(
+            i + shift for i in entries.with_covered.intersection(range(first, end))
+        )
+        marks.times += entries.times[first + 1 : end + 1]
+        marks.steps += entries.steps[first + 1 : end + 1]
+        marks.work_ms += entries.work_ms[first:end]
+        marks.load_ms += entries.load_ms[first:end]
+
+    def _join(self, first: int, last: int, is_wait: bool) -> None:
+        """Makes one interval of several."""
+        marks, entries = self.marks, self._entries
+        index = len(marks.work_ms)
+        if not entries.with_covered.isdisjoint(range(first, last + 1)):
+            marks.with_covered.add(index)
+        if is_wait or last > first:
+            marks.waits.add(index)
+        if self._queued:
+            marks.queued[index + 1] = self._queued
+        marks.times.append(entries.times[last + 1])
+        marks.steps.append(entries.steps[last + 1] - self._queued)
+        marks.work_ms.append(sum(entries.work_ms[first : last + 1]))
+        marks.load_ms.append(sum(entries.load_ms[first : last + 1]))
+
+    def _usual_paces(self, time_ms: int) -> tuple[float, float]:
+        """The medians of the newest intervals: with their loads, and without.
+
+        A host that does nothing but load shows nothing of the device, so the last ones then stay.
+        """
+        marks, carry = self.marks, self._carry
+        if not carry.intervals_seen and len(marks.work_ms) < WARM_UP + LOOK_BACK:
+            return marks.usual.now
+        newest_steps = marks.steps[-LOOK_BACK - 1 :]
+        steps = list(map(sub, newest_steps[1:], newest_steps))
+        work_ms, load_ms = marks.work_ms[-LOOK_BACK:], marks.load_ms[-LOOK_BACK:]
+        if missing := LOOK_BACK - len(steps):
+            steps = carry.interval_steps[-missing:] + steps
+            work_ms = carry.interval_work_ms[-missing:] + work_ms
+            load_ms = (carry.interval_load_ms[-missing:] or [0] * missing) + load_ms
+        telling = [
+            (work / count, (work - load) / count)
+            for work, load, count in zip(work_ms, load_ms, steps, strict=False)
+            if _QUICK_FACTOR * (work - load) > work
+        ]
+        if 2 * len(telling) > LOOK_BACK:
+            paces, host_paces = zip(*telling, strict=True)
+            marks.usual.set(time_ms, (median(paces), median(host_paces)))
+        return marks.usual.now
+
+    def _opening_paces(self, log: AttemptLog, tail_ms: int) -> tuple[float, float]:
+        """As `_usual_paces`, by looking ahead. They need only be of the right size."""
+        entries = self._entries
+        window = slice(WARM_UP, LONG_OPENING if opens_quickly(log) else WARM_UP + LOOK_BACK)
+        work_ms = entries.work_ms[window]
+        host_ms = list(map(sub, work_ms, entries.load_ms[window]))
+        if not work_ms:
+            return 0, 0
+        numbers = entries.steps[WARM_UP : WARM_UP + LOOK_BACK + 1]
+        stride = median(list(map(sub, numbers[1:], numbers)))
+        plain = median(work_ms[:LOOK_BACK]), median(host_ms[:LOOK_BACK])
+        _, dispatch_ms = plain
+        if len(entries.work_ms) < LONG_OPENING:
+            host_ms.append(tail_ms)
+        mean_ms = _mean_of_bursts(host_ms, dispatch_ms) if opens_quickly(log) else 0
+        if not mean_ms:
+            return plain[0] / stride, dispatch_ms / stride
+        self.marks.opening_pace_ms = (mean_ms + plain[0] - dispatch_ms) / stride
+        return self.marks.opening_pace_ms, mean_ms / stride
+
+
+def _mean_of_bursts(host_ms: list[int], dispatch_ms: float) -> float:
+    """The mean of the intervals if they come in bursts with waits between them, else zero."""
+    # The longest is left out, as it may be a stall.
+    mean_ms = (sum(host_ms) - max(host_ms)) / len(host_ms)
+    least_ms = _QUICK_FACTOR * max(dispatch_ms, 1)
+    if (
+        mean_ms < least_ms
+        and len(host_ms) <= _LONE_BURST_STEPS
+        and dispatch_ms <= _LONE_DISPATCH_MS
+    ):
+        mean_ms = sum(host_ms) / len(host_ms)
+    if mean_ms < least_ms:
+        return 0
+    series = groupby(host_ms, key=lambda ms: ms < mean_ms * _HURRIED_SHARE)
+    longest = max((len(list(group)) for is_hurried, group in series if is_hurried), default=0)
+    is_burst = longest <= MAX_QUEUED_STEPS and longest * dispatch_ms <= _MAX_BURST_MS
+    return mean_ms if is_burst else 0

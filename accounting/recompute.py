@@ -1,0 +1,46 @@
+"""A job's figures from all of its events. Whatever does not follow a live stream comes here."""
+
+from collections.abc import Callable, Iterable
+
+from goodstream.accounting.events.compact import kind_of
+from goodstream.accounting.events.gathered import JobEvents, Part
+from goodstream.accounting.ledger import Ledger
+from goodstream.accounting.options import AccountOptions
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+
+# A ledger takes some 300 bytes for each event of one tick.
+_EVENTS_A_TICK = 20_000
+
+
+def recompute(
+    job: str,
+    events: Iterable[JobEvents],
+    until: float | None,
+    options: AccountOptions,
+    on_counted: Callable[[int], None] = lambda count: None,
+) -> tuple[Ledger, JobSnapshot | None]:
+    """The ledger that a live pipeline would have, and its snapshot if the job had begun by then.
+
+    Args:
+        events: in any number of stretches, oldest first, so that one at a time is in memory.
+        until: later events are left out. None stands for the time of the last event.
+    """
+    ledger, last_ms = Ledger(job, options), 0
+    for stretch in events:
+        if last_ms:
+            # A message keeps the memory of all that it has ever held.
+            ledger = Ledger(job, options, ledger.dump())
+        last_ms = max(last_ms, stretch.last_logged_ms)
+        until_ms = stretch.newest_ms if until is None else round(until * 1000)
+        for part in stretch.parts(_EVENTS_A_TICK, min(until_ms, stretch.newest_ms)):
+            add_part(ledger, part)
+            ledger.tick(part.until_ms / 1000)
+            on_counted(part.size)
+    return ledger, ledger.tick(last_ms / 1000 if until is None else until)
+
+
+def add_part(ledger: Ledger, part: Part) -> None:
+    ledger.add(EventBatch(events=part.others))
+    for kind, times_ms, steps, writer in part.series:
+        ledger.add_series(kind_of(kind), times_ms, steps, writer)

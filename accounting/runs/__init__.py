@@ -1,0 +1,1 @@
+"""Stage 4: attempts to runs, and the steps that survive."""

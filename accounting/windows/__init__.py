@@ -1,0 +1,1 @@
+"""Stage 5: causes to the figures of windows."""

@@ -1,0 +1,1 @@
+"""Questions across jobs and time: the fleet, usage, comparisons and advice."""

@@ -1,0 +1,214 @@
+"""Every metric that goodstream writes, and its values in a snapshot."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from goodstream.accounting.states import State
+from goodstream.common.causes import Cause
+from goodstream.common.formatting import format_window
+from goodstream.common.reasons import Reason
+from goodstream.protos.health_pb2 import Health
+from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
+from goodstream.protos.suite_pb2 import SuiteSnapshot
+
+PREFIX = "custom.googleapis.com/goodstream/"
+RESOURCE_TYPE = "generic_task"
+# The resource's `namespace` label. Its `job` label names the job, flavor or subscription.
+JOB_NAMESPACE = "training"
+SUITE_NAMESPACE = "ci"
+PIPELINE_NAMESPACE = "pipeline"
+# The `window` label of a figure for a job's whole life.
+WHOLE_LIFE = "life"
+# By group, the label that names the subject in Prometheus, which keeps `job` for itself.
+SUBJECT_LABELS = {"job": "job_name", "suite": "flavor", "pipeline": "subscription"}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A gauge. The last part of its name is the snapshot's field."""
+
+    name: str
+    value_type: type[int] | type[float]
+    unit: str
+    labels: tuple[str, ...]
+    description: str
+
+    @property
+    def type(self) -> str:
+        return PREFIX + self.name
+
+    @property
+    def prometheus_name(self) -> str:
+        return "goodstream_" + self.name.replace("/", "_")
+
+    @property
+    def group(self) -> str:
+        return self.name.partition("/")[0]
+
+
+_WINDOW = ("window",)
+
+# One row a line reads better than the formatter's layout.
+# fmt: off
+METRICS = {metric.name: metric for metric in (
+    Metric("job/goodput_percent", float, "%", _WINDOW, "Productive share of elapsed time."),
+    Metric("job/elapsed_seconds", float, "s", _WINDOW, "The job's life within the window."),
+    Metric("job/productive_seconds", float, "s", _WINDOW, "Time in steps that were kept."),
+    Metric("job/badput_seconds", float, "s", ("window", "cause"), "Time lost, by cause."),
+    Metric("job/custom_badput_seconds", float, "s", ("window", "event"), "Time by custom event."),
+    Metric("job/failure_seconds", float, "s", ("window", "reason"), "Time lost to failures."),
+    Metric("job/data_loading_async_seconds", float, "s", _WINDOW, "Loading that overlapped steps."),
+    Metric("job/excluded_seconds", float, "s", _WINDOW, "Time left out of elapsed time."),
+    Metric("job/disruptions", int, "1", _WINDOW, "Stops, rollbacks and elastic events."),
+    Metric("job/steps_completed", int, "1", _WINDOW, "Steps completed."),
+    Metric("job/steps_lost", int, "1", _WINDOW, "Steps that had to be taken again."),
+    Metric("job/checkpoint_saves", int, "1", _WINDOW, "Checkpoints saved."),
+    Metric("job/step_seconds", float, "s", _WINDOW, "The time of one step."),
+    Metric("job/step_time_deviation_seconds", float, "s", _WINDOW, "Distance from the ideal."),
+    Metric("job/stepping_slice_efficiency", float, "1", _WINDOW, "Share of slices stepping."),
+    Metric("job/available_slice_efficiency", float, "1", _WINDOW, "Share of slices available."),
+    Metric("job/state", int, "1", ("state",), "1 for the job's state, 0 for the others."),
+    Metric("job/seconds_since_last_step", float, "s", (), "Time since a step last started."),
+    Metric("job/highest_surviving_step", int, "1", (), "The highest step not rolled back."),
+    Metric("job/ideal_step_seconds", float, "s", (), "The configured or estimated step time."),
+    Metric("job/unsaved_seconds", float, "s", (), "Step work that no checkpoint holds."),
+    Metric("job/goodput_is_upper_bound", int, "1", (), "1 if waits for data were not measured."),
+    Metric("job/data_warnings", int, "1", (), "Warnings about the job's events."),
+    Metric("suite/runs", int, "1", _WINDOW, "Complete runs on main."),
+    Metric("suite/incomplete_runs", int, "1", _WINDOW, "Runs with a shard or report missing."),
+    Metric("suite/last_seconds", float, "s", _WINDOW, "The newest run's duration."),
+    Metric("suite/mean_seconds", float, "s", _WINDOW, "The mean duration."),
+    Metric("suite/median_seconds", float, "s", _WINDOW, "The median duration."),
+    Metric("suite/p95_seconds", float, "s", _WINDOW, "The 95th percentile of durations."),
+    Metric("pipeline/lag_seconds", float, "s", (), "How far reading trails the clock."),
+    Metric("pipeline/rejects", int, "1", (), "Rejects so far."),
+    Metric("pipeline/seconds_since_last_reject", float, "s", (), "Time since that count rose."),
+)}
+# Only for Prometheus. A scrape repeats what the bucket holds, however old, so it must say how old.
+AGES = {metric.group: metric for metric in (
+    Metric("job/snapshot_age_seconds", float, "s", (), "How old the job's figures are."),
+    Metric("suite/snapshot_age_seconds", float, "s", (), "How old the flavor's figures are."),
+    Metric("pipeline/heartbeat_age_seconds", float, "s", (), "How old the heartbeat is."),
+)}
+STALE = Metric("pipeline/stale", int, "1", (), "1 if the pipeline is stopped, silent or behind.")
+JOB_STALE = Metric("job/stale", int, "1", (), "1 if the job's figures should move, and do not.")
+DAMAGED = Metric("bucket/damaged_objects", int, "1", (), "Objects that the scrape could not use.")
+# fmt: on
+
+# The 25 series of a job that the alerts and the fleet dashboard need, by metric and labels.
+_ESSENTIAL = {
+    *(("job/state", (state,)) for state in State),
+    ("job/goodput_percent", ("1h",)),
+    ("job/elapsed_seconds", ("1h",)),
+    ("job/elapsed_seconds", (WHOLE_LIFE,)),
+    ("job/productive_seconds", ("1h",)),
+    ("job/productive_seconds", (WHOLE_LIFE,)),
+    ("job/disruptions", ("1d",)),
+    ("job/unsaved_seconds", ()),
+    ("job/badput_seconds", ("1h", Cause.RECOVERY)),
+    ("job/badput_seconds", ("1h", Cause.WASTED_PROGRESS)),
+    ("job/badput_seconds", ("1h", Cause.STALL)),
+    ("job/badput_seconds", ("1h", Cause.DATA_LOADING_SYNC)),
+    ("job/badput_seconds", ("1h", Cause.SAVE)),
+    ("job/badput_seconds", ("1h", Cause.CUSTOM)),
+    ("job/badput_seconds", ("1h", Cause.OTHER)),
+    ("job/failure_seconds", ("1d", Reason.PREEMPTED)),
+    ("job/failure_seconds", ("1d", Reason.HARDWARE)),
+    ("job/failure_seconds", ("1d", Reason.OUT_OF_MEMORY)),
+    ("job/failure_seconds", ("1d", "other")),
+}
+# The label under which the remaining causes, and the remaining reasons, are added up.
+_REST = {"job/badput_seconds": Cause.OTHER.value, "job/failure_seconds": "other"}
+
+
+class Value(NamedTuple):
+    metric: Metric
+    # In the order of `metric.labels`.
+    labels: tuple[str, ...]
+    number: float
+
+
+def job_values(
+    snapshot: JobSnapshot,
+    causes: Collection[str],
+    custom_events: Collection[str],
+    reasons: Collection[str],
+) -> Iterator[Value]:
+    """Each given cause, event and reason has a value in each window, so none keeps a stale one."""
+    windows = {format_window(seconds): figures for seconds, figures in snapshot.windows.items()}
+    for window, figures in {WHOLE_LIFE: snapshot.cumulative, **windows}.items():
+        for value in _fields(figures, _JOB_WINDOW_METRICS, (window,)):
+            if not (snapshot.settings.skip_step_time_deviation and value.metric is _DEVIATION):
+                yield value
+        yield from _losses(figures, window, causes, custom_events, reasons)
+    yield from _fields(snapshot, _JOB_METRICS, ())
+    for state in map(str, State):
+        yield Value(METRICS["job/state"], (state,), state == snapshot.state)
+    yield Value(_WARNINGS, (), len(snapshot.warnings))
+    yield Value(_UPPER_BOUND, (), snapshot.cumulative.goodput_is_upper_bound)
+
+
+def essential_values(values: Iterable[Value]) -> Iterator[Value]:
+    """A job's values in few series. Each job has the same ones, so a fleet's sums are right."""
+    sums: dict[tuple[str, tuple[str, ...]], float] = {}
+    for metric, labels, number in values:
+        series = metric.name, labels
+        if series not in _ESSENTIAL and metric.name in _REST:
+            series = metric.name, (labels[0], _REST[metric.name])
+        if series in _ESSENTIAL:
+            sums[series] = sums.get(series, 0) + number
+    return (Value(METRICS[name], labels, number) for (name, labels), number in sums.items())
+
+
+def suite_values(snapshot: SuiteSnapshot) -> Iterator[Value]:
+    for seconds, figures in snapshot.windows.items():
+        yield from _fields(figures, _SUITE_METRICS, (format_window(seconds),))
+
+
+def health_values(health: Health) -> Iterator[Value]:
+    yield Value(METRICS["pipeline/lag_seconds"], (), health.lag_seconds)
+    yield Value(METRICS["pipeline/rejects"], (), health.rejects)
+    if health.HasField("last_reject_at"):
+        seconds = health.as_of - health.last_reject_at
+        yield Value(METRICS["pipeline/seconds_since_last_reject"], (), seconds)
+
+
+def _losses(
+    figures: Figures,
+    window: str,
+    causes: Collection[str],
+    custom_events: Collection[str],
+    reasons: Collection[str],
+) -> Iterator[Value]:
+    for name, keys, seconds in (
+        ("job/badput_seconds", causes, figures.badput_seconds),
+        ("job/custom_badput_seconds", custom_events, figures.custom_badput_seconds),
+        ("job/failure_seconds", reasons, figures.failure_seconds),
+    ):
+        for key in keys:
+            yield Value(METRICS[name], (window, key), seconds.get(key, 0.0))
+
+
+def _fields(message: Any, metrics: dict[str, Metric], labels: tuple[str, ...]) -> Iterator[Value]:
+    fields = message.DESCRIPTOR.fields_by_name
+    for name, metric in metrics.items():
+        if not fields[name].has_presence or message.HasField(name):
+            yield Value(metric, labels, getattr(message, name))
+
+
+def _by_field(group: str, labels: tuple[str, ...]) -> dict[str, Metric]:
+    return {
+        name.removeprefix(group): metric
+        for name, metric in METRICS.items()
+        if name.startswith(group) and metric.labels == labels and metric not in _NO_FIELDS
+    }
+
+
+_DEVIATION = METRICS["job/step_time_deviation_seconds"]
+_WARNINGS = METRICS["job/data_warnings"]
+_UPPER_BOUND = METRICS["job/goodput_is_upper_bound"]
+_NO_FIELDS = (_WARNINGS, _UPPER_BOUND)
+_JOB_METRICS = _by_field("job/", ())
+_JOB_WINDOW_METRICS = _by_field("job/", _WINDOW)
+_SUITE_METRICS = _by_field("suite/", _WINDOW)

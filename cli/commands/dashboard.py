@@ -1,0 +1,39 @@
+"""`goodstream dashboard`"""
+
+import sys
+import threading
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from goodstream.cli.arguments import BucketOption
+from goodstream.cli.errors import UsageError, warn
+from goodstream.storage.results import Results
+
+DashboardPort = Annotated[
+    int | None,
+    typer.Option(min=0, max=65_535, help="0 is any free port.", show_default="8087 if it is free"),
+]
+
+
+def dashboard(
+    bucket: BucketOption,
+    port: DashboardPort = None,
+    host: Annotated[
+        str, typer.Option(help="There is no login: whoever can reach it sees every job.")
+    ] = "127.0.0.1",
+) -> None:
+    """Serve the fleet, job and CI views from a bucket, until Ctrl-C."""
+    from goodstream.dashboard.server import ListenError, serve_dashboard
+
+    results = Results(bucket)
+    # A wrong bucket is an error now, and not on the page.
+    results.tolerant(warn).health()
+    try:
+        with serve_dashboard(results, host, port) as address, suppress(KeyboardInterrupt):
+            print(address, flush=True)
+            print("Serving until Ctrl-C.", file=sys.stderr)
+            threading.Event().wait()
+    except ListenError as error:
+        raise UsageError(str(error)) from None

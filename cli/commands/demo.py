@@ -1,0 +1,61 @@
+"""`goodstream demo`"""
+
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goodstream.cli.errors import UsageError, require_extra
+
+
+def demo(
+    folder: Annotated[
+        Path | None,
+        typer.Option("--dir", help="A new or empty folder.", show_default="a temporary one"),
+    ] = None,
+) -> None:
+    """Run the whole system on this machine, with a real trainer and real tests."""
+    require_extra("demo")
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn
+
+    from goodstream.cli.tour.story import Story
+    from goodstream.cli.views.job import job_details, jobs_table
+    from goodstream.cli.views.suite import suites_table
+
+    folder = _empty_folder(folder)
+    stderr = Console(stderr=True)
+    with Progress(
+        SpinnerColumn(finished_text="[green]✓"),
+        "{task.description}",
+        BarColumn(bar_width=12),
+        "{task.fields[note]}",
+        console=stderr,
+        disable=not stderr.is_terminal,
+    ) as progress:
+        outcome = Story(folder, progress).tell()
+
+    Console().print("", job_details(outcome.job), suites_table(outcome.suites))
+    print("A simulated fleet, with made-up history:")
+    Console().print(jobs_table(outcome.simulated_jobs))
+    metrics = len({point.metric for point in outcome.points})
+    print(f"Monitoring took {len(outcome.points):,} points of {metrics} metrics.")
+    print(f"To look again: goodstream status --bucket {shlex.quote(str(folder / 'bucket'))}")
+    report = folder / "report.html"
+    report.write_bytes(outcome.report)
+    print(f"Open the report: {report}")
+
+
+def _empty_folder(folder: Path | None) -> Path:
+    if folder is None:
+        return Path(tempfile.mkdtemp(prefix="goodstream-demo-"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise UsageError(f"--dir: {folder} is not empty")
+    except OSError as error:
+        raise UsageError(f"--dir: cannot use {folder}: {error.strerror}") from None
+    return folder.absolute()

@@ -1,0 +1,66 @@
+"""`goodstream replay`"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goodstream.accounting.options import AccountOptions
+from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_windows
+from goodstream.cli.errors import require_extra
+from goodstream.cli.logs import (
+    LOGS_HELP,
+    AsOf,
+    JobName,
+    Pattern,
+    Timezone,
+    open_logs,
+    replay_logs,
+)
+from goodstream.cli.views.json_lines import print_json_lines
+
+
+def replay(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help=LOGS_HELP)],
+    as_of: AsOf = None,
+    job: JobName = None,
+    timezone: Timezone = None,
+    pattern: Pattern = None,
+    windows: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", show_default=f"the job's own, else {DEFAULT_WINDOWS}"),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIST", help="Causes or custom events to leave out of elapsed time."),
+    ] = None,
+    tensorboard_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write the curves for TensorBoard.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One object a line, one a job.")] = False,
+) -> None:
+    """Compute goodput from log files, with the pipeline's accounting."""
+    options = AccountOptions(
+        windows_seconds=parse_windows(DEFAULT_WINDOWS if windows is None else windows),
+        overrides_windows=windows is not None,
+        excluded=tuple(name.strip() for names in exclude or [] for name in names.split(",")),
+    )
+    if tensorboard_dir:
+        require_extra("tensorboard")
+        from goodstream.analysis.past import CHARTED
+
+        options = replace(options, min_history_seconds=CHARTED.min_history_seconds)
+    logs = open_logs(paths, job, timezone, pattern)
+    results = replay_logs(logs, as_of, options)
+    if tensorboard_dir:
+        from goodstream.cli.views.tensorboard import export_curves
+
+        export_curves(tensorboard_dir, results)
+    snapshots = [snapshot for _, snapshot in results]
+    if as_json:
+        print_json_lines(snapshots)
+        return
+    from goodstream.cli.views.job import print_jobs
+
+    print_jobs(snapshots)

@@ -1,0 +1,77 @@
+"""`goodstream run`"""
+
+import re
+from typing import Annotated
+
+import typer
+
+from goodstream.cli import streaming
+from goodstream.cli.errors import UsageError, require_extra
+from goodstream.storage.bucket import BUCKET_VARIABLE, open_bucket
+from goodstream.storage.stored_settings import StoredSettings, load_settings, save_settings
+
+
+def run(
+    context: typer.Context,
+    subscription: Annotated[str, typer.Option(help="projects/PROJECT/subscriptions/NAME")],
+    bucket: Annotated[
+        str, typer.Option(envvar=BUCKET_VARIABLE, help="gs://bucket/prefix or a folder.")
+    ],
+    windows: streaming.Windows = None,
+    tick_seconds: streaming.TickSeconds = None,
+    grace_seconds: streaming.GraceSeconds = None,
+    metrics: streaming.Metrics = None,
+    workload_metrics: streaming.WorkloadMetrics = None,
+    delete_older: streaming.DeleteOlder = False,
+) -> None:
+    """Run the pipeline on a Pub/Sub subscription, here or on Dataflow.
+
+    Other flags go to Beam. To deploy, add --runner DataflowRunner --region REGION, and --update
+    to replace the running job.
+    """
+    require_extra("pipeline")
+    if not re.fullmatch(r"projects/[^/]+/subscriptions/[^/]+", subscription):
+        raise UsageError(
+            f"--subscription: {subscription!r} is not like projects/PROJECT/subscriptions/NAME"
+        )
+    streaming.log_to_stderr()
+
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    from goodstream.deploy.dataflow.options import DeployError
+    from goodstream.deploy.dataflow.submit import bucket_of, submit
+    from goodstream.local import launch
+    from goodstream.local.direct import PipelineError
+
+    options = PipelineOptions(context.args, streaming=True)
+    direct = launch.is_direct(options)
+    if not (direct or launch.is_dataflow(options)):
+        raise UsageError("--runner: only DirectRunner and DataflowRunner can read Pub/Sub")
+    # Beam would pass over a flag that it does not know.
+    if unknown := launch.unknown_flags(options, context.args):
+        raise UsageError(f"neither goodstream nor Beam takes {' '.join(unknown)}")
+    if not direct and not bucket.startswith("gs://"):
+        raise UsageError(
+            "--bucket: workers on other machines need gs://bucket/prefix, not a folder"
+        )
+    flags = streaming.checked_flags(windows, tick_seconds, grace_seconds, metrics, workload_metrics)
+    bucket = streaming.created_bucket(bucket)
+    try:
+        opened = open_bucket(bucket) if direct else bucket_of(subscription, bucket, options)
+        stored = load_settings(opened) if opened else StoredSettings()
+        chosen = streaming.with_flags(stored, flags, delete_older)
+        settings = streaming.pipeline_settings(bucket, chosen)
+
+        def store() -> None:
+            if opened:
+                save_settings(opened, chosen)
+
+        if direct:
+            launch.run_here(subscription, settings, options, streaming.stop_on_signals(), store)
+        else:
+            print(submit(subscription, settings, options, store))
+    except PipelineError as error:
+        raise UsageError(f"the pipeline stopped: {error}") from error
+    # ValueError is Beam's way to say that its flags are wrong or incomplete.
+    except (DeployError, ValueError) as error:
+        raise UsageError(str(error)) from error

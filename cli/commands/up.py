@@ -1,0 +1,132 @@
+"""`goodstream up`"""
+
+import shlex
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goodstream.alerting.watcher import Watcher
+from goodstream.cli import streaming
+from goodstream.cli.arguments import check_percent
+from goodstream.cli.commands.dashboard import DashboardPort
+from goodstream.cli.commands.watch import WebhookOption, checked_watcher
+from goodstream.cli.errors import UsageError, require_extra
+from goodstream.cli.retention import ArchiveDays, TotalsDays, folder_days
+from goodstream.storage.bucket import open_bucket
+from goodstream.storage.results import Results
+from goodstream.storage.retention import how_long
+from goodstream.storage.stored_settings import load_settings, save_settings
+
+_Port = Annotated[int, typer.Option(min=0, max=65_535, help="On loopback. 0 is any free port.")]
+
+
+def up(
+    folder: Annotated[
+        Path, typer.Option("--dir", help="Holds the bucket and the services' data.")
+    ] = Path(".goodstream"),
+    windows: streaming.Windows = None,
+    tick_seconds: streaming.TickSeconds = None,
+    grace_seconds: streaming.GraceSeconds = None,
+    metrics: streaming.Metrics = None,
+    pubsub_port: _Port = 8085,
+    monitoring_port: _Port = 8086,
+    dashboard_port: DashboardPort = None,
+    webhook: WebhookOption = None,
+    no_webhook: Annotated[
+        bool, typer.Option("--no-webhook", help="Post nothing, although the last start did.")
+    ] = False,
+    min_goodput: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT",
+            help="Also post when a job's hourly goodput is under this.",
+            show_default="as before, at first 0",
+        ),
+    ] = None,
+    archive_days: ArchiveDays = None,
+    totals_days: TotalsDays = None,
+    delete_older: streaming.DeleteOlder = False,
+) -> None:
+    """Run the local services, pipeline and dashboard until Ctrl-C, and print what to export."""
+    require_extra("pipeline")
+    folder = folder.expanduser()
+    flags = streaming.checked_flags(windows, tick_seconds, grace_seconds, metrics)
+    if min_goodput is not None:
+        check_percent(min_goodput, "--min-goodput")
+        flags["min_goodput"] = min_goodput
+    webhook = None if no_webhook else webhook
+    bucket = streaming.created_bucket(str(folder / "bucket"))
+    stored = load_settings(open_bucket(bucket))
+    if stored.has_webhook and webhook is None and not no_webhook:
+        raise UsageError(
+            "the last start posted incidents to a webhook, whose URL is never stored: give "
+            "--webhook URL or set GOODSTREAM_WEBHOOK again, or give --no-webhook"
+        )
+    archive_days, totals_days = folder_days(bucket, stored, archive_days, totals_days, delete_older)
+    flags.update(archive_days=archive_days, totals_days=totals_days, has_webhook=bool(webhook))
+    chosen = streaming.with_flags(stored, flags, delete_older)
+    settings = streaming.pipeline_settings(bucket, chosen)
+    kept = f"It keeps events {how_long(archive_days)}, and hourly totals {how_long(totals_days)}."
+    watcher = None
+    if webhook is not None or min_goodput:
+        watcher = checked_watcher(bucket, webhook, chosen.min_goodput, with_pipeline=True)
+    stop = streaming.stop_on_signals()
+    streaming.log_to_stderr()
+
+    from goodstream.dashboard.server import ListenError, serve_apart
+    from goodstream.local.direct import PipelineError
+    from goodstream.local.service import ServiceError
+    from goodstream.local.system import run_local
+
+    try:
+        with (
+            serve_apart(Results(settings.bucket), dashboard_port) as (address, tell_environment),
+            ExitStack() as running,
+        ):
+
+            def on_ready(environment: dict[str, str]) -> None:
+                # No sooner, since another `up` may turn out to hold the folder.
+                if watcher:
+                    running.enter_context(_watching(watcher, stop))
+                tell_environment(environment)
+                _announce(address, kept, environment)
+
+            run_local(
+                folder,
+                settings,
+                pubsub_port,
+                monitoring_port,
+                archive_days,
+                totals_days,
+                stop,
+                on_ready,
+                lambda: save_settings(open_bucket(bucket), chosen),
+            )
+    except (ListenError, ServiceError) as error:
+        raise UsageError(str(error)) from error
+    except PipelineError as error:
+        raise UsageError(f"the pipeline stopped: {error}") from error
+
+
+@contextmanager
+def _watching(watcher: Watcher, stop: threading.Event) -> Iterator[None]:
+    thread = threading.Thread(target=watcher.run, args=(stop,), name="goodstream-watch")
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _announce(dashboard: str, kept: str, environment: dict[str, str]) -> None:
+    print(f"goodstream is up until Ctrl-C, with its dashboard at {dashboard}", file=sys.stderr)
+    print(kept, file=sys.stderr)
+    print("To reach it from another shell:", file=sys.stderr)
+    for name, value in environment.items():
+        print(f"export {name}={shlex.quote(value)}", flush=True)

@@ -1,0 +1,217 @@
+"""The events of one attempt, from a log that tells when steps were done.
+
+Our events mark the start of a step. The line that says "step N is done" becomes the entry of step
+N, which in a count from zero is the next one. The entry before the first line is worked out.
+"""
+
+from collections.abc import Sequence
+
+from goodstream.accounting.events.compact import Event
+from goodstream.accounting.events.gathered import Item, Series
+from goodstream.common.causes import EVAL
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
+
+# Within this time of the newest step, a lower one is a slower rank's.
+_ECHO_MS = 2_000
+
+
+class AttemptEvents:
+    """Attributes:
+
+    clock_ms: the time of its newest sign of progress.
+    last_step: the newest step that was done, at `last_step_ms`, `interval_ms` after the one before.
+    first_logged: the first step that was done, at `first_step_ms`.
+    from_step: the step after which it began, as far as the log shows.
+    resumed: the same, if the log has said.
+    first_step: the number that a run from scratch logs first.
+    target: the number of steps that the run is to take, or zero.
+    """
+
+    def __init__(
+        self, log_format: str, unseen: Sequence[str], first_step: int = 1, writer: int = 0
+    ) -> None:
+        self.log_format, self.first_step = log_format, first_step
+        self._settings = EventBatch.JobSettings(log_format=log_format, unseen=unseen)
+        self._writer = writer
+        self._events: list[Item] = []
+        self._times: list[int] = []
+        self._steps: list[int] = []
+
+        self.start_ms: int | None = None
+        self.first_step_ms: int | None = None
+        self.clock_ms: int | None = None
+        self.last_step: int | None = None
+        self.last_step_ms = self.interval_ms = self.first_logged = self.from_step = 0
+        self.resumed: int | None = None
+        self.target = 0
+        self.has_ended = self.has_succeeded = self.is_closed = False
+
+        self._is_announced = self._is_preparing = self._is_evaluating = False
+        self._begin_ms: int | None = None
+        # The first step is held until it is known what came before it.
+        self._is_holding = False
+        self._saved_until_ms = self._restored_until_ms = self._eval_start_ms = 0
+
+    @property
+    def first_ms(self) -> int | None:
+        return self.start_ms or self.first_step_ms
+
+    @property
+    def has_reached_target(self) -> bool:
+        last = self.last_step
+        return last is not None and 0 < self.target <= last + 1 - self.first_step
+
+    @property
+    def has_resumed(self) -> bool:
+        return self.from_step > 1
+
+    @property
+    def has_given_steps(self) -> bool:
+        """By then it is known where they began."""
+        return self.last_step is not None and not self._is_holding
+
+    def is_rolled_back_by(self, time_ms: int, number: int) -> bool:
+        last = self.last_step
+        return last is not None and number < last and time_ms > self.last_step_ms + _ECHO_MS
+
+    def take(self) -> list[Item]:
+        """The events since the last call."""
+        if self._steps:
+            self._events.append(Series(Event.STEP_START, self._times, self._steps, self._writer))
+        events, self._events, self._times, self._steps = self._events, [], [], []
+        return events
+
+    def advance(self, time_ms: int) -> int:
+        """Moves the clock, though never backwards, and returns it."""
+        self.clock_ms = max(time_ms, self.clock_ms or 0)
+        return self.clock_ms
+
+    def start(self, time_ms: int, is_preparing: bool = False) -> None:
+        """`is_preparing` says that the log will tell when the first step begins."""
+        self.start_ms, self._is_preparing = time_ms, is_preparing
+        self.advance(time_ms)
+        self._add(Event.JOB_START, self.start_ms)
+        if is_preparing:
+            self._add(Event.TRAINING_PREP_START, self.start_ms)
+        self._announce(self.start_ms)
+
+    def set_target(self, steps: int) -> None:
+        if steps != self.target and steps <= MAX_STEP:
+            self.target, self._is_announced = steps, False
+
+    def begin(self, time_ms: int) -> None:
+        if self.last_step is None and self._begin_ms is None:
+            self._begin_ms = self.advance(time_ms)
+            self._stop_preparing(self._begin_ms)
+
+    def step(self, time_ms: int, number: int) -> None:
+        last = self.last_step
+        if last is None:
+            self._is_holding, self.first_step_ms, self.first_logged = True, time_ms, number
+        elif number <= last and not self.is_rolled_back_by(time_ms, number):
+            return
+        else:
+            self.interval_ms = time_ms - self.last_step_ms
+            if self.interval_ms < 0:
+                # Ranks' clocks differ, and the numbers would seem to fall.
+                time_ms, self.interval_ms = self.last_step_ms, 0
+            if self._is_holding:
+                self._release(max(number - last, 0))
+            if number < self.target or not self.target:
+                self._times.append(time_ms)
+                self._steps.append(number)
+        self.last_step, self.last_step_ms = number, time_ms
+        if self.clock_ms is None or time_ms > self.clock_ms:
+            self.clock_ms = time_ms
+        if self._is_holding and self.resumed is not None and self._begin_ms is not None:
+            self._release(0)
+
+    def save(self, start_ms: int, end_ms: int) -> None:
+        # Each rank may tell of the same one.
+        if start_ms >= self._saved_until_ms:
+            self._saved_until_ms = self._checkpoint(Event.CHECKPOINT_SAVE, start_ms, end_ms)
+
+    def restore(self, start_ms: int, end_ms: int) -> None:
+        if start_ms >= self._restored_until_ms:
+            self._restored_until_ms = self._checkpoint(Event.CHECKPOINT_RESTORE, start_ms, end_ms)
+
+    def start_evaluating(self, time_ms: int) -> None:
+        if not self._is_evaluating:
+            self._is_evaluating, self._eval_start_ms = True, time_ms
+            self._add(Event.CUSTOM_START, time_ms).name = EVAL
+            self.advance(time_ms)
+
+    def stop_evaluating(self, time_ms: int) -> None:
+        if self._is_evaluating:
+            self._is_evaluating = False
+            # An end in the millisecond of the start would be sorted before it.
+            end_ms = self.advance(max(time_ms, self._eval_start_ms + 1))
+            self._add(Event.CUSTOM_END, end_ms).name = EVAL
+
+    def end(
+        self, time_ms: int, outcome: Event.Outcome, failure: EventBatch.Failure | None = None
+    ) -> None:
+        self.close()
+        self.has_ended, self.has_succeeded = True, outcome == Event.SUCCEEDED
+        # An end in the millisecond of the start would be taken for the last attempt's.
+        end_ms = self.advance(max(time_ms, (self.start_ms or 0) + 1))
+        self._stop_preparing(end_ms)
+        self._add(Event.JOB_END, end_ms).outcome = outcome
+        if failure:
+            self._add(Event.FAILURE, end_ms).failure.CopyFrom(failure)
+
+    def close(self) -> None:
+        """No more steps are coming."""
+        self.is_closed = True
+        if self._is_holding:
+            self._release(0)
+
+    def _release(self, stride: int) -> None:
+        """Gives the first step, and the entry before it if the log has the attempt's start."""
+        assert self.last_step is not None
+        self._is_holding = False
+        number, done_ms = self.last_step, self.last_step_ms
+        if self.resumed is not None:
+            first = min(self.resumed, number)
+        elif stride or self._begin_ms is None:
+            first = max(number - stride, 0)
+        else:
+            first = 0
+        self.from_step, first_ms = first, done_ms
+        if self._begin_ms is not None:
+            first_ms = min(self._begin_ms, done_ms)
+        elif self.start_ms is not None and first < number:
+            first_ms = min(max(done_ms - self.interval_ms, self.start_ms), done_ms)
+        else:
+            first = number
+        self._stop_preparing(first_ms)
+        self._times.append(first_ms)
+        self._steps.append(first)
+        if first < number and (number < self.target or not self.target):
+            self._times.append(done_ms)
+            self._steps.append(number)
+        self._announce(done_ms)
+
+    def _announce(self, time_ms: int) -> None:
+        if not self._is_announced:
+            self._is_announced = True
+            self._settings.target_steps = self.target
+            self._add(Event.SETTINGS, time_ms).settings.CopyFrom(self._settings)
+
+    def _stop_preparing(self, time_ms: int) -> None:
+        if self._is_preparing:
+            self._is_preparing = False
+            self._add(Event.TRAINING_PREP_END, time_ms)
+
+    def _checkpoint(self, kind: Event.Kind, start_ms: int, end_ms: int) -> int:
+        start_ms = max(start_ms, self.start_ms or 0)
+        if 0 <= end_ms - start_ms <= MAX_SPAN_SECONDS * 1000:
+            self._add(kind, start_ms).checkpoint.blocking_micros = (end_ms - start_ms) * 1000
+            self.advance(end_ms)
+        return end_ms
+
+    def _add(self, kind: Event.Kind, time_ms: int) -> Event:
+        event = Event(kind=kind, time_micros=time_ms * 1000, start_id=self._writer)
+        self._events.append(event)
+        return event

@@ -1,0 +1,131 @@
+"""How an attempt ended, when its output does not say so in a line of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from goodstream.accounting.events.compact import Event
+from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR, STALL_MS
+from goodstream.common.reasons import NOTICES, Reason
+from goodstream.ingest.logs.attempt_events import AttemptEvents
+from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors, the_cause
+from goodstream.ingest.logs.times import Calendar
+
+# An error is no earlier than the last progress, as far as clocks agree. A notice to stop may be.
+_BEFORE_PROGRESS_MS = 5_000
+_NOTICE_BEFORE_PROGRESS_MS = 900_000
+# These come of a save, which may still be running in the background when the trainer is done.
+_LOSE_A_SAVE = {Reason.CHECKPOINT, Reason.DISK_FULL, Reason.OUT_OF_MEMORY}
+# How long a followed log is given for such an error, once the trainer has said that it is done.
+_SHUTDOWN_MS = 5_000
+
+
+class Stage(Enum):
+    """What the output has shown since its last step."""
+
+    TRAINING = auto()
+    SAVING = auto()
+    SAVED = auto()
+    SHUTTING_DOWN = auto()
+
+
+@dataclass
+class OpenAttempt:
+    events: AttemptEvents
+    # What its own file has after its last progress.
+    errors: FatalErrors = field(default_factory=FatalErrors)
+    stage: Stage = Stage.TRAINING
+    # A line has said that no more steps will come.
+    is_past_steps: bool = False
+
+    @property
+    def has_taken_all_steps(self) -> bool:
+        return self.is_past_steps or self.events.has_reached_target
+
+    def conclude(
+        self,
+        calendar: Calendar,
+        beside: Sequence[FatalError],
+        until_ms: int | None,
+        quiet_ms: float,
+    ) -> None:
+        """Ends it, if the output tells how and it is surely over.
+
+        Args:
+            beside: the errors in files that have no steps, such as standard error.
+            until_ms: when the file's next attempt started, if there is one.
+            quiet_ms: how long the output has not grown. Infinite if nothing more will be read.
+        """
+        events = self.events
+        if events.has_ended:
+            return
+        own = list(self._own_errors(calendar))
+        others = list(self._among(beside, calendar, until_ms))
+        errors = own + others
+        if quiet_ms < self._patience_ms(errors):
+            return
+        is_complete = self.has_taken_all_steps and self.stage is not Stage.SAVING
+        if is_complete:
+            # An error without a time in another file may be from the start, unless a rank died.
+            has_died = any(error.is_vague for error in errors)
+            errors = [
+                *(each for each in own if self._spoils_success(each, is_late=True)),
+                *(e for e in others if self._spoils_success(e, e.is_own_stamp or has_died)),
+            ]
+        cause = the_cause(errors)
+        told_ms = None
+        if cause and cause.stamp and cause.is_own_stamp:
+            told_ms = calendar.to_ms(cause.stamp, events.clock_ms)
+        if events.clock_ms is None and told_ms is not None:
+            events.start(told_ms)
+        if events.clock_ms is None:
+            return
+        if is_complete and not cause:
+            events.end(events.clock_ms, Event.SUCCEEDED)
+        elif cause:
+            end_ms = told_ms or events.clock_ms
+            if until_ms is not None:
+                end_ms = min(end_ms, until_ms - 1)
+            outcome = Event.PREEMPTED if cause.reason in NOTICES else Event.FAILED
+            events.end(end_ms, outcome, cause.as_failure())
+
+    def _spoils_success(self, error: FatalError, is_late: bool) -> bool:
+        """`is_late` says that it surely came after the last step."""
+        if error.reason in _LOSE_A_SAVE:
+            return is_late or self.stage is Stage.TRAINING
+        return is_late and self.stage is not Stage.SHUTTING_DOWN and not error.may_be_of_shutdown
+
+    def _patience_ms(self, errors: list[FatalError]) -> int:
+        """A harmless error may be followed by a long step, or by a compilation."""
+        if self.stage is Stage.SHUTTING_DOWN:
+            return _SHUTDOWN_MS
+        if any(error.is_slurms for error in errors):
+            return STALL_MS
+        if not self.events.interval_ms:
+            return PATIENCE_MS
+        return max(STALL_MS, STALL_FACTOR * self.events.interval_ms)
+
+    def _own_errors(self, calendar: Calendar) -> Iterator[FatalError]:
+        clock_ms = self.events.clock_ms
+        for error in self.errors.found:
+            if clock_ms and error.stamp and error.precedes_progress:
+                time_ms = calendar.to_ms(error.stamp, clock_ms) or 0
+                if time_ms < clock_ms - _NOTICE_BEFORE_PROGRESS_MS:
+                    continue
+            yield error
+
+    def _among(
+        self, errors: Sequence[FatalError], calendar: Calendar, until_ms: int | None
+    ) -> Iterator[FatalError]:
+        """Those of another file that came after its last progress."""
+        clock_ms = self.events.clock_ms or 0
+        for error in errors:
+            if error.stamp is None:
+                if until_ms is None:
+                    yield error
+                continue
+            time_ms = calendar.to_ms(error.stamp, clock_ms) or 0
+            is_notice = error.reason in NOTICES
+            since_ms = clock_ms - (_NOTICE_BEFORE_PROGRESS_MS if is_notice else _BEFORE_PROGRESS_MS)
+            if time_ms >= since_ms and (until_ms is None or time_ms < until_ms):
+                yield error

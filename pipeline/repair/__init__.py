@@ -1,0 +1,1 @@
+"""Counting a job again from its archive."""

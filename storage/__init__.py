@@ -1,0 +1,1 @@
+"""Each stored object, read and written in one place."""

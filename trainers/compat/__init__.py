@@ -1,0 +1,1 @@
+"""The interfaces of MaxText and ml-goodput-measurement."""

@@ -1,0 +1,1 @@
+"""The queue, the spool and the sender by which a trainer's events leave."""

@@ -1,0 +1,94 @@
+"""Finds out which process of its job this is. Only the first publishes."""
+
+import os
+import sys
+
+from goodstream.trainers.identity import slurm
+
+# Under `srun`, a program that has loaded one of these has its task's number as its rank.
+_MPI_MODULES = ("mpi4py.MPI", "horovod")
+_ROLE = "trainer"
+
+
+class Rank:
+    """A trainer's, by its framework, or else by MPI, or else by the names of Slurm's tasks.
+
+    Attributes:
+        tasks: those of the job, once it has come to their names.
+    """
+
+    def __init__(self, has_default_name: bool) -> None:
+        self._has_default_name = has_default_name
+        self._by_framework: int | None = None
+        self._has_stepped = False
+        self.tasks: list[int] | None = None
+
+    def name_at_first_step(self, name: str) -> str:
+        """A task that takes steps without having joined the others is a job of its own."""
+        if self._has_stepped:
+            return name
+        self._has_stepped, self.tasks = True, None
+        is_alone = self._has_default_name and framework_rank() is None and mpi_rank() is None
+        return slurm.with_task(name) if is_alone else name
+
+    def find(self, name: str, may_wait: bool) -> int | None:
+        """None only if it may wait, and may yet learn better. It can take a few seconds."""
+        if self._by_framework is None:
+            self._by_framework = framework_rank()
+        if self._by_framework is not None:
+            return self._by_framework
+        is_coming = "jax" in sys.modules or "torch" in sys.modules
+        if (rank := mpi_rank()) is not None:
+            return None if may_wait and is_coming else rank
+        if may_wait:
+            if not self._has_default_name:
+                slurm.announce(_ROLE, name)
+            return None if is_coming or slurm.task() else 0
+        tasks = self.tasks
+        if tasks is None:
+            # Without a shared home, to be wrong here must not leave steps unpublished.
+            is_apart = self._has_stepped and (self._has_default_name or slurm.task() > 0)
+            self.tasks = tasks = slurm.tasks_named(_ROLE, name, with_silent=not is_apart)
+        return tasks.index(slurm.task())
+
+
+def framework_rank() -> int | None:
+    """The rank, or None if no framework has one yet. Never imports or initialises one.
+
+    Asking `jax.process_index()` too early would start the backend, and the trainer's own
+    `jax.distributed.initialize()` would then fail. JAX has no public way to ask whether it is
+    too early, so this reads two of its private modules.
+    """
+    try:
+        if distributed := sys.modules.get("jax._src.distributed"):
+            state = distributed.global_state
+            if state.process_id or state.client is not None:
+                return int(state.process_id)
+        if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdecimal():  # torchrun
+            return int(os.environ["RANK"])
+        torch = sys.modules.get("torch.distributed")
+        if torch and torch.is_available() and torch.is_initialized():
+            return int(torch.get_rank())
+        backends = sys.modules.get("jax._src.xla_bridge")
+        if backends and backends.backends_are_initialized():
+            if backends.process_count() > 1:
+                return int(backends.process_index())
+            # A JAX that knows of no other process may still be one task of many.
+            return None if slurm.task_count() > 1 else mpi_rank() or 0
+    except AttributeError:  # Another thread is still importing the module.
+        pass
+    return None
+
+
+def mpi_rank() -> int | None:
+    """Open MPI's comes first: all that `mpirun` starts in a Slurm job inherit one SLURM_PROCID."""
+    rank = os.environ.get("OMPI_COMM_WORLD_RANK", "")
+    if rank.isdecimal():
+        return int(rank)
+    return slurm.task() if any(name in sys.modules for name in _MPI_MODULES) else None
+
+
+def given_rank() -> int | None:
+    """As a framework, MPI or Slurm has it by now, to tell this process from others."""
+    ranks = framework_rank(), mpi_rank(), slurm.task() if "SLURM_PROCID" in os.environ else None
+    return next((rank for rank in ranks if rank is not None), None)

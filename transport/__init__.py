@@ -1,1 +1,0 @@
-"""Getting bytes to a topic, a file or a bucket."""
