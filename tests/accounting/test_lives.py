@@ -83,6 +83,7 @@ class TestLives:
         ledger.tick(9_001)
         ledger.add(batch(old[:3]))
         assert warnings(ledger.tick(9_002)) == ["dropped_events", "late_events", "clock_skew"]
+        ledger.set_late_events(0, [], ignored=3)
         ledger.add(batch(new))
         for snapshot in ledger.tick(DAY + 99), replayed(old + new, DAY + 99):
             assert (snapshot.cumulative.custom_badput_seconds, warnings(snapshot)) == (
