@@ -27,7 +27,7 @@ class Branch:
     """What the sliding-window transform is told about one kind of key.
 
     Attributes:
-        result_field: The field of `TickResult` that holds this branch's snapshot.
+        result_field: The field of `Report` that holds this branch's snapshot.
         backup_name: From a key, the object in which its account is backed up.
         backup_seconds: From a snapshot, the least time between two backups of its key.
         snapshots: The prefix of the snapshots in the bucket.

@@ -13,11 +13,11 @@ from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.bucket import BucketSink
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.sinks.outbox import WriteThroughOutbox
+from goodstream.pipeline.sinks.sink import snapshot_in
 from goodstream.pipeline.sinks.workload import WorkloadSink
 from goodstream.pipeline.sources import DecodeMessages, wake_live_keys
-from goodstream.pipeline.tick_result import TickResult, snapshot_in
 from goodstream.pipeline.windows import SlideWindows
-from goodstream.protos.stream_pb2 import BucketObject
+from goodstream.protos.stream_pb2 import BucketObject, Report
 from goodstream.storage.snapshots import snapshot_object
 
 
@@ -64,5 +64,5 @@ def write_results(results: Any, rejects: Any, settings: Settings) -> None:
             )
 
 
-def _as_object(result: TickResult) -> BucketObject:
+def _as_object(result: Report) -> BucketObject:
     return snapshot_object(snapshot_in(result))

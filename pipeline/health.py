@@ -21,11 +21,10 @@ from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.time_series import MIN_SPACING_SECONDS
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.tick import Timing, timing_of
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
 from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.health_pb2 import Health, HealthProgress
-from goodstream.protos.stream_pb2 import BucketObject
+from goodstream.protos.stream_pb2 import BucketObject, Report
 from goodstream.protos.versions import HEALTH_VERSION, STATE_VERSION
 from goodstream.storage import layout
 from goodstream.storage.bucket import BucketError
@@ -46,7 +45,7 @@ _log = logging.getLogger(__name__)
 
 
 class TrackHealth(beam.PTransform):  # type: ignore[type-arg]
-    """Rejects in; a `TickResult` for each heartbeat out, whether or not anything else happens.
+    """Rejects in; a `Report` for each heartbeat out, whether or not anything else happens.
 
     The timer is in event time, so whatever holds up the ticks holds up the heartbeat too.
     """
@@ -94,7 +93,7 @@ class _HeartbeatFn(beam.DoFn):
         inbox: Any = beam.DoFn.StateParam(INBOX),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
         timer: Any = beam.DoFn.TimerParam(BEAT),
-    ) -> Iterable[TickResult]:
+    ) -> Iterable[Report]:
         if element[1] != _START:
             inbox.add(element[1])
         loop = LoopingTimer[HealthProgress](timer, progress_cell)
@@ -110,7 +109,7 @@ class _HeartbeatFn(beam.DoFn):
         inbox: Any = beam.DoFn.StateParam(INBOX),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
         timer: Any = beam.DoFn.TimerParam(BEAT),
-    ) -> Iterator[TickResult]:
+    ) -> Iterator[Report]:
         loop = LoopingTimer[HealthProgress](timer, progress_cell)
         progress = loop.fired(timestamp, "the heartbeat")
         if progress is None:
@@ -136,7 +135,7 @@ class _HeartbeatFn(beam.DoFn):
 
     def _beat(
         self, progress: HealthProgress, inbox: Any, now: float, draining: bool
-    ) -> Iterator[TickResult]:
+    ) -> Iterator[Report]:
         due_seconds = progress.due_ms / 1_000
         if not progress.HasField("health"):
             try:
@@ -168,7 +167,7 @@ class _HeartbeatFn(beam.DoFn):
         note_beacons(progress, _senders(received, self._subscription), now)
         if self._settings.sends_beacons and not draining:
             send_beacons(self._subscription, health.pipeline_id)
-        yield TickResult(health=health, last=draining)
+        yield Report(health=health, last=draining)
 
 
 def _senders(received: list[Health.Reject], subscription: str) -> Iterator[tuple[str, float]]:

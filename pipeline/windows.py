@@ -22,12 +22,11 @@ from goodstream.pipeline.branches import Branch
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.tick import Finding, Timing, decide, tick_as_of, tick_timing
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
 from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import PROBE_PREFIX
-from goodstream.protos.stream_pb2 import BucketObject, KeyProgress
+from goodstream.protos.stream_pb2 import BucketObject, KeyProgress, Report
 from goodstream.protos.versions import STATE_VERSION
 from goodstream.storage import layout
 from goodstream.storage.bucket import BucketError
@@ -55,7 +54,7 @@ class SlideWindows(beam.PTransform):  # type: ignore[type-arg]
         tick = beam.ParDo(_SlideWindowsFn(self._branch, self._settings))
         # The transform that owns the state would otherwise be named after its class.
         tick.label = "Tick"
-        tick.with_input_types(tuple[str, bytes]).with_output_types(TickResult)
+        tick.with_input_types(tuple[str, bytes]).with_output_types(Report)
         outputs = batches | "Keyed" >> tick.with_outputs(_REJECTS, main="results")
         outputs[_REJECTS].element_type = BucketObject
         # These tags are part of the graph that a running job was built with.
@@ -165,7 +164,7 @@ class _SlideWindowsFn(beam.DoFn):
         progress.fired_seconds = fired_seconds
         if decision.publish and snapshot is not None:
             progress.stopped, progress.is_live = finding.stopped, self._branch.is_live(snapshot)
-            yield TickResult(last=decision.last, **{self._branch.result_field: snapshot})
+            yield Report(last=decision.last, **{self._branch.result_field: snapshot})
         if decision.back_up:
             after, skipped = self._save(key, account, min(due_seconds, now), progress, draining)
             yield from _report_skipped(skipped, progress, now, draining)

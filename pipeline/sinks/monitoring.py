@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from goodstream.analysis import metrics
 from goodstream.pipeline.sinks import time_series
-from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery
-from goodstream.pipeline.tick_result import TickResult, snapshot_in
-from goodstream.protos.stream_pb2 import MonitoringMemory
+from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery, snapshot_in
+from goodstream.protos.stream_pb2 import MonitoringMemory, Report
 
 # In an outage, how far back a key's waiting results reach from its newest.
 MAX_BACKLOG_SECONDS = 600
@@ -35,7 +34,7 @@ class MonitoringSink:
     name = "points"
     lasting = False
 
-    def pack(self, element: TickResult) -> tuple[str, bytes] | None:
+    def pack(self, element: Report) -> tuple[str, bytes] | None:
         if element.job.settings.skip_monitoring:
             return None
         return _key(element), element.SerializeToString()
@@ -63,7 +62,7 @@ class MonitoringSink:
 
     def _send_round(
         self,
-        queues: dict[str, deque[TickResult]],
+        queues: dict[str, deque[Report]],
         remembered: MonitoringMemory,
         delivery: Delivery,
         failures: int,
@@ -111,21 +110,21 @@ class MonitoringSink:
                 break
         send()
 
-    def _series(self, result: TickResult, point_micros: int) -> Any:
+    def _series(self, result: Report, point_micros: int) -> Any:
         """What all series of a result have in common."""
         series = time_series.Request().time_series.add()
         self._set_resource(series.resource, result)
         series.points.add().interval.end_time.FromMicroseconds(point_micros)
         return series
 
-    def _set_resource(self, resource: Any, result: TickResult) -> None:
+    def _set_resource(self, resource: Any, result: Report) -> None:
         namespace, _, name = _key(result).partition("/")
         resource.type = metrics.RESOURCE_TYPE
         resource.labels.update(
             project_id=self.project, location="global", namespace=namespace, job=name, task_id="0"
         )
 
-    def _samples(self, result: TickResult, written: MonitoringMemory.Written) -> Iterator[Gauge]:
+    def _samples(self, result: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
         if result.HasField("job"):
             values = metrics.job_values(
                 result.job, [*written.causes], [*written.custom_events], [*written.reasons]
@@ -142,12 +141,12 @@ class MonitoringSink:
 
     def _queues(
         self, items: list[bytes], oldest_seconds: float, delivery: Delivery
-    ) -> dict[str, deque[TickResult]]:
+    ) -> dict[str, deque[Report]]:
         """Each key's results, oldest first. Those too old to wait for are counted as dropped."""
-        by_key: dict[str, dict[float, TickResult]] = defaultdict(dict)
-        for result in map(TickResult.FromString, items):
+        by_key: dict[str, dict[float, Report]] = defaultdict(dict)
+        for result in map(Report.FromString, items):
             by_key[_key(result)][snapshot_in(result).as_of] = result
-        queues: dict[str, deque[TickResult]] = {}
+        queues: dict[str, deque[Report]] = {}
         for key, by_time in by_key.items():
             start_seconds = max(oldest_seconds, max(by_time) - MAX_BACKLOG_SECONDS)
             for as_of, result in sorted(by_time.items()):
@@ -160,7 +159,7 @@ class MonitoringSink:
         return queues
 
 
-def _note_causes(result: TickResult, written: MonitoringMemory.Written) -> None:
+def _note_causes(result: Report, written: MonitoringMemory.Written) -> None:
     """Late events can take a cause out of even the whole life, and its series must go to zero."""
     every = [result.job.cumulative, *result.job.windows.values()]
     written.causes[:] = sorted(set(written.causes).union(*(each.badput_seconds for each in every)))
@@ -185,7 +184,7 @@ def _add_series(request: Any, template: Any, sample: Gauge) -> None:
         series.points[0].value.double_value = sample.number
 
 
-def _key(result: TickResult) -> str:
+def _key(result: Report) -> str:
     if result.HasField("job"):
         return f"{metrics.JOB_NAMESPACE}/{result.job.job}"
     if result.HasField("suite"):

@@ -3,6 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from goodstream.protos.health_pb2 import Health
+from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.protos.stream_pb2 import Report
+from goodstream.protos.suite_pb2 import SuiteSnapshot
+
 # After this long a sink hands back what is left, so that a slow one cannot hold up the ticks.
 MAX_DELIVERY_SECONDS = 5
 
@@ -41,3 +46,9 @@ class Sink(Protocol):
 
         `failures` counts failed deliveries in a row, since the last that wrote something.
         """
+
+
+def snapshot_in(result: Report) -> JobSnapshot | SuiteSnapshot | Health:
+    if result.HasField("job"):
+        return result.job
+    return result.suite if result.HasField("suite") else result.health

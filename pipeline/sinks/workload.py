@@ -6,9 +6,8 @@ from typing import Any
 
 from goodstream.common.causes import Cause
 from goodstream.pipeline.sinks.monitoring import Gauge, MonitoringSink
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.snapshot_pb2 import Figures
-from goodstream.protos.stream_pb2 import MonitoringMemory
+from goodstream.protos.stream_pb2 import MonitoringMemory, Report
 
 _PREFIX = "compute.googleapis.com/workload/"
 _RESOURCE_TYPE = "compute.googleapis.com/Workload"
@@ -24,14 +23,14 @@ class WorkloadSink(MonitoringSink):
     location: str = field(kw_only=True)
     name = "workload_points"
 
-    def pack(self, element: TickResult) -> tuple[str, bytes] | None:
+    def pack(self, element: Report) -> tuple[str, bytes] | None:
         return super().pack(element) if element.HasField("job") else None
 
-    def _set_resource(self, resource: Any, result: TickResult) -> None:
+    def _set_resource(self, resource: Any, result: Report) -> None:
         resource.type = _RESOURCE_TYPE
         resource.labels.update(location=self.location, workload_id=result.job.job, replica_id="0")
 
-    def _samples(self, result: TickResult, written: MonitoringMemory.Written) -> Iterator[Gauge]:
+    def _samples(self, result: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
         job = result.job
         common = {"accelerator_type": job.settings.accelerator_type or "UNKNOWN"}
         if cluster := job.settings.labels.get("cluster_name"):
@@ -42,7 +41,7 @@ class WorkloadSink(MonitoringSink):
             yield Gauge(f"{_PREFIX}performance", (), job.ideal_step_seconds)
 
 
-def _rows(result: TickResult, written: MonitoringMemory.Written) -> Iterator[_Row]:
+def _rows(result: Report, written: MonitoringMemory.Written) -> Iterator[_Row]:
     job, life = result.job, result.job.cumulative
     cumulative = {"window_type": "cumulative"}
     yield "goodput_time", {"goodput_source": "TOTAL"}, life.productive_seconds

@@ -19,9 +19,9 @@ from goodstream.deploy.dashboards import dashboards
 from goodstream.deploy.provision.steps import as_dict
 from goodstream.deploy.resources import Target, metric_descriptors
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_WINDOWS
 from goodstream.protos.snapshot_pb2 import Figures
+from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures
 from support.services.recorded_points import every_figure, recorded_series
 from support.simulated.alert_story import START, SUBSCRIPTION, story
@@ -46,9 +46,9 @@ def written():
     job = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
     return recorded_series(
         SINK,
-        TickResult(job={"job": "a", "as_of": START, "windows": windows(Figures), **job}),
-        TickResult(suite={"flavor": "a", "as_of": START, "windows": windows(SuiteFigures)}),
-        TickResult(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START}),
+        Report(job={"job": "a", "as_of": START, "windows": windows(Figures), **job}),
+        Report(suite={"flavor": "a", "as_of": START, "windows": windows(SuiteFigures)}),
+        Report(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START}),
     )
 
 
@@ -109,14 +109,14 @@ def busiest_job():
             "custom_badput_seconds": {f"event-{tick}-{index}": 1 for index in range(32)},
         }
         job = {"cumulative": figures, "windows": dict.fromkeys(sizes, figures), "state": state}
-        yield TickResult(job={"job": "a", "as_of": START + 60 * tick, **job})
+        yield Report(job={"job": "a", "as_of": START + 60 * tick, **job})
 
 
 @pytest.fixture(scope="module")
 def both_choices():
     """What `--metrics all` and `--metrics essential` write for the same ticks."""
     *_, last = busiest_job()
-    beat = TickResult(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START})
+    beat = Report(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START})
     return recorded_series(SINK, last, beat), recorded_series(ESSENTIAL, last, beat)
 
 

@@ -9,9 +9,8 @@ from goodstream.pipeline.beacons import sender_of
 from goodstream.pipeline.health import TrackHealth
 from goodstream.pipeline.rivals import look_for_rival, note_beacons, take_identity
 from goodstream.pipeline.settings import Settings
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.health_pb2 import Health, HealthProgress
-from goodstream.protos.stream_pb2 import BucketObject
+from goodstream.protos.stream_pb2 import BucketObject, Report
 from goodstream.storage.rejects import reject
 from goodstream.storage.snapshots import snapshot_object
 
@@ -38,7 +37,7 @@ def run(tmp_path):
                 | TrackHealth("projects/p/subscriptions/events", settings)
                 | beam.Map(keep)
             )
-        ticks = [TickResult.FromString(bytes.fromhex(line)) for line in out.read_text().split()]
+        ticks = [Report.FromString(bytes.fromhex(line)) for line in out.read_text().split()]
         beats = [tick.health for tick in ticks]
         for stored in map(snapshot_object, beats[-1:]):
             (tmp_path / stored.name).write_bytes(stored.data)

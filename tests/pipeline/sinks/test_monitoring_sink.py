@@ -12,8 +12,8 @@ from goodstream.local.points import read_points
 from goodstream.local.service import PROJECT, Service
 from goodstream.pipeline.sinks import time_series
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.snapshot_pb2 import Figures
+from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures
 from support.services.recorded_points import every_figure
 
@@ -29,7 +29,7 @@ def host(tmp_path):
 def tick(seconds, job="a", last=False, goodput=50, badput=None, **fields):
     figures = {"goodput_percent": goodput, "badput_seconds": badput or {}}
     snapshot = {"job": job, "as_of": NOW + seconds, "state": "training", "cumulative": figures}
-    return TickResult(job={**snapshot, "windows": {3600: figures}, **fields}, last=last)
+    return Report(job={**snapshot, "windows": {3600: figures}, **fields}, last=last)
 
 
 def deliver(host, *ticks, memory=b"", failures=0):
@@ -60,10 +60,10 @@ ONE = {"double_value": 1}
 
 def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(host):
     optional = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
-    suite = TickResult(
+    suite = Report(
         suite={"flavor": "a", "as_of": NOW, "windows": {86_400: every_figure(SuiteFigures)}}
     )
-    health = TickResult(health={"subscription": "a", "as_of": NOW, "last_reject_at": NOW})
+    health = Report(health={"subscription": "a", "as_of": NOW, "last_reject_at": NOW})
     attempt = deliver(
         host, tick(0, windows={3600: every_figure(Figures)}, **optional), suite, health
     )

@@ -5,7 +5,7 @@ from ml_goodput_measurement.src import goodput_utils as library
 from ml_goodput_measurement.src import monitoring
 
 from goodstream.pipeline.sinks.workload import WorkloadSink
-from goodstream.pipeline.tick_result import TickResult
+from goodstream.protos.stream_pb2 import Report
 from support.services.recorded_points import recorded_series
 
 SINK = WorkloadSink("my-proj", location="us-central2-b")
@@ -77,10 +77,10 @@ def test_the_series_are_the_ones_that_the_library_writes():
         "step_time_deviation_seconds": 0.25,
         "settings": {"accelerator_type": "v5p", "labels": {"cluster_name": "c", "team": "t"}},
     }
-    quiet = TickResult(job={**job, "job": "b", "settings": {"skip_monitoring": True}})
+    quiet = Report(job={**job, "job": "b", "settings": {"skip_monitoring": True}})
     ours = []
     for each in recorded_series(
-        SINK, TickResult(job=job), quiet, TickResult(health={"as_of": time.time()})
+        SINK, Report(job=job), quiet, Report(health={"as_of": time.time()})
     ):
         ((field, value),) = each.points[0].value.ListFields()
         metric, resource = each.metric, each.resource

@@ -2,8 +2,8 @@
 
 import time
 
-from goodstream.pipeline.tick_result import TickResult
 from goodstream.protos.limits import MAX_LAG_SECONDS, PROBE_PREFIX
+from goodstream.protos.stream_pb2 import Report
 
 SUBSCRIPTION = "events"
 START = int(time.time()) - 6 * 3_600
@@ -37,11 +37,11 @@ def job(name, *phases, hourly=True):
             life = {"elapsed_seconds": 60 * len(shares), "productive_seconds": 60 * sum(shares)}
             hour = {3_600: {"goodput_percent": 100 * sum(shares[-60:]) / len(shares[-60:])}}
             fields = {"state": state, "cumulative": life, "windows": hour if hourly else {}}
-            yield TickResult(job={"job": name, "as_of": START + 60 * len(shares), **fields})
+            yield Report(job={"job": name, "as_of": START + 60 * len(shares), **fields})
 
 
 def heartbeats(minutes, **fields):
     return [
-        TickResult(health={"subscription": SUBSCRIPTION, "as_of": START + 60 * minute, **fields})
+        Report(health={"subscription": SUBSCRIPTION, "as_of": START + 60 * minute, **fields})
         for minute in minutes
     ]
