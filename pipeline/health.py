@@ -15,8 +15,8 @@ from apache_beam.coders import BytesCoder, ProtoCoder
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 
-from goodstream.pipeline.beacons import BEACON, send_beacons, sender_of
-from goodstream.pipeline.rivals import look_for_rival, note_beacons, take_identity
+from goodstream.pipeline import second_pipeline
+from goodstream.pipeline.second_pipeline import ANNOUNCEMENT
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.time_series import MIN_SPACING_SECONDS
 from goodstream.pipeline.storage import shared_bucket
@@ -36,7 +36,7 @@ from goodstream.storage.snapshots import parse_snapshot
 _MAX_PERIOD_SECONDS = 60
 _NEWEST_REJECTS = 10
 _MAX_CAUSE_CHARS = 300
-_MAX_BEACON_BYTES = 1_000
+_MAX_ANNOUNCEMENT_BYTES = 1_000
 _KEY = "health"
 # In place of a reject: start beating.
 _START = b""
@@ -69,8 +69,8 @@ def _wake(_: bytes) -> tuple[str, bytes]:
 
 
 def _summarize(reject: BucketObject) -> tuple[str, bytes]:
-    if reject.name == BEACON:
-        cause = reject.data[:_MAX_BEACON_BYTES].decode(errors="replace")
+    if reject.name == ANNOUNCEMENT:
+        cause = reject.data[:_MAX_ANNOUNCEMENT_BYTES].decode(errors="replace")
     else:
         cause = cause_of(reject)[:_MAX_CAUSE_CHARS]
     summary = Health.Reject(time=reject.stamp_seconds, cause=cause, object=reject.name)
@@ -118,16 +118,16 @@ class _HeartbeatFn(beam.DoFn):
         now = self._settings.clock(due_seconds)
         timing = timing_of(due_seconds, now)
         draining = timing is Timing.DRAINING
-        had_rival = progress.health.has_rival
+        was_shared = progress.health.has_rival
         yield from self._beat(progress, inbox, now, draining)
         period = min(max(self._settings.tick_seconds, MIN_SPACING_SECONDS), _MAX_PERIOD_SECONDS)
         # As with the ticks, those that a backlog or a sleeping laptop missed are not made up.
         next_seconds = (now if timing is Timing.LATE else due_seconds) + period
-        if progress.health.has_rival and not had_rival:
+        if progress.health.has_rival and not was_shared:
             _log.error("%s", rival_words(progress.health))
             # If the two beat at one moment, only one of them ever finds the other's heartbeat.
             next_seconds += period * random.random()
-        elif had_rival and not progress.health.has_rival:
+        elif was_shared and not progress.health.has_rival:
             _log.warning(
                 "the other pipeline has stopped; `goodstream rebuild` mends a job's figures"
             )
@@ -146,13 +146,14 @@ class _HeartbeatFn(beam.DoFn):
                 return
             times = (each.time for each in progress.health.newest_rejects)
             progress.inherited_seconds = max(times, default=0)
-            take_identity(progress, now)
-        elif not progress.health.pipeline_id:
-            take_identity(progress, now)
+            progress.health.pipeline_id = ""
+        if not progress.health.pipeline_id:
+            second_pipeline.take_identity(progress, now)
         elif not draining:
             # The sink reports an outage, and the heartbeat goes on for Monitoring.
             with suppress(BucketError, ValueError):
-                look_for_rival(progress, _read_health(self._settings.bucket), now)
+                stored = _read_health(self._settings.bucket)
+                second_pipeline.note_stored_heartbeat(progress, stored, now)
         health = progress.health
         health.tick_seconds = self._settings.tick_seconds
         health.grace_seconds = self._settings.grace_seconds
@@ -163,17 +164,13 @@ class _HeartbeatFn(beam.DoFn):
         health.stopped, health.holds_messages = draining, UNSAVED.is_started
         received = list(map(Health.Reject.FromString, inbox.read()))
         inbox.clear()
-        _count((x for x in received if x.object != BEACON), health, progress.inherited_seconds)
-        note_beacons(progress, _senders(received, self._subscription), now)
-        if self._settings.sends_beacons and not draining:
-            send_beacons(self._subscription, health.pipeline_id)
+        rejects = [each for each in received if each.object != ANNOUNCEMENT]
+        announcements = [each for each in received if each.object == ANNOUNCEMENT]
+        _count(rejects, health, progress.inherited_seconds)
+        second_pipeline.note_announcements(progress, announcements, self._subscription, now)
+        if self._settings.announces and not draining:
+            second_pipeline.announce(self._subscription, health.pipeline_id)
         yield Report(health=health, last=draining)
-
-
-def _senders(received: list[Health.Reject], subscription: str) -> Iterator[tuple[str, float]]:
-    for each in received:
-        if each.object == BEACON and (sender := sender_of(each.cause, subscription)):
-            yield sender, each.time
 
 
 def _read_health(location: str) -> Health:

@@ -12,8 +12,8 @@ from apache_beam.pvalue import TaggedOutput
 
 from goodstream.ci.shard import feeds_baseline
 from goodstream.ingest.decode import decode
-from goodstream.pipeline.beacons import BEACON, is_beacon
 from goodstream.pipeline.branches import Branch
+from goodstream.pipeline.second_pipeline import ANNOUNCEMENT, is_announcement
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.windows import WAKE
 from goodstream.protos.stream_pb2 import BucketObject
@@ -43,9 +43,9 @@ class DecodeMessages(beam.PTransform):  # type: ignore[type-arg]
 
 
 def _decode(data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
-    if is_beacon(data):
-        beacon = BucketObject(name=BEACON, data=data, stamp_seconds=float(timestamp))
-        yield TaggedOutput("rejects", beacon)
+    if is_announcement(data):
+        announcement = BucketObject(name=ANNOUNCEMENT, data=data, stamp_seconds=float(timestamp))
+        yield TaggedOutput("rejects", announcement)
         return
     decoded = decode(data, float(timestamp))
     if decoded.problem is not None:

@@ -47,7 +47,7 @@ class Health(_message.Message):
     def __init__(self, version: _Optional[int] = ..., subscription: _Optional[str] = ..., as_of: _Optional[float] = ..., lag_seconds: _Optional[float] = ..., stopped: bool = ..., rejects: _Optional[int] = ..., last_reject_at: _Optional[float] = ..., newest_rejects: _Optional[_Iterable[_Union[Health.Reject, _Mapping]]] = ..., tick_seconds: _Optional[float] = ..., grace_seconds: _Optional[float] = ..., pipeline_id: _Optional[str] = ..., has_rival: bool = ..., shares_subscription: bool = ..., holds_messages: bool = ...) -> None: ...
 
 class HealthProgress(_message.Message):
-    __slots__ = ("version", "due_ms", "health", "inherited_seconds", "foreign_seconds", "foreign_seen_seconds", "started_seconds", "foreign_beacon_seconds")
+    __slots__ = ("version", "due_ms", "health", "inherited_seconds", "foreign_seconds", "foreign_seen_seconds", "started_seconds", "announced_seconds")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DUE_MS_FIELD_NUMBER: _ClassVar[int]
     HEALTH_FIELD_NUMBER: _ClassVar[int]
@@ -55,7 +55,7 @@ class HealthProgress(_message.Message):
     FOREIGN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     FOREIGN_SEEN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STARTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    FOREIGN_BEACON_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ANNOUNCED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     version: int
     due_ms: int
     health: Health
@@ -63,5 +63,5 @@ class HealthProgress(_message.Message):
     foreign_seconds: float
     foreign_seen_seconds: float
     started_seconds: float
-    foreign_beacon_seconds: float
-    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., health: _Optional[_Union[Health, _Mapping]] = ..., inherited_seconds: _Optional[float] = ..., foreign_seconds: _Optional[float] = ..., foreign_seen_seconds: _Optional[float] = ..., started_seconds: _Optional[float] = ..., foreign_beacon_seconds: _Optional[float] = ...) -> None: ...
+    announced_seconds: float
+    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., health: _Optional[_Union[Health, _Mapping]] = ..., inherited_seconds: _Optional[float] = ..., foreign_seconds: _Optional[float] = ..., foreign_seen_seconds: _Optional[float] = ..., started_seconds: _Optional[float] = ..., announced_seconds: _Optional[float] = ...) -> None: ...

@@ -35,7 +35,7 @@ def build(subscription: str, settings: Settings, options: PipelineOptions) -> be
     """The graph, for options that are complete."""
     pipeline = beam.Pipeline(options=options)
     project = options.view_as(GoogleCloudOptions).project
-    deployed = replace(settings, project=project, sink_shards=SINK_SHARDS, sends_beacons=True)
+    deployed = replace(settings, project=project, sink_shards=SINK_SHARDS, announces=True)
     graph.build(pipeline, subscription, deployed)
     return pipeline
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import filterfalse, zip_longest
 
-from goodstream.pipeline.beacons import BEACON
+from goodstream.pipeline.second_pipeline import ANNOUNCEMENT
 from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.pipeline.unsaved import UNSAVED
@@ -35,7 +35,7 @@ class BucketSink:
     lasting = True
 
     def pack(self, element: BucketObject) -> tuple[str, bytes] | None:
-        return None if element.name == BEACON else (element.name, element.SerializeToString())
+        return None if element.name == ANNOUNCEMENT else (element.name, element.SerializeToString())
 
     def deliver(self, items: list[bytes], memory: bytes, failures: int) -> Delivery:
         newest: dict[str, BucketObject] = {}

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from google.cloud import pubsub_v1
 
 from goodstream.local.broker import SUBSCRIPTION, TOPIC
-from goodstream.pipeline.beacons import is_beacon
+from goodstream.pipeline.second_pipeline import is_announcement
 from goodstream.protos import events_pb2
 from support.examples import PACKAGE, TINY, arguments
 from support.services.deployment import deployment
@@ -42,7 +42,7 @@ def tapped_until_the_end(subscriber):
         response = subscriber.pull(subscription=TAP, max_messages=1_000, timeout=60)
         assert response.received_messages
         for each in response.received_messages:
-            if is_beacon(each.message.data):
+            if is_announcement(each.message.data):
                 continue
             kinds.update(x.kind for x in events_pb2.EventBatch.FromString(each.message.data).events)
             lines.append({"event_batch": base64.b64encode(each.message.data).decode()})

@@ -5,9 +5,13 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from goodstream.pipeline.beacons import sender_of
 from goodstream.pipeline.health import TrackHealth
-from goodstream.pipeline.rivals import look_for_rival, note_beacons, take_identity
+from goodstream.pipeline.second_pipeline import (
+    note_announcements,
+    note_stored_heartbeat,
+    sender_of,
+    take_identity,
+)
 from goodstream.pipeline.settings import Settings
 from goodstream.protos.health_pb2 import Health, HealthProgress
 from goodstream.protos.stream_pb2 import BucketObject, Report
@@ -85,16 +89,16 @@ def test_an_unreadable_bucket_is_not_taken_for_a_count_of_zero(run, tmp_path):
         ([30, 90, 150], [False, True, True]),
         ([30, *[90] * 7], [False, *[True] * 6, False]),
     ],
-    ids=["what was there", "one last write", "a rival", "a rival that died"],
+    ids=["what was there", "one last write", "a second pipeline", "one that died"],
 )
 @pytest.mark.parametrize("pipeline_id", ["", "other"], ids=["first release", "this release"])
-def test_only_a_heartbeat_that_goes_on_is_a_rivals(stranger, expected, pipeline_id):
+def test_only_a_heartbeat_that_goes_on_shows_a_second_pipeline(stranger, expected, pipeline_id):
     """After an update, the bucket's heartbeat is the pipeline's own, perhaps without a name."""
     progress, found = HealthProgress(health=Health(as_of=START)), []
     take_identity(progress, START)
     for beat, seconds in enumerate(stranger, 1):
         stored = Health(as_of=START + seconds, pipeline_id=pipeline_id)
-        look_for_rival(progress, stored, START + 60 * beat)
+        note_stored_heartbeat(progress, stored, START + 60 * beat)
         found.append(progress.health.has_rival)
     assert found == expected
 
@@ -107,16 +111,20 @@ def test_only_a_heartbeat_that_goes_on_is_a_rivals(stranger, expected, pipeline_
         ("other", -60, 1, False),
         ("other", 60, 400, False),
     ],
-    ids=["a rival", "its own", "a predecessor's, read again", "a rival that has stopped"],
+    ids=["a second pipeline", "its own", "a predecessor's, read again", "one that has stopped"],
 )
-def test_only_a_strangers_recent_beacon_is_a_rivals(sender, published, now, expected):
+def test_only_anothers_recent_announcement_shows_a_second_pipeline(
+    sender, published, now, expected
+):
     progress = HealthProgress()
     take_identity(progress, START)
     progress.health.pipeline_id = "own"
-    note_beacons(progress, [(sender, START + published)], START + now)
+    text = json.dumps({"goodstream_pipeline": sender, "subscription": "events"})
+    received = [Health.Reject(time=START + published, cause=text)]
+    note_announcements(progress, received, "events", START + now)
     assert (progress.health.has_rival, progress.health.shares_subscription) == (expected, expected)
 
 
-def test_a_pipeline_on_another_subscription_of_the_topic_is_no_rival():
-    beacon = json.dumps({"goodstream_pipeline": "other", "subscription": "staging"})
-    assert (sender_of(beacon, "staging"), sender_of(beacon, "events")) == ("other", None)
+def test_a_pipeline_on_another_subscription_of_the_topic_is_not_a_second_one():
+    text = json.dumps({"goodstream_pipeline": "other", "subscription": "staging"})
+    assert (sender_of(text, "staging"), sender_of(text, "events")) == ("other", None)

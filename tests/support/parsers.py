@@ -32,8 +32,8 @@ from goodstream.ingest.logs.text_formats import PATTERN_EXAMPLE, pattern_format
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay
-from goodstream.pipeline.beacons import sender_of
 from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.second_pipeline import sender_of
 from goodstream.pipeline.suites import SuiteHistory
 from goodstream.protos.archive_pb2 import ArchivedEvents
 from goodstream.protos.events_pb2 import EventBatch
@@ -346,7 +346,7 @@ PARSERS = {
         [StoredSettings(archive_days=400).model_dump_json().encode()],
         _of_json,
     ),
-    "beacon": Parser(
+    "announcement": Parser(
         lambda data, _: sender_of(data.decode(errors="replace"), "events"),
         (),
         [b'{"goodstream_pipeline":"0a1b","subscription":"events"}'],
