@@ -8,14 +8,15 @@ import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import psutil
 from measure import Targets
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.analysis import metrics
-from goodstream.local.system import run_local
+from goodstream.local import system
+from goodstream.local.broker import SUBSCRIPTION
+from goodstream.local.service import PROJECT
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import time_series
 from goodstream.storage import layout
@@ -74,8 +75,13 @@ def serve(folder, settings, pipe):
         stop.set()
 
     threading.Thread(target=wait, daemon=True).start()
-    with mock.patch.object(time_series, "write", noting):
-        run_local(folder, settings, 0, 0, 0, 0, stop, pipe.send)
+    time_series.write = noting
+    with (
+        system.stand_ins(folder, settings.bucket, 0, 0) as env,
+        system.sole_writer(settings.bucket),
+    ):
+        pipe.send(env)
+        system.run_here(SUBSCRIPTION, PROJECT, settings, stop)
     pipe.send(notes)
 
 
@@ -94,7 +100,7 @@ class Fleet:
         self._server.start()
         other_end.close()
         env = self._pipe.recv()
-        self._publish = publisher(env["PUBSUB_EMULATOR_HOST"], env["M_GOODPUT_DESTINATION"])
+        self._publish = publisher(env["PUBSUB_EMULATOR_HOST"], env["GOODSTREAM_DESTINATION"])
         self.process = psutil.Process(self._server.pid)
 
     def send(self, events, share=slice(None)):

@@ -109,7 +109,7 @@ if __name__ == "__main__":
         up(Path(folder, "up"), "--tick-seconds", "60") as services,
     ):
         env = services.env | maxtext.ENVIRONMENT
-        destination = env.pop("M_GOODPUT_DESTINATION")
+        destination = env.pop("GOODSTREAM_DESTINATION")
         # As users have it: the launcher comes from the trainer's own environment.
         launcher = [VENV / "bin/goodstream", "exec", "--destination", destination, "--"]
         start_delay(launcher, Path(folder), env, targets)

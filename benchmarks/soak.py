@@ -80,7 +80,7 @@ def soak(folder, minutes):
     with up(folder, *pace) as running:
         process = psutil.Process(running.process.pid)
         load = Load(
-            publisher(running.env["PUBSUB_EMULATOR_HOST"], running.env["M_GOODPUT_DESTINATION"])
+            publisher(running.env["PUBSUB_EMULATOR_HOST"], running.env["GOODSTREAM_DESTINATION"])
         )
         print(*Round._fields)
         for _ in range(ROUNDS):

@@ -5,7 +5,6 @@ It keeps a message on disk until it is acknowledged, and delivers all that it ha
 
 import itertools
 import sqlite3
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
 
 from goodstream.local.disk import Disk
-from goodstream.local.service import PROJECT, Service, open_database
+from goodstream.local.service import PROJECT, StoredService
 
 TOPIC = f"projects/{PROJECT}/topics/goodstream"
 SUBSCRIPTION = f"projects/{PROJECT}/subscriptions/goodstream"
@@ -24,8 +23,6 @@ SUBSCRIPTION = f"projects/{PROJECT}/subscriptions/goodstream"
 _MAX_REQUEST_BYTES = 10_000_000
 _MAX_MESSAGES = 1_000
 _ACK_DEADLINE_SECONDS = 10
-# The local runner has one thread, so its timers wait for as long as an idle Pull does.
-_IDLE_PULL_SECONDS = 0.1
 _MAX_PULL_BYTES = 3_000_000
 _MAX_RESUMING_BYTES = 100_000_000
 _MAX_LOG_BYTES = 2**31
@@ -35,16 +32,15 @@ CREATE TABLE IF NOT EXISTS messages_v1 (id INTEGER PRIMARY KEY AUTOINCREMENT, me
 """
 
 
-class Broker(Service):
+class Broker(StoredService):
     """Set PUBSUB_EMULATOR_HOST to `host`, publish to TOPIC and pull from SUBSCRIPTION."""
 
     def __init__(self, folder: Path, port: int = 0, disk: Disk | None = None) -> None:
-        self._log = open_database(folder / "pubsub.sqlite", _SCHEMA)
-        (page_bytes,) = self._log.execute("PRAGMA page_size").fetchone()
-        self._log.execute(f"PRAGMA max_page_count = {_MAX_LOG_BYTES // page_bytes}")
+        self._open(folder / "pubsub.sqlite", _SCHEMA)
+        (page_bytes,) = self._database.execute("PRAGMA page_size").fetchone()
+        self._database.execute(f"PRAGMA max_page_count = {_MAX_LOG_BYTES // page_bytes}")
         self._disk = disk or Disk(folder)
         self._was_held = False
-        self._changed = threading.Condition()
         self._delivered_through = 0
         self._deadline_by_id: dict[int, float] = {}
         super().__init__(
@@ -63,10 +59,6 @@ class Broker(Service):
             },
         )
 
-    def _release(self) -> None:
-        with self._changed:
-            self._log.close()
-
     def _publish(self, request: Any, context: grpc.ServicerContext) -> Any:
         _require(request.topic, TOPIC, context)
         if request.ByteSize() > _MAX_REQUEST_BYTES or len(request.messages) > _MAX_MESSAGES:
@@ -78,16 +70,15 @@ class Broker(Service):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "A message needs data or an attribute.")
         response = types.PublishResponse.pb()()
         try:
-            with self._changed, self._log:
+            with self._database:
                 for message in request.messages:
                     # Taken under the lock, so that the log is in order of publish time.
                     message.publish_time.FromMicroseconds(time.time_ns() // 1_000)
-                    row = self._log.execute(
+                    row = self._database.execute(
                         "INSERT INTO messages_v1 (message) VALUES (?)",
                         (message.SerializeToString(),),
                     )
                     response.message_ids.append(str(row.lastrowid))
-                self._changed.notify_all()
         except sqlite3.OperationalError as error:
             # If the disk has room, the log has reached its own limit, and only pulls can help.
             self._disk.is_full(2 * request.ByteSize())
@@ -95,34 +86,27 @@ class Broker(Service):
         return response
 
     def _pull(self, request: Any, context: grpc.ServicerContext) -> Any:
+        """Never waits for a message, since the local runner's timers would wait as long."""
         _require(request.subscription, SUBSCRIPTION, context)
         if request.max_messages <= 0:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "max_messages must be positive.")
-        limit = min(request.max_messages, _MAX_MESSAGES)
-        with self._changed:
-            # Any answer would move the watermark, and the ticks would miss what trainers hold.
-            if self._disk.lacks_events():
-                self._was_held = True
-                context.abort(grpc.StatusCode.UNAVAILABLE, "Waiting for room on the disk.")
-            if self._was_held:
-                return self._resume()
-            response = self._lease(limit)
-            if not response.received_messages and self._changed.wait(_IDLE_PULL_SECONDS):
-                response = self._lease(limit)
-        return response
-
-    def _resume(self) -> Any:
-        """The first answer lets all the ticks that waited fire, so it holds all that came late."""
-        self._was_held = False
-        return self._lease(None, _MAX_RESUMING_BYTES)
+        # Any answer would move the watermark, and the ticks would miss what trainers hold.
+        if self._disk.lacks_events():
+            self._was_held = True
+            context.abort(grpc.StatusCode.UNAVAILABLE, "Waiting for room on the disk.")
+        if self._was_held:
+            # This answer lets all the ticks that waited fire, so it holds all that came late.
+            self._was_held = False
+            return self._lease(None, _MAX_RESUMING_BYTES)
+        return self._lease(min(request.max_messages, _MAX_MESSAGES))
 
     def _lease(self, limit: int | None, max_bytes: int = _MAX_PULL_BYTES) -> Any:
         now = time.monotonic()
         overdue = [id_ for id_, deadline in self._deadline_by_id.items() if deadline <= now]
         select = "SELECT id, message FROM messages_v1 WHERE id"
         rows = itertools.chain(
-            (self._log.execute(f"{select} = ?", (id_,)).fetchone() for id_ in overdue),
-            self._log.execute(f"{select} > ? ORDER BY id", (self._delivered_through,)),
+            (self._database.execute(f"{select} = ?", (id_,)).fetchone() for id_ in overdue),
+            self._database.execute(f"{select} > ? ORDER BY id", (self._delivered_through,)),
         )
         response = types.PullResponse.pb()()
         size_bytes = 0
@@ -138,18 +122,16 @@ class Broker(Service):
         return response
 
     def _acknowledge(self, request: Any, context: grpc.ServicerContext) -> Empty:
-        with self._changed:
-            ids = self._leased(request, context)
-            with self._log:
-                self._log.executemany("DELETE FROM messages_v1 WHERE id = ?", zip(ids))
-            for id_ in ids:
-                del self._deadline_by_id[id_]
+        ids = self._leased(request, context)
+        with self._database:
+            self._database.executemany("DELETE FROM messages_v1 WHERE id = ?", zip(ids))
+        for id_ in ids:
+            del self._deadline_by_id[id_]
         return Empty()
 
     def _extend(self, request: Any, context: grpc.ServicerContext) -> Empty:
-        with self._changed:
-            for id_ in self._leased(request, context):
-                self._deadline_by_id[id_] = time.monotonic() + request.ack_deadline_seconds
+        for id_ in self._leased(request, context):
+            self._deadline_by_id[id_] = time.monotonic() + request.ack_deadline_seconds
         return Empty()
 
     def _leased(self, request: Any, context: grpc.ServicerContext) -> set[int]:

@@ -8,8 +8,6 @@ import math
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 # Trainers try again every few seconds, so by then they have sent what they held.
@@ -53,21 +51,9 @@ class Disk:
             is_full = self._is_full and self.is_full()
             return is_full or time.monotonic() - self._freed_at < CATCH_UP_SECONDS
 
-    @contextmanager
-    def told_once(self) -> Iterator[None]:
+    def is_worth_logging(self, record: logging.LogRecord) -> bool:
         """While it is full, each retry of each writer would say the same in its own words."""
-
-        def is_news(record: logging.LogRecord) -> bool:
-            return record.name == __name__ or record.levelno > logging.WARNING or not self.is_full()
-
-        handlers = list(logging.getLogger().handlers)
-        for handler in handlers:
-            handler.addFilter(is_news)
-        try:
-            yield
-        finally:
-            for handler in handlers:
-                handler.removeFilter(is_news)
+        return record.name == __name__ or record.levelno > logging.WARNING or not self.is_full()
 
     def _refusal(self, size_bytes: int) -> str | None:
         try:

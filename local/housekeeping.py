@@ -5,8 +5,6 @@ import math
 import shutil
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from goodstream.storage import layout
@@ -20,34 +18,22 @@ _HISTORY_EVERY_SECONDS = 3_600
 _log = logging.getLogger(__name__)
 
 
-@contextmanager
-def keeping_house(bucket: Path, archive_days: int, totals_days: int) -> Iterator[None]:
-    stop = threading.Event()
-
-    def run() -> None:
-        checked, pruned_at = None, -math.inf
-        while not stop.is_set():
-            try:
-                # A day's folder changes with each new file, so a quiet bucket costs no scan.
-                days = {day: day.stat().st_mtime_ns for day in bucket.glob(f"{layout.REJECTS}*")}
-                if days != checked:
-                    prune_rejects(bucket)
-                    checked = days
-                if time.monotonic() - pruned_at > _HISTORY_EVERY_SECONDS:
-                    pruned_at = time.monotonic()
-                    prune_history(bucket, archive_days, totals_days)
-                    prune_expired(bucket)
-            except OSError as error:
-                _log.warning("cannot delete old files: %s", error)
-            stop.wait(_EVERY_SECONDS)
-
-    thread = threading.Thread(target=run, name="housekeeping", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+def keep_house(bucket: Path, archive_days: int, totals_days: int, stop: threading.Event) -> None:
+    checked, pruned_at = None, -math.inf
+    while not stop.is_set():
+        try:
+            # A day's folder changes with each new file, so a quiet bucket costs no scan.
+            days = {day: day.stat().st_mtime_ns for day in bucket.glob(f"{layout.REJECTS}*")}
+            if days != checked:
+                prune_rejects(bucket)
+                checked = days
+            if time.monotonic() - pruned_at > _HISTORY_EVERY_SECONDS:
+                pruned_at = time.monotonic()
+                prune_history(bucket, archive_days, totals_days)
+                prune_expired(bucket)
+        except OSError as error:
+            _log.warning("cannot delete old files: %s", error)
+        stop.wait(_EVERY_SECONDS)
 
 
 def day_folders(bucket: Path, prefix: str) -> list[Path]:

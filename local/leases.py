@@ -3,14 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 
+from goodstream.local.background import in_background
 from goodstream.pipeline.pubsub import ONE_TRY
 from goodstream.pipeline.unsaved import UNSAVED
 
@@ -36,30 +38,26 @@ class _Lease:
 class Leases:
     """It has a thread of its own, since a sink that hangs holds up the runner's."""
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self._subscription = ""
+    def __init__(self, client: Any, subscription: str) -> None:
+        self._client, self._subscription = client, subscription
         self._by_message: dict[str, _Lease] = {}
-        self._lock, self._closing = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="leases", daemon=True)
+        self._lock = threading.Lock()
         self._is_failing = False
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def renewed(self) -> Iterator[None]:
+        """At the end it hands back what is not saved, so that the next pipeline gets it at once."""
         UNSAVED.start()
-        self._thread.start()
-        return self
+        try:
+            with in_background(self._renew, threading.Event()):
+                yield
+        finally:
+            self._acknowledge_saved()
+            self._set_deadlines(list(self._leases().values()), 0)
+            UNSAVED.is_started = False
 
-    def __exit__(self, *_: object) -> None:
-        """Hands back what is not saved, so that the next pipeline gets it at once."""
-        self._closing.set()
-        self._thread.join()
-        self._acknowledge_saved()
-        self._set_deadlines(list(self._leases().values()), 0)
-        UNSAVED.is_started = False
-
-    def add(self, subscription: str, received: Iterable[Any]) -> None:
+    def add(self, received: Iterable[Any]) -> None:
         with self._lock:
-            self._subscription = subscription
             for each in received:
                 # Only the ID of a message's last delivery is sure to work.
                 self._by_message[each.message.message_id] = _Lease(
@@ -70,8 +68,8 @@ class Leases:
         with self._lock:
             return dict(self._by_message)
 
-    def _run(self) -> None:
-        while not self._closing.wait(_ROUND_SECONDS):
+    def _renew(self, stop: threading.Event) -> None:
+        while not stop.wait(_ROUND_SECONDS):
             self._acknowledge_saved()
             now = time.monotonic()
             due = [each for each in self._leases().values() if each.renew_at <= now]

@@ -2,7 +2,6 @@
 
 import math
 import re
-import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -16,7 +15,7 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 from grpc_status import rpc_status
 
 from goodstream.analysis.metrics import RESOURCE_TYPE
-from goodstream.local.service import Service, open_database
+from goodstream.local.service import StoredService
 from goodstream.pipeline.sinks import time_series as limits
 
 _INVALID = grpc.StatusCode.INVALID_ARGUMENT
@@ -38,17 +37,16 @@ class _Refused(Exception):
         self.code = code
 
 
-class MonitoringEndpoint(Service):
+class MonitoringEndpoint(StoredService):
     """Keeps the newest `max_points` points. Lists by equality filters, without aggregation."""
 
     def __init__(self, folder: Path, port: int = 0, max_points: int = 2_000_000) -> None:
-        self._store = open_database(folder / "monitoring.sqlite", _SCHEMA)
+        self._open(folder / "monitoring.sqlite", _SCHEMA)
         self._max_points = max_points
-        self._lock = threading.Lock()
         # Series stay on disk: each job that ever ran has a hundred of them.
-        headers = self._store.execute("SELECT header FROM series_v1")
+        headers = self._database.execute("SELECT header FROM series_v1")
         self._value_kinds = dict(orjson.loads(header)[:2] for (header,) in headers)
-        (self._point_count,) = self._store.execute(
+        (self._point_count,) = self._database.execute(
             "SELECT coalesce(max(id), 0) FROM points_v1"
         ).fetchone()
         self._pruned_at = 0
@@ -58,10 +56,6 @@ class MonitoringEndpoint(Service):
         }
         super().__init__("Monitoring", port, {"google.monitoring.v3.MetricService": methods})
 
-    def _release(self) -> None:
-        with self._lock:
-            self._store.close()
-
     def _create(self, request: Any, context: grpc.ServicerContext) -> Empty:
         if not 0 < len(request.time_series) <= limits.MAX_SERIES_PER_REQUEST:
             context.abort(
@@ -69,7 +63,7 @@ class MonitoringEndpoint(Service):
             )
         refusals: dict[int, _Refused] = {}
         seen: set[bytes] = set()
-        with self._lock, self._store:
+        with self._database:
             for index, series in enumerate(request.time_series):
                 try:
                     self._accept(series, seen)
@@ -90,11 +84,11 @@ class MonitoringEndpoint(Service):
             raise _Refused(
                 f"The value type for metric must be {self._value_kinds[series.metric.type]}."
             )
-        id_, last_micros = self._store.execute(
+        id_, last_micros = self._database.execute(
             "SELECT id, last_micros FROM series_v1 WHERE header = ?", (header,)
         ).fetchone() or (None, 0)
         if id_ is None:
-            row = self._store.execute("INSERT INTO series_v1 (header) VALUES (?)", (header,))
+            row = self._database.execute("INSERT INTO series_v1 (header) VALUES (?)", (header,))
             id_ = row.lastrowid
         elif micros <= last_micros:
             raise _Refused("Points must be written in order. A point had an older end time.")
@@ -104,11 +98,11 @@ class MonitoringEndpoint(Service):
                 grpc.StatusCode.FAILED_PRECONDITION,
             )
         self._point_count += 1
-        self._store.execute(
+        self._database.execute(
             "INSERT INTO points_v1 VALUES (?, ?, ?, ?)",
             (self._point_count, id_, micros, value),
         )
-        self._store.execute(
+        self._database.execute(
             "UPDATE series_v1 SET last_micros = ?, last_point = ? WHERE id = ?",
             (micros, self._point_count, id_),
         )
@@ -117,8 +111,8 @@ class MonitoringEndpoint(Service):
         through = self._point_count - self._max_points
         if through - self._pruned_at > self._max_points // 100:
             self._pruned_at = through
-            self._store.execute("DELETE FROM points_v1 WHERE id <= ?", (through,))
-            self._store.execute("DELETE FROM series_v1 WHERE last_point <= ?", (through,))
+            self._database.execute("DELETE FROM points_v1 WHERE id <= ?", (through,))
+            self._database.execute("DELETE FROM series_v1 WHERE last_point <= ?", (through,))
 
     def _list(self, request: Any, context: grpc.ServicerContext) -> Any:
         wanted = _parse_filter(request.filter, context)
@@ -128,37 +122,34 @@ class MonitoringEndpoint(Service):
         start, end = request.interval.start_time, request.interval.end_time
         response = monitoring_v3.ListTimeSeriesResponse.pb()()
         type_prefix = orjson.dumps([wanted["metric.type"]])[:-1]
-        with self._lock:
-            # JSON holds no byte as high as 0xff.
-            of_type = self._store.execute(
-                "SELECT id, header FROM series_v1 WHERE header BETWEEN ? AND ?",
-                (type_prefix, type_prefix + b"\xff"),
-            )
-            headers = {
-                id_: header
-                for id_, header in of_type
-                if id_ > after_id and _matches(header, wanted)
-            }
-            rows = self._store.execute(
-                "SELECT series, micros, value FROM points_v1 WHERE micros > ? AND micros <= ?"
-                " AND series IN (SELECT value FROM json_each(?)) ORDER BY series, micros DESC",
-                (start.ToMicroseconds(), end.ToMicroseconds(), orjson.dumps([*headers]).decode()),
-            )
-            current_id = 0
-            for count, (id_, micros, value) in enumerate(rows):
-                if id_ != current_id:
-                    if count > _POINTS_PER_PAGE or len(response.time_series) == _SERIES_PER_PAGE:
-                        response.next_page_token = str(current_id)
-                        break
-                    current_id = id_
-                    metric_type, kind, labels, resource_labels = orjson.loads(headers[id_])
-                    series = response.time_series.add(
-                        metric={"type": metric_type, "labels": dict(labels)},
-                        resource={"type": RESOURCE_TYPE, "labels": dict(resource_labels)},
-                        metric_kind="GAUGE",
-                        value_type=kind.removesuffix("_value").upper(),
-                    )
-                series.points.add(value={kind: value}).interval.end_time.FromMicroseconds(micros)
+        # JSON holds no byte as high as 0xff.
+        of_type = self._database.execute(
+            "SELECT id, header FROM series_v1 WHERE header BETWEEN ? AND ?",
+            (type_prefix, type_prefix + b"\xff"),
+        )
+        headers = {
+            id_: header for id_, header in of_type if id_ > after_id and _matches(header, wanted)
+        }
+        rows = self._database.execute(
+            "SELECT series, micros, value FROM points_v1 WHERE micros > ? AND micros <= ?"
+            " AND series IN (SELECT value FROM json_each(?)) ORDER BY series, micros DESC",
+            (start.ToMicroseconds(), end.ToMicroseconds(), orjson.dumps([*headers]).decode()),
+        )
+        current_id = 0
+        for count, (id_, micros, value) in enumerate(rows):
+            if id_ != current_id:
+                if count > _POINTS_PER_PAGE or len(response.time_series) == _SERIES_PER_PAGE:
+                    response.next_page_token = str(current_id)
+                    break
+                current_id = id_
+                metric_type, kind, labels, resource_labels = orjson.loads(headers[id_])
+                series = response.time_series.add(
+                    metric={"type": metric_type, "labels": dict(labels)},
+                    resource={"type": RESOURCE_TYPE, "labels": dict(resource_labels)},
+                    metric_kind="GAUGE",
+                    value_type=kind.removesuffix("_value").upper(),
+                )
+            series.points.add(value={kind: value}).interval.end_time.FromMicroseconds(micros)
         return response
 
 

@@ -27,6 +27,7 @@ def assert_left_no_process(demo):
         os.killpg(demo.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.clock
 def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     demo = start_demo(tmp_path)
@@ -51,16 +52,16 @@ def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     job = json.loads(
         goodstream("status", "demo-pretrain", "--bucket", tmp_path / "bucket", "--json").stdout
     )
-    life = job["cumulative"]
-    assert life["goodput_percent"] == pytest.approx(100 * productive / elapsed, abs=2)
+    whole_run = job["cumulative"]
+    assert whole_run["goodput_percent"] == pytest.approx(100 * productive / elapsed, abs=2)
     assert (job["state"], job["disruptions"], job["warnings"]) == ("finished", 1, [])
     assert job["recent_disruptions"][0]["steps_lost"] == len(lost) > 0
-    assert life["badput_seconds"]["WASTED_PROGRESS_FROM_DISRUPTION"] == pytest.approx(
+    assert whole_run["badput_seconds"]["WASTED_PROGRESS_FROM_DISRUPTION"] == pytest.approx(
         sum(step["seconds"] - step["load_seconds"] for step in lost), rel=0.1
     )
     assert second[-1]["loss"] < first[0]["loss"] / 2
 
-    assert f"{life['goodput_percent']:.1f}%" in output
+    assert f"{whole_run['goodput_percent']:.1f}%" in output
     assert all(words in output for words in ("Wasted steps", "Outage", "demo-unit"))
     assert re.search(r"Monitoring took [1-9][\d,]* points", output)
     assert output.splitlines()[-1] == f"Open the report: {tmp_path / 'report.html'}"

@@ -22,7 +22,7 @@ def demo(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
-    from goodstream.cli.tour.story import Story
+    from goodstream.cli.demo.story import Story
     from goodstream.cli.views.job import job_details, jobs_table
     from goodstream.cli.views.suite import suites_table
 

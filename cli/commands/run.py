@@ -40,15 +40,15 @@ def run(
 
     from goodstream.deploy.dataflow.options import DeployError
     from goodstream.deploy.dataflow.submit import bucket_of, submit
-    from goodstream.local import launch
-    from goodstream.local.direct import PipelineError
+    from goodstream.local import beam_flags, system
+    from goodstream.local.service import LocalError
 
     options = PipelineOptions(context.args, streaming=True)
-    direct = launch.is_direct(options)
-    if not (direct or launch.is_dataflow(options)):
+    direct = beam_flags.is_direct(options)
+    if not (direct or beam_flags.is_dataflow(options)):
         raise UsageError("--runner: only DirectRunner and DataflowRunner can read Pub/Sub")
     # Beam would pass over a flag that it does not know.
-    if unknown := launch.unknown_flags(options, context.args):
+    if unknown := beam_flags.unknown_flags(options, context.args):
         raise UsageError(f"neither goodstream nor Beam takes {' '.join(unknown)}")
     if not direct and not bucket.startswith("gs://"):
         raise UsageError(
@@ -67,11 +67,16 @@ def run(
                 save_settings(opened, chosen)
 
         if direct:
-            launch.run_here(subscription, settings, options, streaming.stop_on_signals(), store)
+            stop, project = (
+                streaming.stop_on_signals(),
+                beam_flags.project_of(subscription, options),
+            )
+            with system.sole_writer(bucket):
+                store()
+                system.await_redelivery(bucket, stop)
+                system.run_here(subscription, project, settings, stop)
         else:
             print(submit(subscription, settings, options, store))
-    except PipelineError as error:
-        raise UsageError(f"the pipeline stopped: {error}") from error
     # ValueError is Beam's way to say that its flags are wrong or incomplete.
-    except (DeployError, ValueError) as error:
+    except (DeployError, LocalError, ValueError) as error:
         raise UsageError(str(error)) from error

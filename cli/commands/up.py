@@ -2,21 +2,19 @@
 
 import shlex
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from goodstream.alerting.watcher import Watcher
 from goodstream.cli import streaming
 from goodstream.cli.arguments import check_percent
 from goodstream.cli.commands.dashboard import DashboardPort
 from goodstream.cli.commands.watch import WebhookOption, checked_watcher
 from goodstream.cli.errors import UsageError, require_extra
 from goodstream.cli.retention import ArchiveDays, TotalsDays, folder_days
+from goodstream.local.background import in_background
 from goodstream.storage.bucket import open_bucket
 from goodstream.storage.results import Results
 from goodstream.storage.retention import how_long
@@ -79,49 +77,24 @@ def up(
     streaming.log_to_stderr()
 
     from goodstream.dashboard.server import ListenError, serve_apart
-    from goodstream.local.direct import PipelineError
-    from goodstream.local.service import ServiceError
-    from goodstream.local.system import run_local
+    from goodstream.local import system
+    from goodstream.local.broker import SUBSCRIPTION
+    from goodstream.local.service import PROJECT, LocalError
 
     try:
         with (
-            serve_apart(Results(settings.bucket), dashboard_port) as (address, tell_environment),
-            ExitStack() as running,
+            serve_apart(Results(bucket), dashboard_port) as (address, tell_environment),
+            system.stand_ins(folder, bucket, pubsub_port, monitoring_port) as environment,
+            system.sole_writer(bucket, archive_days, totals_days),
+            # No sooner, since another `up` may turn out to hold the folder.
+            in_background(watcher.run, stop) if watcher else nullcontext(),
         ):
-
-            def on_ready(environment: dict[str, str]) -> None:
-                # No sooner, since another `up` may turn out to hold the folder.
-                if watcher:
-                    running.enter_context(_watching(watcher, stop))
-                tell_environment(environment)
-                _announce(address, kept, environment)
-
-            run_local(
-                folder,
-                settings,
-                pubsub_port,
-                monitoring_port,
-                archive_days,
-                totals_days,
-                stop,
-                on_ready,
-                lambda: save_settings(open_bucket(bucket), chosen),
-            )
-    except (ListenError, ServiceError) as error:
+            save_settings(open_bucket(bucket), chosen)
+            tell_environment(environment)
+            _announce(address, kept, environment)
+            system.run_here(SUBSCRIPTION, PROJECT, settings, stop)
+    except (ListenError, LocalError) as error:
         raise UsageError(str(error)) from error
-    except PipelineError as error:
-        raise UsageError(f"the pipeline stopped: {error}") from error
-
-
-@contextmanager
-def _watching(watcher: Watcher, stop: threading.Event) -> Iterator[None]:
-    thread = threading.Thread(target=watcher.run, args=(stop,), name="goodstream-watch")
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def _announce(dashboard: str, kept: str, environment: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import (
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 
-from goodstream.local.launch import project_of
+from goodstream.local.beam_flags import project_of
 
 # Dataflow runs one job of a name at a time. Two would each get half of the subscription's messages.
 DEFAULT_JOB_NAME = "goodstream"

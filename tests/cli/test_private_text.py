@@ -65,7 +65,7 @@ def test_an_address_in_an_error_is_in_no_event_object_metric_page_or_message(tmp
         up(folder, "--webhook", hook.url, "--dashboard-port", "0", stderr=stderr) as local,
     ):
         dashboard = re.search(r"dashboard at (http://[\w.:]+)", said.read_text())[1]
-        topic, results = local.env["M_GOODPUT_DESTINATION"], Results(str(folder / "bucket"))
+        topic, results = local.env["GOODSTREAM_DESTINATION"], Results(str(folder / "bucket"))
         run(sys.executable, script, "recorded", status=1, env=local.env)
         run(*under_exec(topic), sys.executable, script, "launched", status=1, env=local.env)
         done = goodstream("publish", tmp_path / "logged", "--timezone", "UTC", env=local.env)

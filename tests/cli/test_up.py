@@ -25,7 +25,7 @@ def test_goodput_falls_in_monitoring_while_a_trainer_is_silent(tmp_path):
     with up(tmp_path / "with space") as running:
         assert list(running.env) == [
             "PUBSUB_EMULATOR_HOST",
-            "M_GOODPUT_DESTINATION",
+            "GOODSTREAM_DESTINATION",
             "GOODSTREAM_BUCKET",
             "GOODSTREAM_MONITORING_HOST",
         ]

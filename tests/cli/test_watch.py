@@ -67,7 +67,7 @@ def test_it_takes_the_variable_retries_and_ends_on_sigterm(tmp_path):
 def test_up_tells_of_a_kill_and_of_the_return(tmp_path):
     with chat() as server, up(tmp_path, "--webhook", server.url) as local:
         env = local.env | {"GOODSTREAM_UPLOAD_INTERVAL_SECONDS": "0.5"}
-        launcher = under_exec(env["M_GOODPUT_DESTINATION"], "--job", "llama")
+        launcher = under_exec(env["GOODSTREAM_DESTINATION"], "--job", "llama")
         results = Results(env["GOODSTREAM_BUCKET"])
         with started(*launcher, sys.executable, "-c", TRAINER, 0, env=env) as process:
             pid = int(next(line for line in process.stdout if line.strip().isdigit()))

@@ -60,7 +60,7 @@ def test_a_trainer_that_is_cut_off_for_a_minute_ends_with_the_right_figures(tmp_
         Relay(running.env["PUBSUB_EMULATOR_HOST"]) as network,
         trainer(
             TRAINER,
-            running.env["M_GOODPUT_DESTINATION"],
+            running.env["GOODSTREAM_DESTINATION"],
             tmp_path / "enough",
             PUBSUB_EMULATOR_HOST=network.host,
             M_MONITOR_GOODPUT="true",
@@ -151,7 +151,7 @@ def test_a_minute_of_full_disk_costs_one_message_and_no_false_point(tmp_path, we
         process = stack.enter_context(
             trainer(
                 TRAINER,
-                running.env["M_GOODPUT_DESTINATION"],
+                running.env["GOODSTREAM_DESTINATION"],
                 tmp_path / "enough",
                 PUBSUB_EMULATOR_HOST=running.env["PUBSUB_EMULATOR_HOST"],
                 M_MONITOR_GOODPUT="true",

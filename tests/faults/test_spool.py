@@ -30,7 +30,7 @@ def test_the_job_ends_up_finished_with_the_figures_of_replay(tmp_path, spool_fol
         up(tmp_path / "up", *PACE) as running,
         Relay(running.env["PUBSUB_EMULATOR_HOST"]) as network,
     ):
-        topic, bucket = running.env["M_GOODPUT_DESTINATION"], running.env["GOODSTREAM_BUCKET"]
+        topic, bucket = running.env["GOODSTREAM_DESTINATION"], running.env["GOODSTREAM_BUCKET"]
         sinks = Sinks(open_bucket(bucket).read, running.env["GOODSTREAM_MONITORING_HOST"], tmp_path)
 
         def train(name, *launcher, flush_seconds=3):

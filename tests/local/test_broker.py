@@ -5,7 +5,7 @@ from google.api_core import exceptions
 from google.cloud import pubsub_v1
 
 from goodstream.local.broker import SUBSCRIPTION, TOPIC, Broker
-from goodstream.local.service import ServiceError
+from goodstream.local.service import LocalError
 
 
 class Clients:
@@ -66,8 +66,8 @@ def test_another_topic_is_not_found_and_the_right_one_is_named(tmp_path, monkeyp
 
 def test_a_folder_or_port_in_use_is_explained(tmp_path):
     with Broker(tmp_path / "a") as broker:
-        with pytest.raises(ServiceError, match=r"folder .* is in use"):
+        with pytest.raises(LocalError, match=r"folder .* is in use"):
             Broker(tmp_path / "a")
         port = int(broker.host.rpartition(":")[2])
-        with pytest.raises(ServiceError, match=f"port {port}, for Pub/Sub, is in use"):
+        with pytest.raises(LocalError, match=f"port {port}, for Pub/Sub, is in use"):
             Broker(tmp_path / "b", port)

@@ -1,4 +1,4 @@
-"""These lean on Beam's private API, as the module does, and fail when it changes."""
+"""The whole graph on the patched runner."""
 
 import gc
 import threading
@@ -6,17 +6,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import apache_beam as beam
 import grpc
 import pytest
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.direct.executor import _ExecutorServiceParallelExecutor
 from google.protobuf.empty_pb2 import Empty
 
-from goodstream.local import direct
+from goodstream.local import patches
 from goodstream.local.broker import SUBSCRIPTION, TOPIC, Broker
-from goodstream.local.service import PROJECT, Service
-from goodstream.pipeline import graph
+from goodstream.local.direct import run_directly
+from goodstream.local.service import PROJECT, LocalError, Service
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import time_series
 from support.services.local_mode import eventually, publish
@@ -34,12 +31,7 @@ def broker(tmp_path, monkeypatch):
 def running(settings):
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:
-        future = pool.submit(
-            direct.run_directly,
-            lambda pipeline: graph.build(pipeline, SUBSCRIPTION, settings),
-            PipelineOptions([], streaming=True),
-            stop,
-        )
+        future = pool.submit(run_directly, SUBSCRIPTION, settings, stop)
         try:
             yield
         finally:
@@ -52,12 +44,12 @@ def whole_job(name):
     return batch(name, (now - 9, Event.JOB_START), (now - 5, Event.JOB_END))
 
 
-def test_pulls_and_finished_jobs_leave_nothing_in_the_runner(broker, tmp_path, monkeypatch):
-    monkeypatch.setattr(direct, "_PRUNE_EVERY_SECONDS", 0)
+@pytest.mark.slow
+def test_pulls_and_finished_jobs_leave_nothing_in_the_runner(broker, tmp_path):
     with running(Settings(str(tmp_path), tick_seconds=1, grace_seconds=1)):
         publish(broker.host, TOPIC, whole_job("a"))
         eventually((tmp_path / "ledgers/a.pb").exists)
-        steps = [each for each in gc.get_objects() if type(each) is direct._Watermarks]
+        steps = [each for each in gc.get_objects() if type(each) is patches._Watermarks]
         ticking = [each for each in steps if "SlideJobs" in each._label]
         assert ticking
         eventually(lambda: not any(each._keyed_states for each in ticking))
@@ -71,6 +63,7 @@ def test_stopping_saves_what_no_tick_has_seen(broker, tmp_path):
     assert len(list(tmp_path.glob("rejects/*/*.json"))) == 1
 
 
+@pytest.mark.slow
 def test_the_bucket_is_written_while_monitoring_is_down_and_the_points_follow(broker, tmp_path):
     is_up, refused, taken = threading.Event(), [], []
 
@@ -100,15 +93,6 @@ def test_a_message_as_large_as_pubsub_allows_is_read(broker, tmp_path):
         eventually(lambda: list(tmp_path.glob("rejects/*/*.json")))
 
 
-def test_a_missing_subscription_ends_the_pipeline_with_its_name(broker):
-    def build(pipeline):
-        pipeline | beam.io.ReadFromPubSub(subscription=f"{SUBSCRIPTION}-typo")
-
-    with pytest.raises(direct.PipelineError, match=r"not found.*-typo"):
-        direct.run_directly(build, PipelineOptions([], streaming=True), threading.Event())
-
-
-def test_a_runner_with_several_workers_is_refused(monkeypatch):
-    monkeypatch.setattr(_ExecutorServiceParallelExecutor, "NUM_WORKERS", 2)
-    with pytest.raises(direct.PipelineError, match="several worker threads"):
-        direct.run_directly(pytest.fail, PipelineOptions([], streaming=True), threading.Event())
+def test_a_missing_subscription_ends_the_pipeline_with_its_name(broker, tmp_path):
+    with pytest.raises(LocalError, match=r"not found.*-typo"):
+        run_directly(f"{SUBSCRIPTION}-typo", Settings(str(tmp_path)), threading.Event())

@@ -23,7 +23,7 @@ class Up:
     env: dict
 
     def publish(self, *payloads):
-        publish(self.env["PUBSUB_EMULATOR_HOST"], self.env["M_GOODPUT_DESTINATION"], *payloads)
+        publish(self.env["PUBSUB_EMULATOR_HOST"], self.env["GOODSTREAM_DESTINATION"], *payloads)
 
     def stop(self, number=signal.SIGINT):
         self.process.send_signal(number)

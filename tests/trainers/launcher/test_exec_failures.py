@@ -227,7 +227,7 @@ def test_the_kernels_count_is_found_in_both_versions_of_control_groups(tmp_path,
 def test_deaths_and_hangs_are_named_live(tmp_path):
     with up(tmp_path / "up") as services, contextlib.ExitStack() as stack:
         env = services.env | {"GOODSTREAM_UPLOAD_INTERVAL_SECONDS": "2"}
-        topic, bucket = env["M_GOODPUT_DESTINATION"], env["GOODSTREAM_BUCKET"]
+        topic, bucket = env["GOODSTREAM_DESTINATION"], env["GOODSTREAM_BUCKET"]
 
         def command(name, fate, destination=topic):
             return *under_exec(destination, "--job", name), *trainer(tmp_path / name, fate)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from rich.progress import Progress, TaskID
 
+from goodstream.cli.demo import simulated
+from goodstream.cli.demo.processes import Child, Processes
 from goodstream.cli.errors import UsageError, warn
-from goodstream.cli.tour import simulated
-from goodstream.cli.tour.processes import Child, Processes
 from goodstream.dashboard.report import bucket_report_page
 from goodstream.local.points import Point, read_points
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
@@ -122,7 +122,7 @@ class Story:
         shutil.copy(Path(__file__).with_name("sample_suite.py"), self._folder / "test_sample.py")
         # Stops pytest from using the settings of a project further up.
         (self._folder / "pytest.ini").touch()
-        destination = self._processes.environment["M_GOODPUT_DESTINATION"]
+        destination = self._processes.environment["GOODSTREAM_DESTINATION"]
         for run in range(_TEST_RUNS):
             junit_dir = f"reports/{run}"
             junit_flag = f"--junitxml={junit_dir}/test-results-{FLAVOR}-1.xml"
@@ -142,7 +142,7 @@ class Story:
         # The only way to point the client at the local broker.
         os.environ["PUBSUB_EMULATOR_HOST"] = environment["PUBSUB_EMULATOR_HOST"]
         try:
-            with closing(open_destination(environment["M_GOODPUT_DESTINATION"])) as topic:
+            with closing(open_destination(environment["GOODSTREAM_DESTINATION"])) as topic:
                 for batch in simulated.simulated_batches(time.time()):
                     topic.send(batch, _PATIENCE_SECONDS)
         except DestinationError as error:
