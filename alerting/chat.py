@@ -23,17 +23,17 @@ _INSIDE_A_LINK = re.compile(r"(?<=:)(?=//)|(?<=\bwww)(?=\.)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class News:
+class Notification:
     """One line of a message.
 
     Attributes:
         headline: Who and what, which is all that a long digest has room for.
-        fell_at: When the job stopped, if that is the news.
+        stopped_at: When the job stopped, if that is what it tells.
     """
 
     headline: str
-    details: str
-    fell_at: float | None = None
+    details: str = ""
+    stopped_at: float | None = None
 
 
 def literal(user_text: str) -> str:
@@ -44,20 +44,21 @@ def literal(user_text: str) -> str:
     return f"`{text}`"
 
 
-def message_of(news: Sequence[News]) -> str:
+def message_of(notifications: Sequence[Notification]) -> str:
     """Several make a digest, in which the first get their details and the last may get no line."""
     lines = []
-    if len(news) > 1:
-        fallen = sum(each.fell_at is not None for each in news)
-        stopped = f", and {fallen} {'job' if fallen == 1 else 'jobs'} stopped" if fallen else ""
-        lines.append(f"goodstream has {len(news)} updates{stopped}:")
-    for index, each in enumerate(news):
+    if len(notifications) > 1:
+        count = sum(each.stopped_at is not None for each in notifications)
+        stopped = f", and {count} {'job' if count == 1 else 'jobs'} stopped" if count else ""
+        lines.append(f"goodstream has {len(notifications)} updates{stopped}:")
+    for index, each in enumerate(notifications):
         used = sum(len(line) + 1 for line in lines)
         line = f"{each.headline} {each.details}".strip()
         if used + len(line) > _DETAIL_CHARS:
             line = each.headline
         if used + len(line) > _MESSAGE_CHARS:
-            lines.append(f"And {len(news) - index} more. `goodstream status` lists every job.")
+            left = len(notifications) - index
+            lines.append(f"And {left} more. `goodstream status` lists every job.")
             break
         lines.append(line)
     return "\n".join(lines)

@@ -18,10 +18,15 @@ RESOURCE_TYPE = "generic_task"
 JOB_NAMESPACE = "training"
 SUITE_NAMESPACE = "ci"
 PIPELINE_NAMESPACE = "pipeline"
-# The `window` label of a figure for a job's whole life.
-WHOLE_LIFE = "life"
+# The `window` label of a figure for a job's whole run.
+WHOLE_RUN = "life"
 # By group, the label that names the subject in Prometheus, which keeps `job` for itself.
-SUBJECT_LABELS = {"job": "job_name", "suite": "flavor", "pipeline": "subscription"}
+SUBJECT_LABELS = {
+    "job": "job_name",
+    "suite": "flavor",
+    "pipeline": "subscription",
+    "bucket": "kind",
+}
 
 
 @dataclass(frozen=True)
@@ -101,9 +106,9 @@ _ESSENTIAL = {
     *(("job/state", (state,)) for state in State),
     ("job/goodput_percent", ("1h",)),
     ("job/elapsed_seconds", ("1h",)),
-    ("job/elapsed_seconds", (WHOLE_LIFE,)),
+    ("job/elapsed_seconds", (WHOLE_RUN,)),
     ("job/productive_seconds", ("1h",)),
-    ("job/productive_seconds", (WHOLE_LIFE,)),
+    ("job/productive_seconds", (WHOLE_RUN,)),
     ("job/disruptions", ("1d",)),
     ("job/unsaved_seconds", ()),
     ("job/badput_seconds", ("1h", Cause.RECOVERY)),
@@ -137,7 +142,7 @@ def job_values(
 ) -> Iterator[Value]:
     """Each given cause, event and reason has a value in each window, so none keeps a stale one."""
     windows = {format_window(seconds): figures for seconds, figures in snapshot.windows.items()}
-    for window, figures in {WHOLE_LIFE: snapshot.cumulative, **windows}.items():
+    for window, figures in {WHOLE_RUN: snapshot.cumulative, **windows}.items():
         for value in _fields(figures, _JOB_WINDOW_METRICS, (window,)):
             if not (snapshot.settings.skip_step_time_deviation and value.metric is _DEVIATION):
                 yield value

@@ -22,7 +22,7 @@ def scrape(results: Results, now_seconds: float) -> bytes:
         age = Value(metrics.AGES[group], (), round(max(now_seconds - as_of, 0), 3))
         exposition.add([age, *values], metrics.SUBJECT_LABELS[group], subject)
 
-    damaged: dict[str, list[str]] = {group: [] for group in metrics.SUBJECT_LABELS}
+    damaged: dict[str, list[str]] = {group: [] for group in metrics.AGES}
     if health := results.tolerant(damaged["pipeline"].append).health():
         stale = Value(metrics.STALE, (), is_stale(health, now_seconds))
         add("pipeline", health.subscription, health.as_of, [stale, *metrics.health_values(health)])

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import NamedTuple
 
-from goodstream.analysis.metrics import METRICS, WHOLE_LIFE
-from goodstream.deploy.promql import Dialect
+from goodstream.analysis.metrics import METRICS, WHOLE_RUN
+from goodstream.analysis.promql import Dialect
 
 
 class Chart(NamedTuple):
@@ -55,14 +55,14 @@ def fleet_charts(dialect: Dialect) -> list[Chart]:
 
 def job_charts(dialect: Dialect) -> list[Chart]:
     chosen = partial(_chosen, dialect)
-    hour, life = partial(chosen, window="1h"), partial(chosen, window=WHOLE_LIFE)
+    hour, run = partial(chosen, window="1h"), partial(chosen, window=WHOLE_RUN)
     return [
         chart("Goodput by window (%)", chosen("job/goodput_percent")),
         chart("State", chosen("job/state"), stacked=True),
         chart("Time lost by cause, last hour (s)", hour("job/badput_seconds"), stacked=True),
-        chart("Time lost by cause, whole life (s)", life("job/badput_seconds"), stacked=True),
-        chart("Time lost to failures, whole life (s)", life("job/failure_seconds"), stacked=True),
-        chart("Custom events, whole life (s)", life("job/custom_badput_seconds"), stacked=True),
+        chart("Time lost by cause, whole run (s)", run("job/badput_seconds"), stacked=True),
+        chart("Time lost to failures, whole run (s)", run("job/failure_seconds"), stacked=True),
+        chart("Custom events, whole run (s)", run("job/custom_badput_seconds"), stacked=True),
         chart("Step time (s)", chosen("job/step_seconds"), chosen("job/ideal_step_seconds")),
         chart("Highest surviving step", chosen("job/highest_surviving_step")),
         chart("Disruptions by window", chosen("job/disruptions")),

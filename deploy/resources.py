@@ -1,12 +1,10 @@
-"""The topic, the subscription, the bucket and the metric descriptors."""
+"""The topic, the subscription and the bucket."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from google.api.metric_pb2 import MetricDescriptor  # type: ignore[import-untyped]
 from google.pubsub_v1 import Subscription, Topic
 
-from goodstream.analysis.metrics import METRICS
 from goodstream.protos.limits import DEFAULT_ARCHIVE_DAYS, DEFAULT_TOTALS_DAYS
 from goodstream.storage import layout
 from goodstream.storage.retention import EXPIRING, EXPIRY_DAYS
@@ -93,18 +91,3 @@ def _lifecycle_rules(target: Target) -> list[dict[str, Any]]:
         prefixes = [target.lead + name for name in _REWRITTEN]
         conditions.append({"daysSinceNoncurrentTime": 1, "matchesPrefix": prefixes})
     return [{"action": {"type": "Delete"}, "condition": each} for each in conditions]
-
-
-def metric_descriptors() -> list[Any]:
-    return [
-        MetricDescriptor(
-            type=metric.type,
-            metric_kind="GAUGE",
-            value_type="INT64" if metric.value_type is int else "DOUBLE",
-            unit=metric.unit,
-            labels=[{"key": key} for key in metric.labels],
-            display_name=f"goodstream {metric.name}",
-            description=metric.description,
-        )
-        for metric in METRICS.values()
-    ]

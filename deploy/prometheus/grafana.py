@@ -7,8 +7,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from goodstream.analysis.metrics import AGES, SUBJECT_LABELS
+from goodstream.analysis.promql import PROMETHEUS
 from goodstream.deploy.charts import Chart, chart, ci_charts, fleet_charts, job_charts
-from goodstream.deploy.promql import PROMETHEUS
 
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 # In Grafana's grid, which is 24 wide.

@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from goodstream.deploy import resources
-from goodstream.deploy.alerts import alert_policies
-from goodstream.deploy.dashboards import dashboards
+from goodstream.deploy.cloud_monitoring import alert_policies, dashboards, metric_descriptors
 from goodstream.deploy.provision import transport
 from goodstream.deploy.provision.clients import connect
-from goodstream.deploy.provision.monitoring import MonitoringSteps, subscription_of
+from goodstream.deploy.provision.monitoring import MonitoringSteps
 from goodstream.deploy.provision.steps import STORAGE, Step, explained
 from goodstream.deploy.provision.stored import chosen_target, stored_fields
 from goodstream.deploy.resources import Target
@@ -29,18 +28,10 @@ def all_resources(target: Target) -> list[Resource]:
         Resource("topic", topic.name, topic),
         Resource("subscription", subscription.name, subscription),
         Resource("bucket", f"gs://{target.bucket}", resources.bucket(target)),
-        *(Resource("metric", each.type, each) for each in resources.metric_descriptors()),
-        *(Resource("dashboard", each.display_name, each) for each in dashboards()),
-        *(Resource("alert", each.display_name, each) for each in _policies(target)),
+        *(Resource("metric", each.type, each) for each in metric_descriptors()),
+        *(Resource("dashboard", each.display_name, each) for each in dashboards(target)),
+        *(Resource("alert", each.display_name, each) for each in alert_policies(target)),
     ]
-
-
-def _policies(target: Target) -> Iterator[Any]:
-    """Each subscription has its own for its pipeline."""
-    for policy in alert_policies(target):
-        if subscription_of(policy) not in (None, resources.DEFAULT_NAME):
-            policy.display_name += f" ({target.name})"
-        yield policy
 
 
 class Plan:

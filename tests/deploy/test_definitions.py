@@ -14,10 +14,9 @@ from google.cloud.monitoring_v3 import AlertPolicy
 from goodstream.accounting.states import State
 from goodstream.common.causes import Cause
 from goodstream.common.reasons import Reason
-from goodstream.deploy.alerts import alert_policies
-from goodstream.deploy.dashboards import dashboards
+from goodstream.deploy.cloud_monitoring import alert_policies, dashboards, metric_descriptors
 from goodstream.deploy.provision.steps import as_dict
-from goodstream.deploy.resources import Target, metric_descriptors
+from goodstream.deploy.resources import Target
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_WINDOWS
 from goodstream.protos.snapshot_pb2 import Figures
@@ -54,7 +53,7 @@ def written():
 
 def queries(only_dashboard=None):
     """From the JSON that `provision --json` prints, read by Google's types."""
-    for definition in dashboards():
+    for definition in dashboards(TARGET):
         dashboard = Dashboard.from_json(json.dumps(as_dict(definition)))
         if only_dashboard not in (None, dashboard.display_name):
             continue

@@ -17,7 +17,7 @@ import yaml
 from goodstream.dashboard.prometheus import scrape
 from goodstream.deploy.prometheus.grafana import dashboard_json
 from goodstream.deploy.prometheus.rules import rules_yaml
-from goodstream.pipeline.tick_result import snapshot_in
+from goodstream.pipeline.sinks.sink import snapshot_in
 from goodstream.storage.results import Results
 from support.bucket import dashboard
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
@@ -216,6 +216,6 @@ def test_every_query_of_the_grafana_dashboard_finds_figures(query):
     # The frozen job is left out of the fleet.
     assert ({"state": "training"}, 1 + len(AWKWARD_NAMES)) in results["Jobs by state"]
     assert results["Goodput of all jobs, last hour (%)"] == [({}, 100)]
-    assert results["Time lost to failures, whole life (s)"] == [
+    assert results["Time lost to failures, whole run (s)"] == [
         ({"job_name": "a", "reason": "x"}, 1)
     ]

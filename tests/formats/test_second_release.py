@@ -140,7 +140,8 @@ def test_the_heartbeat_the_watchers_memory_and_beams_state():
     beat = Results(str(BUCKET)).health()
     assert (beat.tick_seconds, beat.grace_seconds) == (60, 60)
     assert (beat.pipeline_id, beat.has_rival) == ("0a1b2c3d", True)
-    assert load_memory(open_bucket(V2), "watcher.json", pytest.fail).jobs["a"].is_stale
+    memory = load_memory(open_bucket(V2), "watcher.json", pytest.fail)
+    assert memory.incidents["a"]["job-unreported"].is_open
     assert state(HealthProgress) == HealthProgress(
         version=1, health=beat, foreign_seconds=START + 5, foreign_seen_seconds=START + 9
     )

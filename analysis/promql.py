@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 
 from goodstream.analysis.metrics import AGES, METRICS, RESOURCE_TYPE, STALE, SUBJECT_LABELS
-from goodstream.protos.limits import MAX_LAG_SECONDS
+from goodstream.protos.limits import MAX_LAG_SECONDS, PROBE_PREFIX
 
 # A tuple of plain words matches any of them.
 Match = str | tuple[str, ...]
@@ -13,6 +13,7 @@ Match = str | tuple[str, ...]
 # A point is a grace period old when it is written, and the next is a tick away.
 _RECENT = "10m"
 _SECONDS = {"m": 60, "h": 3_600}
+_NO_PROBE = f'!~"{PROBE_PREFIX}.*"'
 
 
 class Dialect(ABC):
@@ -38,18 +39,27 @@ class Dialect(ABC):
         """Empty soon after the subject's ticks stop."""
 
     @abstractmethod
-    def newest(self, metric: str, *matchers: str, within: str = _RECENT, **labels: Match) -> str:
-        """By subject. Empty `within` after its ticks stop, so no alert rests on an old figure."""
+    def newest(self, metric: str, within: str = _RECENT, **labels: Match) -> str:
+        """For alerts: by subject, and without the probe's jobs.
+
+        It is empty `within` after the ticks stop, so that no alert rests on an old figure.
+        """
 
     @abstractmethod
-    def pipeline_alive(self, *matchers: str) -> str:
+    def pipeline_alive(self) -> str:
         """Empty unless a timely heartbeat has come lately."""
 
 
-class _CloudMonitoring(Dialect):
-    """Each tick writes a point, so a series stops with its ticks."""
+class CloudMonitoring(Dialect):
+    """Each tick writes a point, so a series stops with its ticks.
+
+    A project can have several pipelines. Alerts watch the one that reads `subscription`.
+    """
 
     first_point_minutes = 0
+
+    def __init__(self, subscription: str) -> None:
+        self._own_pipeline = f'job="{subscription}"'
 
     def subject(self, group: str) -> str:
         return "job"
@@ -65,12 +75,13 @@ class _CloudMonitoring(Dialect):
     def current(self, metric: str, *matchers: str, **labels: Match) -> str:
         return self.series(metric, *matchers, **labels)
 
-    def newest(self, metric: str, *matchers: str, within: str = _RECENT, **labels: Match) -> str:
-        series = self.series(metric, *matchers, **labels)
+    def newest(self, metric: str, within: str = _RECENT, **labels: Match) -> str:
+        is_job = METRICS[metric].group == "job"
+        series = self.series(metric, f"job{_NO_PROBE}" if is_job else self._own_pipeline, **labels)
         return f"max by (job) (last_over_time({series}[{within}]))"
 
-    def pipeline_alive(self, *matchers: str) -> str:
-        lag = self.series("pipeline/lag_seconds", *matchers)
+    def pipeline_alive(self) -> str:
+        lag = self.series("pipeline/lag_seconds", self._own_pipeline)
         return f"min_over_time({lag}[{_RECENT}]) <= {MAX_LAG_SECONDS}"
 
 
@@ -93,22 +104,22 @@ class _Prometheus(Dialect):
         series, age = self.series(metric, *matchers, **labels), AGES[group].prometheus_name
         return f"{series} and on ({self.subject(group)}) {age} < {_seconds(_RECENT)}"
 
-    def newest(self, metric: str, *matchers: str, within: str = _RECENT, **labels: Match) -> str:
+    def newest(self, metric: str, within: str = _RECENT, **labels: Match) -> str:
         group = METRICS[metric].group
-        series, age = self.series(metric, *matchers, **labels), AGES[group].prometheus_name
-        subject = self.subject(group)
+        subject, age = self.subject(group), AGES[group].prometheus_name
+        matchers = [subject + _NO_PROBE] if group == "job" else []
+        series = self.series(metric, *matchers, **labels)
         # Looking back keeps an alert open through a failed scrape.
         return (
             f"max by ({subject}) (last_over_time({series}[{_RECENT}])"
             f" and on ({subject}) last_over_time({age}[{_RECENT}]) < {_seconds(within)})"
         )
 
-    def pipeline_alive(self, *matchers: str) -> str:
+    def pipeline_alive(self) -> str:
         # A heartbeat is five minutes old before it counts as stale.
-        return f"min_over_time({_selector(STALE.prometheus_name, matchers, {})}[3m]) == 0"
+        return f"min_over_time({STALE.prometheus_name}[3m]) == 0"
 
 
-CLOUD_MONITORING: Dialect = _CloudMonitoring()
 PROMETHEUS: Dialect = _Prometheus()
 
 
