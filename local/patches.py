@@ -5,6 +5,9 @@ it cites no upstream issue, a search found none. tests/local/test_patches.py sho
 runner as Beam ships it, and so fails once a patch can go. All of this is Beam's private API.
 """
 
+# That API has no annotations.
+# mypy: allow-untyped-calls
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -62,12 +65,14 @@ def run_bundles_in_order(_step: Any) -> bool:
     return False
 
 
-def share_dofn_between_bundles(*arguments: Any) -> Any:
+def share_dofn_between_bundles(context: Any, step: Any, bundle: Any, side_inputs: Any) -> Any:
     """`transform_evaluator._ParDoEvaluator.start_bundle` pickles and unpickles the DoFn each time.
 
     Its review called that suboptimal: https://github.com/apache/beam/pull/1346
     """
-    return transform_evaluator._ParDoEvaluator(*arguments, perform_dofn_pickle_test=False)
+    return transform_evaluator._ParDoEvaluator(
+        context, step, bundle, side_inputs, perform_dofn_pickle_test=False
+    )
 
 
 @contextmanager
@@ -77,11 +82,12 @@ def inspect_each_dofn_once() -> Iterator[None]:
     Beam has no hook for this, so the function is replaced for the whole process.
     """
     original = userstate.get_dofn_specs
-    userstate.get_dofn_specs = transform_evaluator.get_dofn_specs = lru_cache(original)
+    importer: Any = transform_evaluator
+    userstate.get_dofn_specs = importer.get_dofn_specs = lru_cache(original)
     try:
         yield
     finally:
-        userstate.get_dofn_specs = transform_evaluator.get_dofn_specs = original
+        userstate.get_dofn_specs = importer.get_dofn_specs = original
 
 
 def scan_timers_only_after_a_change(

@@ -36,7 +36,7 @@ class Service:
             ThreadPoolExecutor(8, thread_name_prefix=name), options=_SERVER_OPTIONS
         )
         for service, table in methods.items():
-            handlers = {
+            handlers: dict[str, Any] = {
                 method: grpc.unary_unary_rpc_method_handler(
                     partial(self._call, answer), request.FromString, lambda x: x.SerializeToString()
                 )

@@ -164,7 +164,7 @@ class _CloudStorage:
         with self._explained(f"read {name}"):
             try:
                 return bytes(
-                    self._bucket.blob(self._prefix + name).download_as_bytes(**_patience())
+                    self._bucket.blob(self._prefix + name).download_as_bytes(**_timeouts())
                 )
             except NotFound as error:
                 # A missing bucket is a 404 as well. Only the text tells them apart without the
@@ -175,13 +175,13 @@ class _CloudStorage:
 
     def list(self, prefix: str) -> list[str]:
         with self._explained(f"list {prefix}"):
-            blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, **_patience())
+            blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, **_timeouts())
             return sorted(blob.name.removeprefix(self._prefix) for blob in blobs)
 
     def folders(self, prefix: str) -> Sequence[str]:
         with self._explained(f"list {prefix}"):
             found = self._bucket.list_blobs(
-                prefix=self._prefix + prefix, delimiter="/", **_patience()
+                prefix=self._prefix + prefix, delimiter="/", **_timeouts()
             )
             names = (name for page in found.pages for name in page.prefixes)
             return sorted(name.removeprefix(self._prefix) for name in names)
@@ -195,7 +195,7 @@ class _CloudStorage:
                 blob = self._bucket.blob(self._prefix + name)
                 generation = None
                 if stamp_seconds is not None:
-                    current = self._bucket.get_blob(blob.name, **_patience())
+                    current = self._bucket.get_blob(blob.name, **_timeouts())
                     metadata = (current and current.metadata) or {}
                     current_seconds = float(metadata.get(_STAMP_KEY, "-inf"))
                     if current_seconds > stamp_seconds:
@@ -210,7 +210,7 @@ class _CloudStorage:
                     blob.metadata = {_STAMP_KEY: repr(stamp_seconds)}
                 try:
                     blob.upload_from_string(
-                        data, content_type, if_generation_match=generation, **_patience()
+                        data, content_type, if_generation_match=generation, **_timeouts()
                     )
                 except PreconditionFailed:
                     continue
@@ -223,7 +223,7 @@ class _CloudStorage:
         from google.api_core.exceptions import NotFound
 
         with self._explained(f"delete {name}"), suppress(NotFound):
-            self._bucket.blob(self._prefix + name).delete(**_patience())
+            self._bucket.blob(self._prefix + name).delete(**_timeouts())
 
     @cached_property
     def _bucket(self) -> Any:
@@ -243,7 +243,7 @@ class _CloudStorage:
             raise BucketError(f"cannot {action} in {self.location}: {error}") from error
 
 
-def _patience() -> dict[str, Any]:
+def _timeouts() -> dict[str, Any]:
     """The client would keep trying for two minutes."""
     from google.cloud.storage.retry import DEFAULT_RETRY
 

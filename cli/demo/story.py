@@ -33,7 +33,7 @@ _OUTAGE_SECONDS = 3
 # One window shorter than the run, so that they do not all agree.
 _WINDOWS_SECONDS = [15, *DEFAULT_WINDOWS_SECONDS]
 _TEST_RUNS = 3
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _UP_FLAGS = (
     *("--dir=.", "--tick-seconds=1", "--grace-seconds=2"),
     *(f"--{service}-port=0" for service in ("pubsub", "monitoring", "dashboard")),
@@ -144,7 +144,7 @@ class Story:
         try:
             with closing(open_destination(environment["GOODSTREAM_DESTINATION"])) as topic:
                 for batch in simulated.simulated_batches(time.time()):
-                    topic.send(batch, _PATIENCE_SECONDS)
+                    topic.send(batch, _TIMEOUT_SECONDS)
         except DestinationError as error:
             raise UsageError(str(error)) from None
 
@@ -153,7 +153,7 @@ class Story:
         host = self._processes.environment["GOODSTREAM_MONITORING_HOST"]
 
         def wait_for(what: str, has_arrived: Callable[[], object]) -> None:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _TIMEOUT_SECONDS
             while not has_arrived():
                 services.require_running()
                 if time.monotonic() > deadline:
