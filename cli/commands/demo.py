@@ -22,7 +22,7 @@ def demo(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
-    from goodstream.cli.demo.story import Story
+    from goodstream.cli.demo.scenario import Scenario
     from goodstream.cli.views.job import job_details, jobs_table
     from goodstream.cli.views.suite import suites_table
 
@@ -36,7 +36,7 @@ def demo(
         console=stderr,
         disable=not stderr.is_terminal,
     ) as progress:
-        outcome = Story(folder, progress).tell()
+        outcome = Scenario(folder, progress).run()
 
     Console().print("", job_details(outcome.job), suites_table(outcome.suites))
     print("A simulated fleet, with made-up history:")

@@ -1,4 +1,4 @@
-"""The demo's story: a trainer is killed and restarted, and a test suite runs a few times."""
+"""What the demo does: a trainer is killed and restarted, and a test suite runs a few times."""
 
 import json
 import os
@@ -51,12 +51,12 @@ class Outcome:
     report: bytes
 
 
-class Story:
+class Scenario:
     def __init__(self, folder: Path, progress: Progress) -> None:
         self._folder, self._progress = folder, progress
         self._processes = Processes(folder)
 
-    def tell(self) -> Outcome:
+    def run(self) -> Outcome:
         with self._processes:
             services = self._processes.start("up", "goodstream.cli", "up", *_UP_FLAGS)
             with self._stage("Starting Pub/Sub, Monitoring and the Beam pipeline"):
@@ -67,10 +67,11 @@ class Story:
                 time.sleep(_OUTAGE_SECONDS)
             with self._stage("Training again from the last checkpoint", _STEPS) as task:
                 self._train(task)
-            with self._stage("Running a test suite and publishing its reports", _TEST_RUNS) as task:
-                self._test(task)
+            # The pipeline counts these while the tests run.
             with self._stage("Publishing a simulated fleet with a month of history"):
                 self._publish_simulation()
+            with self._stage("Running a test suite and publishing its reports", _TEST_RUNS) as task:
+                self._test(task)
             with self._stage("Reading the bucket and Monitoring"):
                 return self._read_sinks(services)
 
@@ -95,9 +96,6 @@ class Story:
         """Runs the trainer to its end, or kills it where it hangs."""
         arguments = [
             f"run_name={JOB}",
-            "enable_goodput_recording=true",
-            "monitor_goodput=true",
-            "enable_checkpoint_cloud_logger=true",
             "goodput_upload_interval_seconds=0.5",
             f"rolling_windows_seconds={_WINDOWS_SECONDS}",
             f"steps={_STEPS}",
@@ -122,19 +120,11 @@ class Story:
         shutil.copy(Path(__file__).with_name("sample_suite.py"), self._folder / "test_sample.py")
         # Stops pytest from using the settings of a project further up.
         (self._folder / "pytest.ini").touch()
-        destination = self._processes.environment["GOODSTREAM_DESTINATION"]
         for run in range(_TEST_RUNS):
             junit_dir = f"reports/{run}"
             junit_flag = f"--junitxml={junit_dir}/test-results-{FLAVOR}-1.xml"
             self._processes.run("pytest", "pytest", "test_sample.py", junit_flag)
-            self._processes.run(
-                "publish",
-                "goodstream.cli",
-                "publish-tests",
-                junit_dir,
-                "--destination",
-                destination,
-            )
+            self._processes.run("publish", "goodstream.cli", "publish-tests", junit_dir)
             self._progress.advance(task)
 
     def _publish_simulation(self) -> None:
