@@ -2,6 +2,7 @@
 
 from goodstream.trainers.adapters.huggingface import HuggingFaceCallback
 from goodstream.trainers.adapters.lightning import LightningCallback
+from goodstream.trainers.adapters.tunix_hooks import BaseTrainingHooks, RLTrainingHooks
 from goodstream.trainers.compat.cloud_logger import create_cloud_logger
 from goodstream.trainers.compat.maxtext import (
     RECORD_JOB_END_TIME,
@@ -12,12 +13,10 @@ from goodstream.trainers.compat.maxtext import (
     maybe_monitor_goodput,
     maybe_monitor_rolling_window_goodput,
     maybe_record_goodput,
-    record_goodput,
     setup_checkpoint_logger,
 )
-from goodstream.trainers.compat.tunix_hooks import BaseTrainingHooks, RLTrainingHooks
 from goodstream.trainers.config import GoodputConfig, get_goodput_job_name
-from goodstream.trainers.recorder import GoodputRecorder
+from goodstream.trainers.recorder import GoodputRecorder, record_goodput
 
 __all__ = [
     "RECORD_JOB_END_TIME",

@@ -7,10 +7,8 @@ from typing import Any
 
 from goodstream.common.formatting import cut_name
 from goodstream.common.imports import when_imported
-from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_SPAN_SECONDS
-
-Event = EventBatch.Event
+from goodstream.trainers.events import Event
 
 _MONITORING = "jax.monitoring"
 # A function is traced, lowered and then compiled. JAX tells of each stage when it ends.
@@ -27,10 +25,10 @@ _MAX_NAMES = 10_000
 
 
 class CompilationListener:
-    """Listens from when the trainer has imported JAX. `publish` runs on the compiling thread."""
+    """Listens from when the trainer has imported JAX. Subscribers run on the compiling thread."""
 
-    def __init__(self, publish: Callable[[Event], None]) -> None:
-        self._publish = publish
+    def __init__(self) -> None:
+        self.subscribers: list[Callable[[Event], None]] = []
         self._registrations = 0
         self._compiled: set[str] = set()
         # The newest stage: its function, when that function's first stage began, and its end.
@@ -75,14 +73,14 @@ class CompilationListener:
         if stage == _COMPILING and len(self._compiled) < _MAX_NAMES:
             self._compiled.add(function)
         if _LEAST_SECONDS <= end - start <= MAX_SPAN_SECONDS:
-            self._publish(
-                Event(
-                    kind=Event.COMPILATION,
-                    time_micros=round(start * 1e6),
-                    duration_micros=round((end - start) * 1e6),
-                    name=function if is_again else "",
-                )
+            event = Event(
+                kind=Event.COMPILATION,
+                time_micros=round(start * 1e6),
+                duration_micros=round((end - start) * 1e6),
+                name=function if is_again else "",
             )
+            for subscriber in self.subscribers:
+                subscriber(event)
 
 
 def _function_name(name: str) -> str:
@@ -90,3 +88,7 @@ def _function_name(name: str) -> str:
     if name.startswith(("jit(", "pmap(")) and name.endswith(")"):
         name = name[name.index("(") + 1 : -1]
     return cut_name(name)
+
+
+# Made before any job starts, so as to know which functions have been compiled already.
+listener = CompilationListener()

@@ -1,7 +1,6 @@
 """Goodput settings, under MaxText's names."""
 
 import difflib
-import logging
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -20,16 +19,14 @@ from pydantic import (
 
 from goodstream.common.formatting import has_control_characters, printable
 from goodstream.protos import limits
-from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.delivery import spool
-from goodstream.trainers.delivery.destination import check_address, is_file
+from goodstream.trainers.delivery.destination import check_address
 from goodstream.trainers.identity import names
-
-_log = logging.getLogger("goodstream")
+from goodstream.trainers.log import warn
 
 _DAY_SECONDS = 86_400
-_LEAST_INTERVAL_SECONDS = 0.01
-_DEFAULT_INTERVAL_SECONDS = 30
+LEAST_INTERVAL_SECONDS = 0.01
+DEFAULT_INTERVAL_SECONDS = 30
 
 
 def _printable(text: str) -> str:
@@ -80,10 +77,9 @@ def _dict_from_text(value: Any) -> Any:
 
 
 _Text = Annotated[str, Field(max_length=limits.MAX_NAME_CHARS), AfterValidator(_printable)]
-_Name = Annotated[
-    str, Field(min_length=1, max_length=limits.MAX_NAME_CHARS), AfterValidator(_printable)
-]
-_Window = Annotated[int, Field(gt=0, le=limits.MAX_TIME_SECONDS), BeforeValidator(_not_bool)]
+_Name = Annotated[_Text, Field(min_length=1)]
+_Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
+_Window = Annotated[_Count, Field(gt=0, le=limits.MAX_TIME_SECONDS)]
 _Seconds = Annotated[float, Field(ge=0, le=_DAY_SECONDS), BeforeValidator(_not_bool)]
 
 
@@ -108,10 +104,8 @@ class GoodputConfig(BaseModel):
     # Unless they are set, a job with a destination is recorded, and its checkpoints with it.
     enable_goodput_recording: bool | None = None
     enable_checkpoint_cloud_logger: bool | None = None
-    goodput_upload_interval_seconds: _Seconds = _DEFAULT_INTERVAL_SECONDS
-    goodput_target_steps: Annotated[
-        int, Field(ge=0, le=limits.MAX_STEP), BeforeValidator(_not_bool)
-    ] = 0
+    goodput_upload_interval_seconds: _Seconds = DEFAULT_INTERVAL_SECONDS
+    goodput_target_steps: Annotated[_Count, Field(le=limits.MAX_STEP)] = 0
     goodput_flush_timeout_seconds: Annotated[_Seconds, Field(gt=0)] = 10
     goodput_send_evidence: bool = True
     # Where undelivered events wait, or "off". By default it is in the user's home.
@@ -130,16 +124,17 @@ class GoodputConfig(BaseModel):
 
     enable_pathways_goodput: bool = False
     goodput_accelerator_type: _Text = ""
-    goodput_chips: Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_bool)] = 0
+    goodput_chips: Annotated[_Count, Field(lt=2**31)] = 0
     goodput_labels: Annotated[
         dict[_Name, _Text], Field(max_length=limits.MAX_LABELS), BeforeValidator(_dict_from_text)
     ] = {}
 
     def __init__(self, **settings: Any) -> None:
         settings = {name: value for name, value in settings.items() if value is not None}
-        environment = _from_environment(type(self))
+        fields = tuple(type(self).model_fields)
+        environment = {name: value for name in fields if (value := variable_value(name))}
         for variable in [each for each in os.environ if each.startswith("GOODSTREAM_")]:
-            _warn_if_mistyped(variable, tuple(type(self).model_fields))
+            _warn_if_mistyped(variable, fields)
         try:
             super().__init__(**environment | settings)
         except ValidationError as error:
@@ -156,10 +151,10 @@ class GoodputConfig(BaseModel):
                     "projects/PROJECT/topics/TOPIC or a file path"
                 )
             interval = self.goodput_upload_interval_seconds
-            if getattr(self, switch) and interval < _LEAST_INTERVAL_SECONDS:
+            if getattr(self, switch) and interval < LEAST_INTERVAL_SECONDS:
                 raise ValueError(
                     f"goodput_upload_interval_seconds={interval:g}: "
-                    f"{switch} needs at least {_LEAST_INTERVAL_SECONDS}"
+                    f"{switch} needs at least {LEAST_INTERVAL_SECONDS}"
                 )
         return self
 
@@ -174,7 +169,7 @@ def as_goodput_config(config: object) -> GoodputConfig:
 
 def with_defaults(config: object, **defaults: object) -> GoodputConfig:
     """As `as_goodput_config`, with these for what neither the config nor the environment sets."""
-    fields = GoodputConfig.model_fields.keys() - _from_environment(GoodputConfig)
+    fields = {name for name in GoodputConfig.model_fields if not variable_value(name)}
     values = {name: value for name, value in defaults.items() if name in fields}
     if isinstance(config, GoodputConfig):
         fields = config.model_fields_set & GoodputConfig.model_fields.keys()
@@ -193,33 +188,6 @@ def get_goodput_job_name(config: object) -> str:
     return settings.goodput_job_name or settings.run_name or names.of_this_program()
 
 
-def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
-    """What the pipeline needs to know of the config."""
-    windows = config.rolling_windows_seconds if config.enable_rolling_window_goodput else []
-    # A job that has not chosen follows the pipeline, whose windows are the same by default.
-    has_chosen = "rolling_windows_seconds" in config.model_fields_set
-    interval_seconds = config.goodput_upload_interval_seconds
-    if interval_seconds < _LEAST_INTERVAL_SECONDS:
-        # MaxText's config for offline runs has 0.
-        interval_seconds = _DEFAULT_INTERVAL_SECONDS
-    return EventBatch.JobSettings(
-        skip_monitoring=not config.monitor_goodput,
-        skip_windows=not windows,
-        windows_seconds=sorted(set(windows)) if has_chosen else [],
-        skip_step_time_deviation=not config.monitor_step_time_deviation,
-        ideal_step_micros=round(config.configured_ideal_step_time * 1e6),
-        excluded=config.goodput_excluded_causes,
-        heartbeat_micros=round(interval_seconds * 1e6),
-        accelerator_type=config.goodput_accelerator_type,
-        chips=config.goodput_chips,
-        pathways=config.enable_pathways_goodput,
-        labels=config.goodput_labels,
-        target_steps=config.goodput_target_steps,
-        sends_at_once=is_file(config.goodput_destination),
-        skip_evidence=not config.goodput_send_evidence,
-    )
-
-
 def read_setting(config: object, name: str, missing: object = None) -> Any:
     """The value in an object or a mapping, or `missing` if it has no such name."""
     if isinstance(config, Mapping):
@@ -230,20 +198,15 @@ def read_setting(config: object, name: str, missing: object = None) -> Any:
         return missing
 
 
-def _from_environment(model: type[BaseModel]) -> dict[str, str]:
-    variables = {name: _variable_for(name) for name in model.model_fields}
-    return {name: os.environ[each].strip() for name, each in variables.items() if each}
-
-
 def variable_value(name: str) -> str:
     """What the environment gives for one setting, unchecked."""
-    return _from_environment(GoodputConfig).get(name, "")
+    return os.environ.get(_variable_for(name), "").strip()
 
 
-def _variable_for(name: str) -> str | None:
-    """The one that is set. An empty one is not: that is what a template makes of no value."""
-    variables = own_variable(name), f"M_{name.upper()}"
-    return next((each for each in variables if os.environ.get(each, "").strip()), None)
+def _variable_for(name: str) -> str:
+    """Ours if it is set. An empty one is not: that is what a template makes of no value."""
+    own = own_variable(name)
+    return own if os.environ.get(own, "").strip() else f"M_{name.upper()}"
 
 
 def own_variable(name: str) -> str:
@@ -257,7 +220,7 @@ def _warn_if_mistyped(variable: str, fields: tuple[str, ...]) -> None:
     spellings = {each.removeprefix("goodput_"): each for each in fields} | {n: n for n in fields}
     closest = difflib.get_close_matches(name, spellings, n=1, cutoff=0.75)
     if closest and variable != (meant := own_variable(spellings[closest[0]])):
-        _log.warning("goodstream: %s is ignored. Did you mean %s?", printable(variable), meant)
+        warn(f"{printable(variable)} is ignored. Did you mean {meant}?")
 
 
 def _explain(error: ValidationError, from_environment: set[str]) -> str:

@@ -8,11 +8,9 @@ import sys
 import time
 from typing import Any
 
-from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers.delivery.publisher import Publisher
+from goodstream.trainers.delivery.sender import Sender
 from goodstream.trainers.device_clock import CudaEvent, DeviceClock
-
-Event = EventBatch.Event
+from goodstream.trainers.events import Event
 
 # A load or a wait matters if it is this long, and this share of the time since the last load.
 _LEAST_MICROS = 2_000
@@ -28,8 +26,8 @@ _OTHER_FRAMEWORKS = ("torch_xla", "torch_npu", "habana_frameworks", "tensorflow"
 class DataWaits:
     """Used from the training thread. A loop whose loads are short is never looked at."""
 
-    def __init__(self, publisher: Publisher, clock: DeviceClock) -> None:
-        self._publisher, self._clock = publisher, clock
+    def __init__(self, sender: Sender, clock: DeviceClock) -> None:
+        self._sender, self._clock = sender, clock
         self._began_micros = self._ended_micros = self._next_look_micros = 0
         self._last_mattered = True
         self._has_looked = False
@@ -59,7 +57,7 @@ class DataWaits:
             idle = self._clock.idle_since_micros
             if idle is not None and micros - idle >= least:
                 wait = Event(kind=Event.DATA_WAIT, time_micros=idle, duration_micros=micros - idle)
-                self._publisher.add_event(wait)
+                self._sender.publish(wait)
         return self.are_measured != were_measured
 
     def _look(self, micros: int) -> None:
@@ -69,7 +67,7 @@ class DataWaits:
                 self._clock.watch_until_idle(queued, micros)
                 self._has_looked = True
         except Exception as error:
-            self._publisher.warn_once("waits", f"cannot measure waits for data: {error!r}")
+            self._sender.warn_once("waits", f"cannot measure waits for data: {error!r}")
         if self._seen:
             cost_micros = (time.thread_time_ns() - started_ns) // 1000
             self._next_look_micros = micros + _LOOKS_APART * cost_micros

@@ -4,14 +4,13 @@ import contextlib
 import queue
 import sys
 import threading
-import time
 from collections import deque
 from typing import Any
 
-from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers.delivery.publisher import Publisher
+from goodstream.trainers.delivery.sender import Sender
+from goodstream.trainers.events import Event, now_micros
 
-_STEP_DONE = EventBatch.Event.STEP_DONE
+_STEP_DONE = Event.STEP_DONE
 # JAX queues up to 32 steps. Beyond this many the oldest results are let go, and go untimed.
 _MAX_HELD = 40
 _CONTAINERS = (dict, list, tuple)
@@ -25,8 +24,8 @@ class DeviceClock:
     Whoever forks makes a new one in the child.
     """
 
-    def __init__(self, publisher: Publisher) -> None:
-        self._publisher = publisher
+    def __init__(self, sender: Sender) -> None:
+        self._sender = sender
         self._held: deque[tuple[int, Any]] = deque(maxlen=_MAX_HELD)
         # True asks the thread to look at what is held, and False to end.
         self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -43,13 +42,13 @@ class DeviceClock:
         self.has_results = True
         pending = _unless_ready(value)
         if pending is None:
-            self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
+            self._sender.add(_STEP_DONE, now_micros(), step)
         else:
             self._hold(step, pending)
 
-    def watch_until_idle(self, queued: list[Any], now_micros: int) -> None:
+    def watch_until_idle(self, queued: list[Any], micros: int) -> None:
         """Sets `idle_since_micros`. While earlier work is awaited, no more arrays are held."""
-        self.idle_since_micros = None if queued else now_micros
+        self.idle_since_micros = None if queued else micros
         if self._awaits_queue:
             self._is_queue_newest = False
         elif queued:
@@ -95,15 +94,15 @@ class DeviceClock:
             with contextlib.suppress(IndexError):
                 while True:
                     step, pending = held.popleft()
-                    # After `stop` the job has ended, and an event would start its publisher again.
+                    # After `stop` the job has ended, and an event would start its sender again.
                     is_done = self._wait_until_done(pending) and held is self._held
                     del pending
                     if step == _QUEUE:
                         if is_done and self._is_queue_newest:
-                            self.idle_since_micros = time.time_ns() // 1000
+                            self.idle_since_micros = now_micros()
                         self._awaits_queue = False
                     elif is_done:
-                        self._publisher.add(_STEP_DONE, time.time_ns() // 1000, step)
+                        self._sender.add(_STEP_DONE, now_micros(), step)
 
     def _wait_until_done(self, pending: Any) -> bool:
         """Says whether it was seen to finish."""
@@ -113,7 +112,7 @@ class DeviceClock:
             # A later step may have been given some of the arrays to overwrite.
             waited = [_wait_for(leaf) for leaf in leaves]
         except Exception as error:
-            self._publisher.warn_once("result", f"cannot time a step's result: {error!r}")
+            self._sender.warn_once("result", f"cannot time a step's result: {error!r}")
             return False
         return True in waited or False not in waited
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sysconfig
 import time
 import traceback
@@ -11,12 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from goodstream.common.evidence import as_evidence, place_of
-from goodstream.common.formatting import cut_name
 from goodstream.common.reasons import Reason, reason_in_traceback, signature_in, symptom_in
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers.delivery.publisher import now_micros
+from goodstream.trainers.events import Event, now_micros, this_host
 
-Event = EventBatch.Event
 # Its file, line and function.
 Frame = tuple[str, int | None, str]
 
@@ -51,10 +48,6 @@ def failure(reason: Reason, evidence: str, is_consequence: bool = False) -> Even
         is_consequence=is_consequence,
     )
     return Event(kind=Event.FAILURE, time_micros=now_micros(), failure=details)
-
-
-def this_host() -> str:
-    return cut_name(socket.gethostname())
 
 
 def from_exception(error: BaseException) -> Event:

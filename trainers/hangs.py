@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from goodstream.common.reasons import Reason
-from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers.events import Event
 from goodstream.trainers.failures import Frame, failure, telling_frames
 
 # A little under the least that counts as a stall, so that the first word of one has its place.
@@ -26,15 +26,15 @@ class HangWatch:
     """
 
     def __init__(self) -> None:
-        self._signs_of_life = -1
+        self._progress = -1
         self._silent_since = self._next_look = 0.0
         self._reported = ""
 
-    def look(self, signs_of_life: int, thread: int) -> EventBatch.Event | None:
-        """`signs_of_life` is a count of what the job has recorded."""
+    def look(self, progress: int, thread: int) -> Event | None:
+        """`progress` is a count of what the job has recorded."""
         now = time.monotonic()
-        if signs_of_life != self._signs_of_life:
-            self._signs_of_life, self._reported = signs_of_life, ""
+        if progress != self._progress:
+            self._progress, self._reported = progress, ""
             self._silent_since, self._next_look = now, now + SILENCE_SECONDS
         if now < self._next_look:
             return None
@@ -50,7 +50,7 @@ class HangWatch:
         return event
 
 
-def hang_in(innermost_first: Iterable[Frame]) -> EventBatch.Event:
+def hang_in(innermost_first: Iterable[Frame]) -> Event:
     frames = telling_frames(innermost_first)[:_FRAMES_SHOWN]
     places = (f"`{function}`, {Path(file).name}:{line}" for file, line, function in frames)
     return failure(Reason.HANG, ", from ".join(places))

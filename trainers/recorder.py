@@ -9,8 +9,9 @@ from typing import Any, SupportsFloat
 from goodstream.common.formatting import cut_name
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS
 from goodstream.storage.entries import KIND_BY_TIME_KEY, event_from_entry
-from goodstream.trainers.delivery.backlog import Event, Kind
+from goodstream.trainers.events import Event, Kind
 from goodstream.trainers.job import Job
+from goodstream.trainers.log import warn_once
 
 # Looking these up on the message class takes longer than the rest of recording a step.
 _STEP_START = Event.STEP_START
@@ -38,7 +39,7 @@ class GoodputRecorder:
             return True
         if not isinstance(timeout_s, int | float) or not timeout_s <= MAX_TIME_SECONDS:
             timeout_s = self._job.flush_timeout_seconds
-        return self._job.publisher.flush(timeout_s)
+        return self._job.sender.flush(timeout_s)
 
     def record_job_start_time(self, start_time: datetime | None = None) -> None:
         if self._job is not None:
@@ -56,8 +57,8 @@ class GoodputRecorder:
         number = step if type(step) is int and 0 <= step <= MAX_STEP else _step_number(job, step)
         if number is not None:
             job.loaded_micros = 0
-            job.signs_of_life += 1
-            job.publisher.add(_STEP_START, _micros(job, start_time), number)
+            job.progress += 1
+            job.sender.add(_STEP_START, _micros(job, start_time), number)
             if not job.has_stepped:
                 job.first_step()
 
@@ -74,11 +75,11 @@ class GoodputRecorder:
         if number is None:
             return
         if job.loaded_micros:
-            job.publisher.add(_STEP_DISPATCHED, job.loaded_micros, number)
+            job.sender.add(_STEP_DISPATCHED, job.loaded_micros, number)
         try:
             job.clock.watch(number, value)
         except Exception as error:
-            job.publisher.warn_once("result", f"cannot time a step's result: {error!r}")
+            job.sender.warn_once("result", f"cannot time a step's result: {error!r}")
 
     def record_preemption(self) -> None:
         """Says that the job was told to stop, so that its end is no success. Safe in a handler."""
@@ -89,7 +90,7 @@ class GoodputRecorder:
         job = self._job
         if job is not None:
             time_micros = _micros(job, start_time)
-            job.publisher.add(_DATA_LOADING_START, time_micros)
+            job.sender.add(_DATA_LOADING_START, time_micros)
             is_unmeasured = job.has_stepped and not job.clock.has_results
             if is_unmeasured and start_time is None and get_ident() == job.training_thread:
                 job.waits.load_began(time_micros)
@@ -98,11 +99,12 @@ class GoodputRecorder:
         job = self._job
         if job is not None:
             time_micros = _micros(job, end_time)
-            job.publisher.add(_DATA_LOADING_END, time_micros)
+            job.sender.add(_DATA_LOADING_END, time_micros)
             if get_ident() == job.training_thread:
                 job.loaded_micros = time_micros
-                if end_time is None and not job.clock.has_results:
-                    job.load_ended(time_micros)
+                is_unmeasured = end_time is None and not job.clock.has_results
+                if is_unmeasured and job.waits.load_ended(time_micros):
+                    job.settings.set_measures_waits(job.waits.are_measured)
 
     def record_tpu_init_start_time(self, start_time: datetime | None = None) -> None:
         self._record_phase(Event.TPU_INIT_START, start_time)
@@ -210,7 +212,7 @@ class GoodputRecorder:
         try:
             event = Event(kind=kind, time_micros=_micros(job, when), name=_text(name or "unknown"))
         except Exception as error:
-            job.publisher.warn_once("name", f"ignoring an event with a bad name: {error}")
+            job.sender.warn_once("name", f"ignoring an event with a bad name: {error}")
         else:
             job.record(event)
 
@@ -230,6 +232,16 @@ class CheckpointLogger:
             _publish_entry(self._job, msg)
 
 
+def record_goodput(recorder: object, event_name: str, *args: Any, **kwargs: Any) -> None:
+    """Calls the recorder's method of that name, if there is a recorder and it has one."""
+    try:
+        method = getattr(recorder, event_name, None)
+        if method is not None:
+            method(*args, **kwargs)
+    except Exception as error:
+        warn_once(str(event_name), f"{event_name} failed, and training goes on: {error!r}")
+
+
 def record_entry(job: Job, entry: Mapping[str, Any]) -> bool:
     """Records an entry of Orbax or of the library's recorder, and says whether it was one.
 
@@ -239,7 +251,7 @@ def record_entry(job: Job, entry: Mapping[str, Any]) -> bool:
     plain = {key: _plain(key, value) for key, value in entry.items()}
     for key in plain.keys() & KIND_BY_TIME_KEY.keys():
         if isinstance(plain[key], int | float) and not 0 < plain[key] <= MAX_TIME_SECONDS:
-            job.publisher.warn_once("time", f"using the present in place of {key}={plain[key]}")
+            job.sender.warn_once("time", f"using the present in place of {key}={plain[key]}")
             plain[key] = time.time()
     event = event_from_entry(plain)
     if event is not None:
@@ -257,7 +269,7 @@ def _publish_entry(job: Job, entry: Mapping[str, Any]) -> None:
     try:
         record_entry(job, entry)
     except Exception as error:
-        job.publisher.warn_once("entry", f"ignoring a checkpoint or slice count: {error}")
+        job.sender.warn_once("entry", f"ignoring a checkpoint or slice count: {error}")
 
 
 def _plain(key: str, value: object) -> Any:
@@ -279,7 +291,7 @@ def _step_number(job: Job, step: Any) -> int | None:
         if not 0 <= number <= MAX_STEP:
             raise ValueError(f"{number} is not from 0 to {MAX_STEP}")
     except Exception as error:  # An array or a tracer raises its own kinds.
-        job.publisher.warn_once("step", f"ignoring a step with a bad number: {error}")
+        job.sender.warn_once("step", f"ignoring a step with a bad number: {error}")
         return None
     return number
 
@@ -292,5 +304,5 @@ def _micros(job: Job, when: datetime | None) -> int:
                 raise ValueError(f"{when} is not between 1970 and 2200")
             return round(seconds * 1e6)
         except Exception as error:
-            job.publisher.warn_once("time", f"using the present in place of a bad time: {error}")
+            job.sender.warn_once("time", f"using the present in place of a bad time: {error}")
     return time.time_ns() // 1000

@@ -14,8 +14,11 @@ _getsig = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctype
 # More than any platform's `struct sigaction`. Its bytes are only stored and handed back.
 _SIGACTION_BYTES = 512
 
+# Is given the signal, and whether that will end the process as soon as it returns.
+OnSignal = Callable[[signal.Signals, bool], None]
 
-def on_main_thread() -> bool:
+
+def _on_main_thread() -> bool:
     """Python lets no other thread change a signal handler."""
     return threading.current_thread() is threading.main_thread()
 
@@ -25,14 +28,35 @@ def is_fatal(number: int) -> bool:
     return _getsig(number) is None
 
 
-class SignalListener:
-    """Installs itself in front of the current handler. Create it on the main thread.
+class StopSignals:
+    """Listens for the signals that stop a job."""
 
-    Args:
-        listen: called with True if the signal will end the process as soon as it returns.
-    """
+    def __init__(self, on_signal: OnSignal) -> None:
+        self._on_signal = on_signal
+        self._listeners: list[_Listener] = []
 
-    def __init__(self, number: signal.Signals, listen: Callable[[bool], None]) -> None:
+    def listen(self) -> None:
+        """In front of the handlers that are there now. Off the main thread it does nothing."""
+        if not _on_main_thread():
+            return
+        numbers = {signal.SIGTERM}
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            numbers.add(signal.SIGINT)
+        # A trainer that handles or ignores a hang-up is not stopped by it.
+        if is_fatal(signal.SIGHUP):
+            numbers.add(signal.SIGHUP)
+        for number in numbers - {each.number for each in self._listeners if each.is_first()}:
+            self._listeners.append(_Listener(number, self._on_signal))
+
+    def remove(self) -> None:
+        while self._listeners:
+            self._listeners.pop().remove()
+
+
+class _Listener:
+    """Installs itself in front of the current handler. Create it on the main thread."""
+
+    def __init__(self, number: signal.Signals, listen: OnSignal) -> None:
         self.number = number
         self._listen = listen
         self._previous_action = ctypes.create_string_buffer(_SIGACTION_BYTES)
@@ -47,7 +71,7 @@ class SignalListener:
 
     def remove(self) -> None:
         """Puts the previous handler back, unless a newer one has taken over."""
-        if on_main_thread() and self._is_pythons_handler():
+        if _on_main_thread() and self._is_pythons_handler():
             action = self._previous_action
             if not self.is_first():  # The newer one is native, and the next call would undo it.
                 action = ctypes.create_string_buffer(_SIGACTION_BYTES)
@@ -61,7 +85,7 @@ class SignalListener:
         # The default action is a null address. The kernel spares a container's first process.
         fatal = first and self._previous_address is None and os.getpid() != 1
         try:
-            self._listen(fatal)
+            self._listen(self.number, fatal)
         finally:
             if callable(self._previous) and self._previous_address == self._python_address:
                 self._previous(signal_number, frame)

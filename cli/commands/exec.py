@@ -1,7 +1,6 @@
 """`goodstream exec`. Whatever goes wrong with recording, the command runs as it would alone."""
 
 import contextlib
-import logging
 import os
 from functools import partial
 from typing import Annotated
@@ -10,14 +9,13 @@ import typer
 
 from goodstream.common.formatting import printable
 from goodstream.trainers.config import GoodputConfig, own_variable
-from goodstream.trainers.delivery.publisher import now_micros
+from goodstream.trainers.events import now_micros
 from goodstream.trainers.identity import names
 from goodstream.trainers.launcher.command import Command, exit_like
 from goodstream.trainers.launcher.environment import trainer_environment
 from goodstream.trainers.launcher.launch import Launch
 from goodstream.trainers.launcher.relay import Relay
-
-_log = logging.getLogger("goodstream")
+from goodstream.trainers.log import warn
 
 
 def exec(
@@ -60,11 +58,11 @@ def exec(
     relay.start(lambda: Launch(config, command, started_micros, relay.address))
 
     def on_signal(number: int) -> None:
-        relay.call(partial(Launch.hear_signal, number=number, time_micros=now_micros()))
+        relay.call(partial(Launch.on_signal, number=number, time_micros=now_micros()))
 
     def finish(launch: Launch) -> None:
         launch.finish(status, trainer.pid)
-        if not (status or launch.has_stepped or launch.is_follower):
+        if not (status or launch.has_stepped or launch.is_follower or relay.has_met_unreadable):
             _warn(
                 "no steps were recorded. exec finds those of MaxText, Hugging Face's Trainer and "
                 "Lightning, in a Python that has goodstream. In a loop of your own, mark them "
@@ -98,5 +96,4 @@ def _checked_config(command: list[str], job: str | None, destination: str | None
 
 
 def _warn(message: str) -> None:
-    """Unlike `print`, this does not raise if stderr is broken."""
-    _log.warning("goodstream: warning: %s", printable(message))
+    warn(f"warning: {printable(message)}")

@@ -7,7 +7,11 @@ import signal
 import subprocess
 import threading
 
-from support.commands import GOODSTREAM, goodstream
+import typer
+from typer.testing import CliRunner
+
+from goodstream.cli.commands.replay import replay
+from support.commands import GOODSTREAM
 
 COMPILING, DATA = "PROGRAM_STARTUP", "DATA_LOADING_SYNC"
 SAVING, RESTORING = "UNPRODUCTIVE_CHECKPOINT_SAVE_TIME", "UNPRODUCTIVE_CHECKPOINT_RESTORE_TIME"
@@ -49,29 +53,33 @@ def run(*command, status=0, **options):
     return output
 
 
-def snapshots(path):
-    result = goodstream("replay", path, "--json")
-    assert result.returncode == 0, result.stderr
+def snapshots(path, *flags):
+    """By `replay` in this process, which saves starting a Python."""
+    app = typer.Typer()
+    app.command()(replay)
+    result = CliRunner().invoke(
+        app, [str(path), "--json", *map(str, flags)], catch_exceptions=False
+    )
+    assert result.exit_code == 0, result.output
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def share_of_other(snapshot):
-    life = snapshot["cumulative"]
-    return life["badput_seconds"].get("OTHER", 0) / life["elapsed_seconds"]
+    whole = snapshot["cumulative"]
+    return whole["badput_seconds"].get("OTHER", 0) / whole["elapsed_seconds"]
 
 
 def assert_agrees_with_recording(path, *logs):
     """The job as its logs show it, and as it was recorded, over the time that both cover."""
 
-    def replay(*arguments):
-        result = goodstream("replay", *arguments, "--timezone", "UTC", "--json")
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)
+    def replayed(*arguments):
+        (snapshot,) = snapshots(*arguments, "--timezone", "UTC")
+        return snapshot
 
-    read, recorded = replay(*logs), replay(path)
+    read, recorded = replayed(*logs), replayed(path)
     as_of = min(read["as_of"], recorded["as_of"])
     shared_seconds = as_of - max(read["started_at"], recorded["started_at"])
-    read, recorded = (replay(*each, "--as-of", as_of)["cumulative"] for each in (logs, [path]))
+    read, recorded = (replayed(*each, "--as-of", as_of)["cumulative"] for each in (logs, [path]))
     # A window this short would be coarser than the job, as its edge is only exact to ten seconds.
     # None is needed: what only one of them covers is start-up.
     for figures in read, recorded:

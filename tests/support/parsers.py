@@ -46,10 +46,12 @@ from goodstream.storage.results import Results
 from goodstream.storage.snapshots import parse_snapshot
 from goodstream.storage.stored_settings import StoredSettings, parse_settings
 from goodstream.storage.watch_memory import load_memory
-from goodstream.trainers.config import GoodputConfig, job_settings
+from goodstream.trainers.config import GoodputConfig
+from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.spool import SpoolError, deliver
 from goodstream.trainers.failures import from_exception
 from goodstream.trainers.identity import names
+from goodstream.trainers.job_settings import job_settings
 from goodstream.trainers.launcher import frames
 from goodstream.trainers.launcher.launch import Launch
 from goodstream.trainers.launcher.relay import Relay
@@ -177,6 +179,10 @@ def _object(name, *pages):
 def _memory(data, folder):
     _file(folder, data)
     load_memory(open_bucket(str(folder)), "input", lambda _: None)
+
+
+def _sent(batch):
+    return link.as_line(link.EVENTS, batch)
 
 
 def _launcher(data, folder):
@@ -310,8 +316,8 @@ PARSERS = {
         [_line(_BATCH) * 2],
         _of_json,
     ),
-    "launcher's socket": Parser(_launcher, (), [b"wait\nfollower job\n" + _line(_BATCH)]),
-    "launcher's batch": Parser(lambda x, at: _launcher(_line(x), at), (), [_BATCH], _of_batch),
+    "launcher's socket": Parser(_launcher, (), [b"wait\nfollower am9i\n" + _sent(_BATCH)]),
+    "launcher's batch": Parser(lambda x, at: _launcher(_sent(x), at), (), [_BATCH], _of_batch),
     "launcher's frames": Parser(lambda x, _: frames.frames_in(_text(x), 3), (), [_FRAMES]),
     "archive object": Parser(lambda x, _: archive.load(x), ValueError, [_ARCHIVED]),
     "archived events": Parser(

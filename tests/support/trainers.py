@@ -64,7 +64,7 @@ class FlakyTopic(Service):
 
 
 def read_batches(path):
-    """The whole lines only, since a publisher may be writing."""
+    """The whole lines only, since a sender may be writing."""
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [EventBatch.FromString(base64.b64decode(json.loads(x)["event_batch"])) for x in lines]
 
@@ -98,7 +98,7 @@ def wait_until(condition, seconds=60):
         time.sleep(0.01)
 
 
-def publisher_threads():
+def sender_threads():
     return {thread for thread in threading.enumerate() if thread.name.startswith("goodstream")}
 
 

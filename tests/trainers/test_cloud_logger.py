@@ -11,10 +11,10 @@ from goodstream.trainers import create_cloud_logger, create_goodput_recorder
 from support.trainers import (
     Event,
     of_kind,
-    publisher_threads,
     read_batches,
     read_events,
     run_trainer,
+    sender_threads,
     story,
     wait_until,
 )
@@ -107,14 +107,14 @@ def test_flush_says_whether_the_events_are_delivered(settings, path):
 
 
 def test_heartbeats_run_from_the_start_to_the_end(settings, path):
-    before = publisher_threads()
+    before = sender_threads()
     recorder = adapted({**settings, "goodput_upload_interval_seconds": 0.01})
     recorder.record_job_start_time()
     recorder.record_step_start_time(0)
     wait_until(lambda: len(of_kind(read_events(path), Event.HEARTBEAT)) >= 3)
     recorder.record_job_end_time()
     assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]
-    wait_until(lambda: publisher_threads() <= before)
+    wait_until(lambda: sender_threads() <= before)
 
 
 def test_an_end_in_finally_is_a_failure(settings, path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from goodstream.trainers import goodput_job
-from support.trainers import Event, of_kind, publisher_threads, read_events, story, wait_until
+from support.trainers import Event, of_kind, read_events, sender_threads, story, wait_until
 
 
 class Pending:
@@ -38,7 +38,7 @@ def test_anything_but_an_array_is_ready_now(settings, path, value):
 
 
 def test_a_hung_device_blocks_nothing_and_few_values_are_held(settings, path):
-    ready, held, before = threading.Event(), weakref.WeakSet(), publisher_threads()
+    ready, held, before = threading.Event(), weakref.WeakSet(), sender_threads()
     with goodput_job(settings) as recorder:
         for step in range(1000):
             held.add(value := Pending(ready))
@@ -49,17 +49,17 @@ def test_a_hung_device_blocks_nothing_and_few_values_are_held(settings, path):
         ready.set()
         wait_until(lambda: not held)
     assert done_steps(path)[-40:] == list(range(960, 1000))
-    wait_until(lambda: publisher_threads() <= before)
+    wait_until(lambda: sender_threads() <= before)
 
 
 def test_the_job_ends_after_its_last_step_is_done_or_the_flush_timeout(settings, path):
-    soon, never, before = threading.Event(), threading.Event(), publisher_threads()
+    soon, never, before = threading.Event(), threading.Event(), sender_threads()
     with goodput_job(settings | {"goodput_flush_timeout_seconds": 2}) as recorder:
         recorder.record_step_result(0, Pending(soon))
         recorder.record_step_result(1, Pending(never))
         threading.Timer(0.2, soon.set).start()
     never.set()
-    wait_until(lambda: publisher_threads() <= before)
+    wait_until(lambda: sender_threads() <= before)
     assert story(read_events(path)) == ["JOB_START", "STEP_DONE", "SUCCEEDED"]
 
 

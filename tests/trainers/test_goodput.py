@@ -16,7 +16,7 @@ from goodstream.trainers import (
     maybe_record_goodput,
     record_goodput,
 )
-from support.trainers import Event, of_kind, publisher_threads, read_events, story, wait_until
+from support.trainers import Event, of_kind, read_events, sender_threads, story, wait_until
 
 
 def test_maxtexts_loop_works_with_a_plain_config_object(settings, path):
@@ -61,7 +61,7 @@ def test_the_contexts_nest_in_any_order_and_leave_nothing(settings, path, order,
     events = read_events(path)
     assert story(events) == ["JOB_START", 0, "FAILED" if error else "SUCCEEDED"]
     assert len(of_kind(events, Event.SETTINGS)) == 1
-    assert not publisher_threads()
+    assert not sender_threads()
     assert signal.getsignal(signal.SIGTERM) is handler
 
 
@@ -124,7 +124,7 @@ def test_a_retry_inside_an_except_block_can_succeed(settings, path):
 def test_a_second_recorder_continues_the_same_job(settings, path):
     with goodput_job(settings):
         create_goodput_recorder(settings).record_step_start_time(4)
-        assert len(publisher_threads()) == 1
+        assert len(sender_threads()) == 1
     assert story(read_events(path)) == ["JOB_START", 4, "SUCCEEDED"]
 
 

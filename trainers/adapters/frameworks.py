@@ -1,4 +1,4 @@
-"""The launcher's hook calls `attach`. It may be of another release, so the name must stay."""
+"""Which adapter the launcher's hook attaches to which package."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,5 +15,4 @@ _ATTACH_BY_PACKAGE: dict[str, Callable[[], None]] = {
 @cache
 def attach(package: str) -> None:
     """Call it before the package is imported."""
-    if package in _ATTACH_BY_PACKAGE:
-        _ATTACH_BY_PACKAGE[package]()
+    _ATTACH_BY_PACKAGE[package]()

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from goodstream.common.formatting import as_name
-from goodstream.trainers.adapters import recording, seams
-from goodstream.trainers.adapters.seams import Watch, contained
+from goodstream.trainers.adapters import checkpoints, patches, recording
+from goodstream.trainers.adapters.patches import Watch, contained
+from goodstream.trainers.delivery import link
 from goodstream.trainers.identity import names
-from goodstream.trainers.launcher import link
 
-_watch = partial(seams.watch, "transformers.trainer")
+_watch = partial(patches.watch, "transformers.trainer")
 _is_automatic = False
 
 
@@ -58,7 +58,9 @@ def attach() -> None:
     """Gives the callback to every Trainer that trains."""
     global _is_automatic
     _is_automatic = True
-    seams.watch("transformers.training_args", "TrainingArguments.__post_init__", _named, "the name")
+    patches.watch(
+        "transformers.training_args", "TrainingArguments.__post_init__", _named, "the name"
+    )
     _watch_trainer()
 
 
@@ -76,7 +78,7 @@ def _watch_trainer() -> None:
 def _named(args: Any) -> Watch:
     """The script may yet fail as it loads its model or its data, before it has a Trainer."""
     yield
-    link.tell_name(as_name(_name(args)))
+    link.tell(link.NAME, as_name(_name(args)).encode())
 
 
 def _train(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
@@ -111,25 +113,21 @@ def _is_complete(trainer: Any) -> bool:
 
 
 def _load(*args: Any, **kwargs: Any) -> Watch:
-    return seams.loading(recording.current().recorder)
+    return recording.current().loading()
 
 
 def _save(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
-    return seams.saving(recording.current().recorder, trainer.state.global_step)
+    return checkpoints.saving(recording.current().job, trainer.state.global_step)
 
 
 def _evaluate(*args: Any, **kwargs: Any) -> Watch:
-    current = recording.current()
-    if not current.is_evaluating:
-        current.is_evaluating = True
-        yield from seams.evaluating(current.recorder)
-        current.is_evaluating = False
+    return recording.current().evaluating()
 
 
 def _restore(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
     """The first argument is the checkpoint, or None."""
     if next(iter([*args, *kwargs.values()]), None) is not None:
-        yield from seams.restoring(recording.current().recorder, None)
+        yield from checkpoints.restoring(recording.current().job)
 
 
 def _ignore(*args: Any, **kwargs: Any) -> None:

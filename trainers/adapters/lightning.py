@@ -7,9 +7,8 @@ import sys
 from functools import partial
 from typing import Any, Self
 
-from goodstream.common.causes import EVAL
-from goodstream.trainers.adapters import recording, seams
-from goodstream.trainers.adapters.seams import Watch, contained
+from goodstream.trainers.adapters import checkpoints, patches, recording
+from goodstream.trainers.adapters.patches import Watch, contained
 from goodstream.trainers.identity import names, slurm
 
 # The module that has the Trainer, by the package that is imported.
@@ -72,15 +71,11 @@ class LightningCallback:
 
     @contained
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        current = recording.of(self)
-        current.is_evaluating = True
-        current.recorder.record_custom_badput_event_start_time(None, EVAL)
+        recording.of(self).set_evaluating(True)
 
     @contained
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        current = recording.of(self)
-        current.is_evaluating = False
-        current.recorder.record_custom_badput_event_end_time(None, EVAL)
+        recording.of(self).set_evaluating(False)
 
     @contained
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
@@ -101,16 +96,16 @@ class LightningCallback:
 
 def attach(package: str) -> None:
     """Gives the callback to every Trainer that fits a model."""
-    seams.watch(f"{PACKAGES[package]}.trainer.trainer", "Trainer.fit", _fit, "the job")
+    patches.watch(f"{PACKAGES[package]}.trainer.trainer", "Trainer.fit", _fit, "the job")
 
 
 def _watch_trainer(module: str) -> None:
-    seams.watch(f"{module}.trainer.trainer", "Trainer.save_checkpoint", _save, "saves")
-    watch_fetcher = partial(seams.watch, f"{module}.loops.fetchers")
+    patches.watch(f"{module}.trainer.trainer", "Trainer.save_checkpoint", _save, "saves")
+    watch_fetcher = partial(patches.watch, f"{module}.loops.fetchers")
     # Workers start, and the first batches may be fetched, in `__iter__`.
     for method in "__iter__", "__next__":
         watch_fetcher(f"_PrefetchDataFetcher.{method}", _load, "waits for data")
-    watch_connector = partial(seams.watch, f"{module}.trainer.connectors.checkpoint_connector")
+    watch_connector = partial(patches.watch, f"{module}.trainer.connectors.checkpoint_connector")
     for method in "_restore_modules_and_callbacks", "restore_training_state":
         watch_connector(f"_CheckpointConnector.{method}", _restore, "restores")
 
@@ -146,19 +141,20 @@ def _optimizers(trainer: Any) -> int:
 def _has_converged(callback: Any) -> bool:
     """Early stopping is a success, unless it stopped a metric that had diverged."""
     reason = getattr(getattr(callback, "stopping_reason", None), "name", None)
-    is_out_of_patience = getattr(callback, "wait_count", 0) >= getattr(callback, "patience", 1) > 0
-    return is_out_of_patience or reason in ("PATIENCE_EXHAUSTED", "STOPPING_THRESHOLD")
+    has_plateaued = getattr(callback, "wait_count", 0) >= getattr(callback, "patience", 1) > 0
+    return has_plateaued or reason in ("PATIENCE_EXHAUSTED", "STOPPING_THRESHOLD")
 
 
 def _load(*args: Any, **kwargs: Any) -> Watch:
+    """An evaluation's loads are not the training loop's."""
     current = recording.current()
     if not current.is_evaluating:
-        yield from seams.loading(current.recorder)
+        yield from current.loading()
 
 
 def _save(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
-    return seams.saving(recording.current().recorder, trainer.global_step)
+    return checkpoints.saving(recording.current().job, trainer.global_step)
 
 
 def _restore(connector: Any, *args: Any, **kwargs: Any) -> Watch:
-    return seams.restoring(recording.current().recorder, lambda _: connector._loaded_checkpoint)
+    return checkpoints.restoring(recording.current().job, lambda _: connector._loaded_checkpoint)

@@ -12,11 +12,11 @@ from typing import Any
 from goodstream.common.causes import EVAL
 from goodstream.common.formatting import as_name
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
-from goodstream.trainers.adapters import seams, tunix
-from goodstream.trainers.adapters.seams import Watch
+from goodstream.trainers.adapters import checkpoints, patches, tunix
+from goodstream.trainers.adapters.patches import Watch
 from goodstream.trainers.config import GoodputConfig, read_setting, with_defaults
-from goodstream.trainers.job import recording_job, running_job
 from goodstream.trainers.recorder import CheckpointLogger, GoodputRecorder
+from goodstream.trainers.registry import recording_job, running_job
 
 # The settings that are taken from MaxText's config as they are.
 _SHARED_SETTINGS = (
@@ -28,23 +28,23 @@ _SHARED_SETTINGS = (
 
 
 def attach() -> None:
-    replace = partial(seams.replace, "maxtext.common.goodput")
+    replace = partial(patches.replace, "maxtext.common.goodput")
     replace("create_goodput_recorder", lambda _: _create_recorder, "the job")
     replace("maybe_monitor_goodput", lambda _: contextlib.nullcontext, "the job")
 
     checkpointing = "maxtext.common.checkpointing"
-    seams.replace(checkpointing, "setup_checkpoint_logger", lambda _: _checkpoint_logger, "saves")
-    seams.watch(checkpointing, "load_state_if_possible", _restore, "restores")
+    patches.replace(checkpointing, "setup_checkpoint_logger", lambda _: _checkpoint_logger, "saves")
+    patches.watch(checkpointing, "load_state_if_possible", _restore, "restores")
 
-    loop = _Loop()
-    seams.watch(checkpointing, "maybe_save_checkpoint", loop.after_dispatch, "the device's clock")
-    seams.watch(checkpointing, "save_checkpoint", loop.before_save, "the device's clock")
-    watch_logger = partial(seams.watch, "maxtext.common.metric_logger")
+    loop = _PreTraining()
+    patches.watch(checkpointing, "maybe_save_checkpoint", loop.after_dispatch, "the device's clock")
+    patches.watch(checkpointing, "save_checkpoint", loop.before_save, "the device's clock")
+    watch_logger = partial(patches.watch, "maxtext.common.metric_logger")
     watch_logger("MetricLogger.reset_eval_metrics", loop.before_evaluation, "evaluations")
     watch_logger("MetricLogger.buffer_and_write_metrics", loop.write_metrics, "the device's clock")
 
     loader = "maxtext.common.data_loader"
-    seams.watch(loader, "DataLoader.load_next_batch_pre_sharding", _load, "data errors")
+    patches.watch(loader, "DataLoader.load_next_batch_pre_sharding", _load, "data errors")
 
     tunix.attach()
 
@@ -52,11 +52,11 @@ def attach() -> None:
 def _create_recorder(config: Any) -> GoodputRecorder | None:
     """An elastic job asks again after each resize."""
     recorder = None
-    with seams.faults_of(_create_recorder):
+    with patches.faults_of(_create_recorder):
         job = running_job() or recording_job(_settings(config))
         recorder = GoodputRecorder(job)
         if job is not None:
-            job.describe(goodput_target_steps=max(int(config.steps), 0))
+            job.settings.describe(goodput_target_steps=max(int(config.steps), 0))
         if read_setting(config, "elastic_enabled"):
             sys.modules["maxtext.utils.elastic_utils"].record_slice_state(recorder)
     return recorder
@@ -88,12 +88,10 @@ def _load(*args: Any, **kwargs: Any) -> Watch:
 
 
 def _restore(*args: Any, **kwargs: Any) -> Watch:
-    return seams.restoring(
-        GoodputRecorder(running_job()), lambda restored: any(x is not None for x in restored)
-    )
+    return checkpoints.restoring(running_job(), lambda found: any(x is not None for x in found))
 
 
-class _Loop:
+class _PreTraining:
     """Pre-training dispatches a step, may save, may evaluate, and only then hands on the loss.
 
     So before a save or an evaluation, the new state stands in for the loss. It cannot always: the
@@ -146,7 +144,7 @@ class _Loop:
             recorder.record_custom_badput_event_end_time(None, EVAL)
             # Only reaching `target_eval_loss` raises that from here.
             if type(result.error).__name__ == "StopTraining":
-                job.describe(goodput_target_steps=step + 1)
+                job.settings.describe(goodput_target_steps=step + 1)
 
     def _time_by_state(self) -> None:
         if self._step_and_state is not None:

@@ -4,15 +4,12 @@ Its methods are watched, so it needs no logger of ours, and keeps the one that i
 """
 
 import threading
-import time
 from typing import Any
 
-from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.limits import MAX_STEP
-from goodstream.trainers.adapters import seams
-from goodstream.trainers.adapters.seams import Watch
-from goodstream.trainers.delivery.backlog import Event, Kind
-from goodstream.trainers.job import running_job
+from goodstream.trainers.adapters import checkpoints, patches
+from goodstream.trainers.adapters.patches import Watch
+from goodstream.trainers.events import Event, Kind
+from goodstream.trainers.registry import running_job
 
 _CLASSES = (
     ("orbax.checkpoint", "CheckpointManager"),
@@ -27,10 +24,10 @@ _is_inside = False
 
 def attach() -> None:
     for module, name in _CLASSES:
-        seams.watch(module, f"{name}.save", _save, "saves")
-        seams.watch(module, f"{name}.restore", _restore, "restores")
+        patches.watch(module, f"{name}.save", _save, "saves")
+        patches.watch(module, f"{name}.restore", _restore, "restores")
     # Its saves go through one of the classes above.
-    seams.watch(_NEWER_API, "training.Checkpointer.load_checkpointables", _restore, "restores")
+    patches.watch(_NEWER_API, "training.Checkpointer.load_checkpointables", _restore, "restores")
 
 
 def _save(owner: Any, *args: Any, **kwargs: Any) -> Watch:
@@ -45,24 +42,15 @@ def _timed(kind: Kind, owner: Any, step: Any) -> Watch:
     """A checkpointer has a folder in place of the step. Another thread's save holds nothing up."""
     global _is_inside
     job = running_job()
-    if job is None or not job.records_checkpoints:
+    if job is None or _is_inside or threading.get_ident() != job.training_thread:
         return
-    if _is_inside or threading.get_ident() != job.training_thread:
+    if job.settings.config.enable_checkpoint_cloud_logger is False and not job.sender.launcher:
         return
-    _is_inside, began = True, time.time_ns() // 1000
+    _is_inside = True
     try:
-        result = yield
+        result = yield from checkpoints.timed(job, kind, step, is_from_orbax=True)
     finally:
         _is_inside = False
-    is_save = kind == Event.CHECKPOINT_SAVE
-    # A manager returns False if no save is due.
-    if is_save and result.value is False:
-        return
-    blocked = EventBatch.Checkpoint(blocking_micros=max(time.time_ns() // 1000 - began, 0))
-    number = step if isinstance(step, int) and 0 <= step <= MAX_STEP else 0
-    job.record_checkpoint(
-        Event(kind=kind, time_micros=began, step=number, checkpoint=blocked), is_watched=True
-    )
     # The scheduler may have signalled another host only.
-    if is_save and result.value is True and owner.reached_preemption(step):
+    if kind == Event.CHECKPOINT_SAVE and result.value is True and owner.reached_preemption(step):
         job.note_preemption()

@@ -5,46 +5,32 @@ MaxText's own hooks record steps only if its flag is on, and nothing else.
 
 from typing import Any
 
-from goodstream.trainers.adapters import seams
-from goodstream.trainers.adapters.seams import Watch
-from goodstream.trainers.compat.tunix_hooks import BaseTrainingHooks
-from goodstream.trainers.job import Job, running_job
+from goodstream.trainers.adapters import checkpoints, patches
+from goodstream.trainers.adapters.loop import Loop
+from goodstream.trainers.adapters.patches import Watch
+from goodstream.trainers.adapters.tunix_hooks import BaseTrainingHooks
 from goodstream.trainers.recorder import GoodputRecorder
+from goodstream.trainers.registry import running_job
 
 
 def attach() -> None:
-    loop = _Loop()
-    seams.watch("tunix.sft.peft_trainer", "PeftTrainer.train", loop.train, "steps")
-    seams.watch(
+    loop = _Training()
+    patches.watch("tunix.sft.peft_trainer", "PeftTrainer.train", loop.train, "steps")
+    patches.watch(
         "tunix.sft.inflight_throttler",
         "InflightThrottler.add_computation",
         loop.after_dispatch,
         "the device's clock",
     )
     manager = "tunix.sft.checkpoint_manager"
-    seams.watch(manager, "CheckpointManager.save", loop.after_update, "saves")
-    seams.watch(manager, "CheckpointManager.maybe_restore", _restore, "restores")
-    seams.watch("maxtext.trainers.post_train.rl.evaluate_rl", "evaluate", _evaluate, "evaluations")
+    patches.watch(manager, "CheckpointManager.save", loop.after_update, "saves")
+    patches.watch(manager, "CheckpointManager.maybe_restore", _restore, "restores")
+    patches.watch(
+        "maxtext.trainers.post_train.rl.evaluate_rl", "evaluate", _evaluate, "evaluations"
+    )
 
 
-class _Hooks(BaseTrainingHooks):
-    """MaxText's preparation ends before Tunix's, which sets up its steps and its loaders."""
-
-    def __init__(self, job: Job, hooks: object) -> None:
-        self._recorder = GoodputRecorder(job)
-        super().__init__(goodput_recorder=self._recorder, hooks=hooks)
-        self._is_preparing = not job.has_stepped
-        if self._is_preparing:
-            self._recorder.record_training_preparation_start_time()
-
-    def on_train_start(self, train_ctx: Any) -> None:
-        if self._is_preparing:
-            self._is_preparing = False
-            self._recorder.record_training_preparation_end_time()
-        super().on_train_start(train_ctx)
-
-
-class _Loop:
+class _Training:
     """Each microbatch's loss goes to a throttler. After a step's last one, a save is offered."""
 
     def __init__(self) -> None:
@@ -60,8 +46,13 @@ class _Loop:
         # In RL the rollouts between updates are work too, though this trainer is idle then.
         self._has_device_clock = not trainer.is_managed_externally
         if not isinstance(trainer.training_hooks, BaseTrainingHooks):
-            trainer.training_hooks = _Hooks(job, trainer.training_hooks)
-        job.describe(goodput_target_steps=trainer.config.max_steps or 0)
+            trainer.training_hooks = hooks = BaseTrainingHooks(
+                goodput_recorder=GoodputRecorder(job), hooks=trainer.training_hooks
+            )
+            if not job.has_stepped:
+                # MaxText's preparation ends before Tunix's, which sets up its steps and loaders.
+                hooks.goodput_loop.start_preparation()
+        job.settings.describe(goodput_target_steps=trainer.config.max_steps or 0)
         yield
         self._loss = None
 
@@ -75,18 +66,18 @@ class _Loop:
         yield
 
     def after_update(self, manager: Any, step: int, *args: Any, **kwargs: Any) -> Watch:
-        recorder = GoodputRecorder(running_job())
+        job = running_job()
         loss, self._loss = self._loss, None
         if loss is not None:
             # Here it is the number of steps done.
-            recorder.record_step_result(step - 1, loss)
-        return seams.saving(recorder, step)
+            GoodputRecorder(job).record_step_result(step - 1, loss)
+        return checkpoints.saving(job, step)
 
 
 def _restore(*args: Any, **kwargs: Any) -> Watch:
     """It returns the step that it restored, or 0, and that step's metadata."""
-    return seams.restoring(GoodputRecorder(running_job()), lambda restored: restored[0])
+    return checkpoints.restoring(running_job(), lambda restored: restored[0])
 
 
 def _evaluate(*args: Any, **kwargs: Any) -> Watch:
-    return seams.evaluating(GoodputRecorder(running_job()))
+    return Loop(GoodputRecorder(running_job())).evaluating()

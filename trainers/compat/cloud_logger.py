@@ -1,13 +1,12 @@
 """Lets ml-goodput-measurement's own recorders publish to goodstream. It is not imported."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
-from goodstream.trainers.job import Job, recording_job
+from goodstream.trainers.job import Job
+from goodstream.trainers.log import warn
 from goodstream.trainers.recorder import GoodputRecorder, record_entry
-
-_log = logging.getLogger("goodstream")
+from goodstream.trainers.registry import recording_job
 
 
 class CloudLogger:
@@ -27,10 +26,10 @@ class CloudLogger:
                 if not record_entry(self._job, entry) and "event_type" not in entry:
                     raise ValueError(f"no known event has the keys {list(entry)}")
             except Exception as error:
-                self._job.publisher.warn_once("library", f"ignoring a recorder's entry: {error!r}")
+                self._job.sender.warn_once("library", f"ignoring a recorder's entry: {error!r}")
         elif not self._said_it_is_off:
             self._said_it_is_off = True
-            _log.warning("goodstream: dropping entries, as recording is off")
+            warn("dropping entries, as recording is off")
 
     def flush(self, timeout_s: float | None = None) -> bool:
         return self._recorder.flush(timeout_s)

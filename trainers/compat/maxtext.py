@@ -1,23 +1,19 @@
-"""MaxText's goodput functions, and one context manager for a job's whole life.
+"""MaxText's goodput functions, and one context manager for a whole job.
 
 A `config` is a GoodputConfig, or any object or mapping with MaxText's names. A bad setting raises
 ValueError from the function that is given it. Nothing raises after that.
 """
 
-import contextlib
 import enum
-import logging
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from goodstream.trainers.adapters import orbax
 from goodstream.trainers.config import GoodputConfig, as_goodput_config
-from goodstream.trainers.job import job_for, recording_job
-from goodstream.trainers.launcher import link
-from goodstream.trainers.recorder import CheckpointLogger, GoodputRecorder
-
-_log = logging.getLogger("goodstream")
-_methods_that_raised: set[str] = set()
+from goodstream.trainers.delivery import link
+from goodstream.trainers.recorder import CheckpointLogger, GoodputRecorder, record_goodput
+from goodstream.trainers.registry import job_for, recording_job
 
 
 class GoodputEvent(enum.Enum):
@@ -32,7 +28,7 @@ RECORD_JOB_START_TIME = "record_job_start_time"
 RECORD_JOB_END_TIME = "record_job_end_time"
 
 
-@contextlib.contextmanager
+@contextmanager
 def goodput_job(config: object) -> Iterator[GoodputRecorder]:
     """Records a job's start and its end, with the outcome, and flushes.
 
@@ -63,18 +59,6 @@ def setup_checkpoint_logger(config: object) -> CheckpointLogger | None:
     return CheckpointLogger(job_for(settings)) if is_on or link.launcher_address() else None
 
 
-def record_goodput(recorder: object, event_name: str, *args: Any, **kwargs: Any) -> None:
-    """Calls the recorder's method of that name, if there is a recorder and it has one."""
-    try:
-        method = getattr(recorder, event_name, None)
-        if method is not None:
-            method(*args, **kwargs)
-    except Exception as error:
-        if str(event_name) not in _methods_that_raised:
-            _methods_that_raised.add(str(event_name))
-            _log.warning("goodstream: %s failed, and training goes on: %r", event_name, error)
-
-
 class _Span:
     """A class, because a generator would cost more than the step's event itself."""
 
@@ -94,7 +78,7 @@ class _Span:
 
 def maybe_record_goodput(
     recorder: object, event_name: GoodputEvent, *args: Any
-) -> contextlib.AbstractContextManager[None]:
+) -> AbstractContextManager[None]:
     """Records the block's start and end. MaxText's own GoodputEvent works too.
 
     The end is recorded after an exception as well, since the trainer may catch it and go on.
@@ -102,38 +86,31 @@ def maybe_record_goodput(
     return _Span(recorder, getattr(event_name, "_value_", event_name), args)
 
 
-@contextlib.contextmanager
-def maybe_monitor_goodput(config: object) -> Iterator[None]:
+def maybe_monitor_goodput(config: object) -> AbstractContextManager[None]:
     """Announces the job's monitoring settings, and flushes on the way out if the job has ended.
 
     The pipeline computes the figures, so there is no monitor to run in this process.
     """
     settings = as_goodput_config(config)
-    with _announced(settings, settings.monitor_goodput):
-        yield
+    return _announced(settings, settings.monitor_goodput)
 
 
-@contextlib.contextmanager
 def maybe_monitor_rolling_window_goodput(
     goodput_monitor: object = None, config: object = None
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Likewise for the windows. Takes a monitor, which it ignores, and a config, or a config."""
     settings = as_goodput_config(goodput_monitor if config is None else config)
-    with _announced(settings, settings.enable_rolling_window_goodput):
-        yield
+    return _announced(settings, settings.enable_rolling_window_goodput)
 
 
-@contextlib.contextmanager
+@contextmanager
 def _announced(config: GoodputConfig, wanted: bool) -> Iterator[None]:
     job = recording_job(config) if wanted else None
-    if job is None:
-        yield
-        return
     try:
         yield
     finally:
         # A job that is still running is for its recorder to end.
-        if job.running:
-            job.publisher.hurry()
-        else:
+        if job and job.running:
+            job.sender.hurry()
+        elif job:
             job.stop()

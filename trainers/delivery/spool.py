@@ -8,10 +8,12 @@ figure, so nothing depends on a lock.
 import contextlib
 import fcntl
 import hashlib
+import math
 import os
 import re
 import shlex
 import stat
+import threading
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -32,6 +34,15 @@ _EMULATOR = "PUBSUB_EMULATOR_HOST"
 _NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}-(?P<to>[0-9a-f]{12})-(?P<job>[0-9a-f]{12})\.jsonl")
 # Room for the send time.
 _MAX_BATCH_BYTES = MAX_MESSAGE_BYTES - 100
+# How long a process that is ending waits for the disk.
+_DISK_TIMEOUT_SECONDS = 5.0
+# For how long at a time a sender takes up the files of other jobs.
+_OTHERS_TURN_SECONDS = 1.0
+
+# Gives batches that nothing else refers to, or None while the events are held.
+Undelivered = Callable[[], list[EventBatch] | None]
+Send = Callable[[EventBatch], None]
+Warn = Callable[[str], None]
 
 
 class SpoolError(Exception):
@@ -71,10 +82,6 @@ def is_meant_for(path: Path, address: str) -> bool:
     return _part(path, "to") == _hash(*_identity(address))
 
 
-def is_of_job(path: Path, job: str) -> bool:
-    return _part(path, "job") == _hash(job)
-
-
 def remove_delivered(path: Path, as_read: os.stat_result) -> None:
     """Leaves the file if a trainer has written it anew since."""
     with contextlib.suppress(OSError):
@@ -84,22 +91,81 @@ def remove_delivered(path: Path, as_read: os.stat_result) -> None:
 
 
 class Spool:
-    """One destination's files in a folder."""
+    """One destination's files in a folder: a sender's own, and those that earlier processes left.
+
+    The own file is written on short-lived threads, so a disk that hangs holds nobody up.
+    """
 
     def __init__(self, folder: Path, address: str) -> None:
         # Absolute, since a trainer may change directory.
         self.folder = folder.absolute()
         self._address, self._emulator = _identity(address)
         self._to = _hash(self._address, self._emulator)
+        # None until the sender has looked.
+        self._left: list[Path] | None = None
+        self._own: Path | None = None
+        self._problem = ""
+        self._saved_at = -math.inf
+        self._writing = threading.Lock()
+        self._is_save_due = False
+
+    def for_child(self) -> "Spool":
+        """After a fork. The files that the parent knows of stay the parent's."""
+        spool = Spool(self.folder, self._address)
+        spool._left = self._left and []
+        return spool
+
+    def save(self, undelivered: Undelivered, if_older_than_seconds: float = 0) -> None:
+        """Has the own file hold what is undelivered, or deletes it if nothing is."""
+        if not self._is_save_due and time.monotonic() - self._saved_at >= if_older_than_seconds:
+            self._is_save_due = True
+            self._start_update(undelivered)
+
+    def discard(self, saved_before: float) -> None:
+        """All that was queued then, by the monotonic clock, has been delivered."""
+        if self._own and not self._writing.locked():
+            self._start_update(lambda: [] if self._saved_at < saved_before else None)
+
+    def settle(self, undelivered: Undelivered | None) -> str:
+        """Brings the own file up to date, as the process may end. Says where the events are.
+
+        Args:
+            undelivered: None if all was delivered.
+        """
+        if undelivered or self._is_save_due or self._writing.locked() or self._own:
+            writer = self._start_update(undelivered or list)
+            if writer.is_alive():
+                writer.join(_DISK_TIMEOUT_SECONDS)
+            if writer.is_alive():
+                return f"They may be lost, since {self.folder} does not answer"
+        if self._problem:
+            remedy = "GOODSTREAM_SPOOL_DIR sets another folder"
+            return f"They could not be spooled: {self._problem}. {remedy}"
+        if (path := self._own) is None:
+            return ""
+        command = shlex.join(["goodstream", "publish", str(path), "--destination", self._address])
+        if self._emulator:
+            command = f"{_EMULATOR}={shlex.quote(self._emulator)} {command}"
+        return f"They are in {path}. The next start sends them, or this does: {command}"
+
+    def resend(self, send: Send, warn: Warn, job: str) -> None:
+        """The files that were left of that job. Raises what `send` raises."""
+        if self._left is None:
+            self._left = self.waiting(warn)
+        for path in [each for each in self._left if _part(each, "job") == _hash(job)]:
+            _deliver_or_warn(path, send, warn)
+            self._left.remove(path)
+
+    def resend_others(self, send: Send, warn: Warn) -> None:
+        """One turn's worth of those that `resend` has passed over."""
+        until = time.monotonic() + _OTHERS_TURN_SECONDS
+        while self._left and time.monotonic() < until:
+            _deliver_or_warn(self._left[0], send, warn)
+            del self._left[0]
 
     def new_path(self, job: str) -> Path:
         begun = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         return self.folder / f"{begun}-{os.urandom(4).hex()}-{self._to}-{_hash(job)}.jsonl"
-
-    def command(self, path: Path) -> str:
-        """What sends the file, for a shell."""
-        words = shlex.join(["goodstream", "publish", str(path), "--destination", self._address])
-        return f"{_EMULATOR}={shlex.quote(self._emulator)} {words}" if self._emulator else words
 
     def write(self, path: Path, batches: Iterable[EventBatch]) -> None:
         """Raises SpoolError, and then leaves what the file held."""
@@ -124,7 +190,7 @@ class Spool:
                 draft.unlink()
             raise SpoolError(f"cannot write to {self.folder}: {error.strerror}") from error
 
-    def waiting(self, warn: Callable[[str], None]) -> list[Path]:
+    def waiting(self, warn: Warn) -> list[Path]:
         """Oldest first. Deletes the files, for any destination, that are too old to be taken."""
         found = []
         for path, status in self._files().items():
@@ -135,6 +201,33 @@ class Spool:
             elif _part(path, "to") == self._to:
                 found.append(path)
         return found
+
+    def _start_update(self, undelivered: Undelivered) -> threading.Thread:
+        writer = threading.Thread(
+            target=self._update, args=(undelivered,), name="goodstream-spool", daemon=True
+        )
+        try:
+            writer.start()
+        except RuntimeError:  # Python 3.12 may start no thread once it is exiting.
+            if not self._writing.locked():
+                writer.run()
+        return writer
+
+    def _update(self, undelivered: Undelivered) -> None:
+        with self._writing:
+            try:
+                self._is_save_due, self._problem = False, ""
+                if batches := undelivered():
+                    self._saved_at = time.monotonic()
+                    path = self._own or self.new_path(batches[0].job)
+                    self.write(path, batches)
+                    self._own = path
+                elif batches is not None and self._own:
+                    with contextlib.suppress(OSError):
+                        self._own.unlink()
+                    self._own = None
+            except Exception as error:  # Whatever it is, it must not reach the trainer.
+                self._problem = str(error)
 
     def _files(self) -> dict[Path, os.stat_result]:
         """With the drafts that a kill left. Only this user's: another could plant events."""
@@ -149,7 +242,7 @@ class Spool:
         return files
 
 
-def deliver(path: Path, send: Callable[[EventBatch], None]) -> list[EventBatch]:
+def deliver(path: Path, send: Send) -> list[EventBatch]:
     """Sends a file, deletes it, and gives its batches. None are sent if another process has it.
 
     Raises:
@@ -174,6 +267,13 @@ def deliver(path: Path, send: Callable[[EventBatch], None]) -> list[EventBatch]:
             send(batch)
         remove_delivered(path, status)
     return batches
+
+
+def _deliver_or_warn(path: Path, send: Send, warn: Warn) -> None:
+    try:
+        deliver(path, send)
+    except SpoolError as error:
+        warn(str(error))
 
 
 def _batch_in(line: bytes) -> EventBatch | None:

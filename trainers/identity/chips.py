@@ -8,7 +8,6 @@ import math
 import os
 import re
 import sys
-import time
 from typing import NamedTuple
 
 from goodstream.common.formatting import as_name
@@ -24,27 +23,6 @@ class Chips(NamedTuple):
     kind: str = ""
 
 
-class ChipWatch:
-    """Devices come into use early in a job or in its first steps, so it looks ever more rarely."""
-
-    def __init__(self) -> None:
-        self.chips = Chips()
-        self._since = self._next_look = 0.0
-
-    def look_soon(self) -> None:
-        self._since = self._next_look = time.monotonic()
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._next_look
-
-    def look(self, slurm_tasks: int | None) -> bool:
-        """Says whether they have changed. A count that is no longer to be had stays."""
-        self._next_look = 2 * time.monotonic() - self._since
-        before = self.chips
-        self.chips = _in_use() or (before if before.kind else allocated(slurm_tasks))
-        return self.chips != before
-
-
 def allocated(slurm_tasks: int | None = None) -> Chips:
     """By the scheduler's variables. `slurm_tasks` is the job's number of them, if that is known."""
     topology = os.environ.get("TPU_TOPOLOGY", "")
@@ -56,7 +34,7 @@ def allocated(slurm_tasks: int | None = None) -> Chips:
     return Chips(slurm.gpus(slurm_tasks))
 
 
-def _in_use() -> Chips | None:
+def in_use() -> Chips | None:
     for ask in _of_jax, _of_torch:
         # The framework may be half imported, or have lost its devices.
         with contextlib.suppress(Exception):

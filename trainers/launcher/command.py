@@ -14,7 +14,8 @@ from typing import NoReturn
 
 from goodstream.common.formatting import printable
 from goodstream.trainers.failures import SIGNALLED
-from goodstream.trainers.launcher.witness import Witness
+from goodstream.trainers.launcher.group_signals import GroupSignals
+from goodstream.trainers.log import warn
 
 # As a shell has them.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -65,7 +66,7 @@ class Command:
                 if not self.pid:
                     ours.close()
                     self._run_as_child(childs, environment)
-            self._witness = Witness()
+            self._group_signals = GroupSignals()
             # A child that has been killed meanwhile is for `wait` to report.
             with contextlib.suppress(ConnectionError):
                 ours.shutdown(socket.SHUT_WR)
@@ -86,7 +87,7 @@ class Command:
         while status is None or signal.sigpending():
             number = signal.sigwait(signal.valid_signals())
             if number != signal.SIGCHLD:
-                # What the caller ignores, as `nohup` does, is no news to the job.
+                # What the caller ignores, as `nohup` does, does not stop the job.
                 if number not in self._ignored:
                     on_signal(number)
                 if status is None:
@@ -100,7 +101,7 @@ class Command:
             # A shell waits to see its job stop. But whoever stops only the command wakes only it.
             if was_told_to_pause and stopped_by and not signal.sigpending():
                 _take_default_action(stopped_by)
-        self._witness.close()
+        self._group_signals.close()
         return status
 
     def _next_change(self) -> int | None:
@@ -111,11 +112,12 @@ class Command:
     def _pass_on(self, number: int) -> None:
         # A setuid command may refuse it.
         with contextlib.suppress(OSError):
-            if not (self._witness.has_had(number) and os.getpgid(self.pid) == os.getpgrp()):
+            came_to_all = self._group_signals.came_to_all(number)
+            if not (came_to_all and os.getpgid(self.pid) == os.getpgrp()):
                 os.kill(self.pid, number)
 
     def _run_as_child(self, parent: socket.socket, environment: Mapping[str, str]) -> NoReturn:
-        """It waits for the witness, which must get every signal that the command can handle."""
+        """It waits until GroupSignals can see every signal that the command could handle."""
         try:
             parent.recv(1)
             parent.send(bytes([self._exec(environment)]))
@@ -135,9 +137,7 @@ class Command:
         return ctypes.get_errno()
 
     def _give_up(self, error_number: int) -> NoReturn:
-        message = f"goodstream: cannot run {printable(self._words[0])}: {os.strerror(error_number)}"
-        with contextlib.suppress(OSError):
-            print(message, file=sys.stderr)
+        warn(f"cannot run {printable(self._words[0])}: {os.strerror(error_number)}")
         sys.exit(_NOT_FOUND if error_number == errno.ENOENT else _CANNOT_RUN)
 
 
@@ -182,7 +182,7 @@ def _fill_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-    # Without it, `print` would use stdout.
+    # Python has none if it started without that descriptor.
     sys.stderr = sys.stderr or os.fdopen(2, "w")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from goodstream.trainers.config import GoodputConfig, own_variable
+from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.destination import is_file
-from goodstream.trainers.launcher import link
 
 _HOOK_FOLDER = Path(__file__).parent / "hook"
 # MaxText reads every `M_` variable itself, and crashes on some that it does not know.

@@ -13,15 +13,14 @@ from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures, hangs
 from goodstream.trainers.config import GoodputConfig
-from goodstream.trainers.delivery.publisher import PATIENCE_SECONDS, now_micros
-from goodstream.trainers.identity import chips, lead_host, names, slurm
-from goodstream.trainers.job import LONGEST_HOLD_SECONDS
-from goodstream.trainers.launcher import frames, link
+from goodstream.trainers.delivery import link
+from goodstream.trainers.delivery.sender import SPOOL_AFTER_SECONDS
+from goodstream.trainers.events import Event, now_micros
+from goodstream.trainers.identity import chips, names, rank, slurm
+from goodstream.trainers.launcher import frames
 from goodstream.trainers.launcher.last_run import LastRun
 from goodstream.trainers.launcher.launched_job import LaunchedJob
 from goodstream.trainers.launcher.post_mortem import PostMortem
-
-Event = EventBatch.Event
 
 # How long the command has to import a framework, if the job has a name and if it has none.
 _NAMED_HOLD_SECONDS = 5.0
@@ -55,109 +54,101 @@ class Launch:
         self._last_run = LastRun(config.goodput_destination, command)
         self._began = time.monotonic()
         self._hold_seconds = _NAMED_HOLD_SECONDS if given_name else _UNNAMED_HOLD_SECONDS
-        self.is_follower = bool(lead_host.framework_rank() or lead_host.mpi_rank())
+        self.is_follower = bool(rank.framework_rank() or rank.mpi_rank())
         self._was_preempted = False
         # The job that has the launcher's start, until a trainer claims it.
         self._unclaimed: LaunchedJob | None = self._start(self._default_name, may_publish=None)
         self._claimed: dict[str, LaunchedJob] = {}
-        # By job: the connection of the trainer that started it, and when that one vanished.
-        self._trainers: dict[LaunchedJob, object] = {}
-        self._vanished_micros: dict[LaunchedJob, int] = {}
         # The jobs of other ranks than the first, which publish failures and nothing else.
         self._followed: dict[str, LaunchedJob] = {}
         # One that this command left under a guessed name, and that is being closed.
         self._closed: list[LaunchedJob] = []
-        self._post_mortem = PostMortem()
+        self.post_mortem = PostMortem()
 
     @property
     def has_stepped(self) -> bool:
         return any(job.has_stepped for job in self._claimed.values())
 
-    def hear_wait(self) -> None:
-        self._hold_seconds = LONGEST_HOLD_SECONDS
+    def on_wait(self) -> None:
+        self._hold_seconds = rank.LONGEST_HOLD_SECONDS
         if self._unclaimed:
             self._unclaimed.prepare_since(self._started_micros)
 
-    def hear_name(self, name: str) -> None:
+    def on_name(self, name: str) -> None:
         """The trainer knows its name, though it has yet to start."""
         self._default_name, self._is_name_guessed = self._config.goodput_job_name or name, False
         slurm.announce(_ROLE, self._default_name)
         if self._unclaimed and self._unclaimed.may_publish is None:
-            self._unclaimed.publisher.job = self._default_name
+            self._unclaimed.sender.job = self._default_name
 
-    def hear_no_evidence(self) -> None:
+    def on_no_evidence(self) -> None:
         self._config = self._config.model_copy(update={"goodput_send_evidence": False})
         for job in self._jobs():
             job.change_settings(skip_evidence=True)
 
-    def hear_follower(self, name: str) -> None:
+    def on_follower(self, name: str) -> None:
         """The first rank may still turn out to be another process of the same command."""
         self.is_follower = not self._claimed
         self._follow(self._config.goodput_job_name or name)
 
-    def take(self, batch: EventBatch, connection: object) -> None:
-        if not batch.job:
-            self._post_mortem.hear_crash(batch.events[0])
-            return
+    def on_batch(self, batch: EventBatch, connection: object) -> None:
         name = self._config.goodput_job_name or batch.job
         if name not in self._claimed and any(each.kind != Event.FAILURE for each in batch.events):
             self._claimed[name] = self._claim(name)
         job = self._claimed.get(name) or self._follow(name)
         for event in batch.events:
-            self._post_mortem.hear(event)
+            self.post_mortem.on_event(event)
             if event.kind == Event.FAILURE:
-                self._post_mortem.correct(event, self._was_preempted)
+                self.post_mortem.correct(event, self._was_preempted)
             if event.kind == Event.JOB_START:
                 self._end_if_vanished(job)
-                self._trainers[job], job.trainer_pid = connection, event.process.pid
-            job.take(event)
+                job.connection, job.trainer_pid = connection, event.process.pid
+            job.on_event(event)
 
-    def disconnected(self, connection: object) -> None:
-        for job, trainer in self._trainers.items():
-            if trainer is connection and job.outcome is None:
-                self._vanished_micros[job] = now_micros()
+    def on_disconnect(self, connection: object) -> None:
+        for job in self._claimed.values():
+            if job.connection is connection and job.outcome is None:
+                job.vanished_micros = now_micros()
 
-    def hear_signal(self, number: int, time_micros: int) -> None:
+    def on_signal(self, number: int, time_micros: int) -> None:
         if number in _PREEMPTING:
             self._was_preempted = True
             for job in self._jobs():
-                job.note_preemption()
+                if job.outcome is None:
+                    job.sender.publish(Event(kind=Event.PREEMPTION, time_micros=now_micros()))
         if number in _STOPPING:
             self._report(self._newest(), failures.from_signal(signal.Signals(number)), time_micros)
             # SIGKILL may come before the trainer's end, so the events go out or to the spool now.
-            self._newest().publisher.flush(PATIENCE_SECONDS)
+            self._newest().sender.flush(SPOOL_AFTER_SECONDS)
 
     def tick(self) -> float:
         """Does what is due. Returns the seconds until the next call is, at most."""
-        for job, micros in list(self._vanished_micros.items()):
-            if now_micros() - micros >= _EXIT_SECONDS * 1e6:
+        for job in self._claimed.values():
+            if now_micros() - job.vanished_micros >= _EXIT_SECONDS * 1e6:
                 self._end_if_vanished(job)
-        self._post_mortem.oom_kills.sample()
+        self.post_mortem.oom_kills.sample()
         job = self._newest()
         if time.monotonic() >= job.silent_since + _FROZEN_SECONDS:
             job.silent_since = math.inf
             if found := frames.ask(self._address):
-                job.publisher.add_failure(hangs.hang_in(found))
+                job.sender.publish(hangs.hang_in(found))
         frozen_in = job.silent_since + _FROZEN_SECONDS - time.monotonic()
         hold_left = self._began + self._hold_seconds - time.monotonic()
         if hold_left <= 0:
             self._release()
-        waits = [
-            hold_left,
-            max(frozen_in, 0.01),
-            _EXIT_SECONDS if self._vanished_micros else math.inf,
-        ]
+        has_vanished = any(job.vanished_micros for job in self._claimed.values())
+        waits = [hold_left, max(frozen_in, 0.01), _EXIT_SECONDS if has_vanished else math.inf]
         return min(seconds for seconds in waits if seconds > 0)
 
     def finish(self, status: int, command_pid: int) -> None:
         """Publishes the end. `status` is the command's, or minus the signal that killed it."""
-        for job in list(self._vanished_micros):
+        for job in self._claimed.values():
             # A shell's success, as after `| tee`, says nothing of a trainer that it ran.
             if not (status or self._was_preempted or job.trainer_pid == command_pid):
                 self._end_if_vanished(job)
         if status and self._is_name_guessed and self._last_run.known_name:
             # It failed too soon to give its name, which it has given before.
-            self.hear_name(self._last_run.known_name)
+            self.on_name(self._last_run.known_name)
         self._release()
         if self._was_preempted or -status in _PREEMPTING:
             outcome = Event.PREEMPTED
@@ -165,30 +156,30 @@ class Launch:
             outcome = Event.FAILED if status else Event.SUCCEEDED
         newest = self._newest()
         if status:
-            told = self._post_mortem.of_exit(status)
-            self._report(newest, told, self._vanished_micros.get(newest) or told.time_micros)
+            told = self.post_mortem.of_exit(status)
+            self._report(newest, told, newest.vanished_micros or told.time_micros)
         for job in self._jobs():
             # A trainer cannot see its exit status. One that succeeded is not preempted later.
             is_corrected = job is newest and job.outcome == Event.SUCCEEDED
             is_open = job.outcome in (None, Event.OUTCOME_UNKNOWN)
             if is_open or (is_corrected and outcome == Event.FAILED):
-                job.end(outcome, self._vanished_micros.get(job) or now_micros())
+                job.end(outcome, job.vanished_micros)
         self._note_for_next_run(newest)
         for job in *self._jobs(), *self._closed:
-            job.publisher.stop(self._config.goodput_flush_timeout_seconds)
+            job.sender.stop(self._config.goodput_flush_timeout_seconds)
 
     def _close_guessed_job(self, true_name: str) -> None:
         """The last run failed before it could give its name. Nothing will restart that job."""
         guess = self._last_run.guessed_name
         if guess not in ("", true_name) and not self._closed:
-            self._closed.append(LaunchedJob(guess, self._config, start_id=0, may_publish=True))
-            self._closed[0].publisher.add(Event.CLOSE, self._started_micros)
-            self._closed[0].publisher.hurry()
+            job = LaunchedJob(guess, self._config, start_id=0, may_publish=True)
+            self._closed.append(job)
+            job.sender.publish(Event(kind=Event.CLOSE, time_micros=self._started_micros))
 
     def _note_for_next_run(self, job: LaunchedJob) -> None:
         if not job.may_publish:
             return
-        name = job.publisher.job
+        name = job.sender.job
         is_guess = job is self._unclaimed and (self._is_name_guessed or name != self._default_name)
         if not is_guess:
             self._close_guessed_job(name)
@@ -213,8 +204,8 @@ class Launch:
 
     def _report(self, job: LaunchedJob, failure: Event, time_micros: int) -> None:
         failure.time_micros = time_micros
-        self._post_mortem.correct(failure, self._was_preempted)
-        job.publisher.add_failure(failure)
+        self.post_mortem.correct(failure, self._was_preempted)
+        job.sender.publish(failure)
 
     def _new_job(self, name: str, may_publish: bool | None) -> LaunchedJob:
         job = LaunchedJob(name, self._config, link.start_id(self._address), may_publish)
@@ -239,14 +230,11 @@ class Launch:
             self.is_follower = tasks[0] != slurm.task()
             self._count_chips(job, len(tasks))
         if self.is_follower:
-            if job.may_publish:
-                # The rank came too late. What was published must not look like a death.
-                job.end(Event.SUCCEEDED, now_micros())
-            job.may_publish, self._unclaimed = bool(job.may_publish), None
-            job.publisher.stop(self._config.goodput_flush_timeout_seconds)
+            self._unclaimed = None
+            self._withdraw(job)
         elif job.may_publish is None:
             job.may_publish = True
-            job.publisher.hurry()
+            job.sender.hurry()
 
     def _claim(self, name: str) -> LaunchedJob:
         """Only the first rank sends other events than failures."""
@@ -254,19 +242,23 @@ class Launch:
         self._close_guessed_job(name)
         if job is None:
             return self._new_job(name, may_publish=True)
-        if job.may_publish and job.publisher.job != name:
-            # The name came too late. What was published under the other must not look like a death.
-            job.end(Event.SUCCEEDED, now_micros())
-            job.publisher.stop(self._config.goodput_flush_timeout_seconds)
+        if job.may_publish and job.sender.job != name:
+            self._withdraw(job)
             job = self._start(name, may_publish=True)
-        job.publisher.job = name
+        job.sender.job = name
         job.prepare_since(self._started_micros)
         job.may_publish = True
         return job
 
+    def _withdraw(self, job: LaunchedJob) -> None:
+        """If the rank or the name came too late, what was published must not look like a death."""
+        job.may_publish = bool(job.may_publish)
+        job.end(Event.SUCCEEDED)
+        job.sender.stop(self._config.goodput_flush_timeout_seconds)
+
     def _end_if_vanished(self, job: LaunchedJob) -> None:
         """The command lives on without its trainer, as `torchrun` does to restart it."""
-        if micros := self._vanished_micros.pop(job, None):
+        if micros := job.vanished_micros:
             gone = failures.failure(Reason.UNKNOWN, "the trainer's process ended without a word")
             self._report(job, gone, micros)
             job.end(Event.FAILED, micros)

@@ -3,12 +3,9 @@
 import math
 
 from goodstream.common.reasons import Reason
-from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures
-from goodstream.trainers.delivery.publisher import now_micros
+from goodstream.trainers.events import Event, now_micros
 from goodstream.trainers.launcher.oom import OomKills
-
-Event = EventBatch.Event
 
 # `torchrun` gives its other ranks half a minute to end.
 _CRASH_TO_EXIT_MICROS = 60_000_000
@@ -23,12 +20,12 @@ class PostMortem:
         self.oom_kills = OomKills()
         self._crash: Event | None = None
 
-    def hear_crash(self, crash: Event) -> None:
+    def on_crash(self, crash: Event) -> None:
         """Of any Python under the command. Its failure may be nothing to the command."""
         if self._crash is None or not crash.failure.is_consequence or _is_old(self._crash):
             self._crash = crash
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         """Of any trainer under the command."""
         outlived_micros = _OUTLIVED_MICROS.get(event.kind, math.inf)
         if self._crash and event.time_micros - self._crash.time_micros > outlived_micros:

@@ -1,7 +1,7 @@
 """The launcher's end of the socket: a thread that hands what trainers send to a `Launch`."""
 
+import base64
 import contextlib
-import logging
 import os
 import queue
 import selectors
@@ -11,17 +11,16 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-import orjson
+from google.protobuf.message import DecodeError
 
-from goodstream.storage import event_file
-from goodstream.trainers.launcher import link
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers import log
+from goodstream.trainers.delivery import link
 from goodstream.trainers.launcher.launch import Launch
-
-_log = logging.getLogger("goodstream")
 
 _READ_BYTES = 2**20
 _LONGEST_SLEEP_SECONDS = 60.0
-# For the spool's copies, and the other tasks' names. A disk that hangs must not keep the job alive.
+# For the spool, and the other tasks' names. A disk that hangs must not keep the job alive.
 _EXTRA_STOP_SECONDS = 20.0
 
 
@@ -45,6 +44,7 @@ class Relay:
         self._partial: dict[socket.socket, bytes] = {}
         self._thread: threading.Thread | None = None
         self._is_over = False
+        self.has_met_unreadable = False
 
     def start(self, make_launch: Callable[[], Launch]) -> None:
         """The launch is made on the thread, since that may import Pub/Sub's client."""
@@ -54,7 +54,7 @@ class Relay:
         try:
             self._thread.start()
         except RuntimeError as error:
-            _log.warning("goodstream: the launcher failed, and training goes on: %s", error)
+            log.warn(f"the launcher failed, and training goes on: {error}")
             self._thread = None
             self._server.close()
 
@@ -87,7 +87,7 @@ class Relay:
                     while not self._calls.empty():
                         self._calls.get()(launch)
         except Exception:
-            _log.exception("goodstream: the launcher failed, and training goes on")
+            log.logger.exception("goodstream: the launcher failed, and training goes on")
         finally:
             for each in self._server, *self._partial:
                 each.close()
@@ -114,14 +114,15 @@ class Relay:
             self._selector.unregister(connection)
             del self._partial[connection]
             connection.close()
-            launch.disconnected(connection)
+            launch.on_disconnect(connection)
             return
         *lines, self._partial[connection] = (self._partial[connection] + data).split(b"\n")
         for line in lines:
             try:
-                _hear(launch, line, connection)
-            except ValueError as error:
-                _log.warning("goodstream: passed over a message from the trainer: %s", error)
+                _pass_on(launch, line, connection)
+            except (ValueError, DecodeError):
+                self.has_met_unreadable = True
+                log.warn_once("link", f"the trainer's events cannot be read. {link.SAME_RELEASE}")
 
 
 def _listen() -> tuple[tempfile.TemporaryDirectory[str], socket.socket]:
@@ -135,7 +136,7 @@ def _listen() -> tuple[tempfile.TemporaryDirectory[str], socket.socket]:
                 )
                 undo.callback(folder.cleanup)
                 server = undo.enter_context(socket.socket(socket.AF_UNIX))
-                server.bind(str(Path(folder.name, "socket").absolute()))
+                server.bind(str(Path(folder.name, link.SOCKET_NAME).absolute()))
                 server.listen(socket.SOMAXCONN)
                 undo.pop_all()
                 return folder, server
@@ -144,16 +145,21 @@ def _listen() -> tuple[tempfile.TemporaryDirectory[str], socket.socket]:
     raise OSError("; ".join(problems))
 
 
-def _hear(launch: Launch, line: bytes, connection: socket.socket) -> None:
-    if line == link.WAIT:
-        launch.hear_wait()
-    elif line == link.NO_EVIDENCE:
-        launch.hear_no_evidence()
-    elif line.startswith(link.NAME):
-        launch.hear_name(line.removeprefix(link.NAME).decode())
-    elif line.startswith(link.FOLLOWER):
-        launch.hear_follower(line.removeprefix(link.FOLLOWER).decode())
-    elif line.startswith(b"{"):
-        batch = event_file.parse_line(orjson.loads(line))
-        if batch and batch.events:
-            launch.take(batch, connection)
+def _pass_on(launch: Launch, line: bytes, connection: socket.socket) -> None:
+    word, _, encoded = line.partition(b" ")
+    value = base64.b64decode(encoded, validate=True)
+    match word:
+        case link.WAIT:
+            launch.on_wait()
+        case link.NO_EVIDENCE:
+            launch.on_no_evidence()
+        case link.NAME:
+            launch.on_name(value.decode())
+        case link.FOLLOWER:
+            launch.on_follower(value.decode())
+        case link.CRASH:
+            launch.post_mortem.on_crash(EventBatch.Event.FromString(value))
+        case link.EVENTS:
+            launch.on_batch(EventBatch.FromString(value), connection)
+        case _:
+            raise ValueError(f"{word!r} is no message")

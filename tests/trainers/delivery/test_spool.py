@@ -18,11 +18,12 @@ from goodstream.accounting.ledger import Ledger
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_EVENT_AGE_SECONDS
 from goodstream.trainers import goodput_job
-from goodstream.trainers.delivery import publisher as publisher_module
+from goodstream.trainers.delivery import sender as sender_module
 from goodstream.trainers.delivery import spool as spool_module
-from goodstream.trainers.delivery.backlog import MAX_ENTRIES
-from goodstream.trainers.delivery.publisher import Publisher, now_micros
+from goodstream.trainers.delivery.event_queue import MAX_ENTRIES
+from goodstream.trainers.delivery.sender import Sender
 from goodstream.trainers.delivery.spool import Spool, deliver, open_spool
+from goodstream.trainers.events import now_micros
 from support.commands import goodstream
 from support.launched import started, under_exec
 from support.ledgers import OPTIONS, batch, events_of, replayed
@@ -33,8 +34,8 @@ from support.trainers import (
     Event,
     FlakyTopic,
     of_kind,
-    publisher_threads,
     read_events,
+    sender_threads,
     story,
     trainer,
     wait_until,
@@ -46,7 +47,7 @@ SETTINGS = EventBatch.JobSettings(heartbeat_micros=3_600_000_000)
 
 @pytest.fixture(autouse=True)
 def _a_busy_disk_is_waited_for(monkeypatch):
-    monkeypatch.setattr(publisher_module, "_COPY_TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(spool_module, "_DISK_TIMEOUT_SECONDS", 60)
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def topic(monkeypatch):
     with FlakyTopic(AWAY) as server:
         monkeypatch.setenv("PUBSUB_EMULATOR_HOST", server.host)
         yield server
-        wait_until(lambda: not publisher_threads())
+        wait_until(lambda: not sender_threads())
 
 
 @pytest.fixture
@@ -63,10 +64,10 @@ def files(spool_folder):
 
 
 def publishing(steps, job="job", address=TOPIC, folder="", **options):
-    publisher = Publisher(job, address, SETTINGS, spool=open_spool(folder, address), **options)
+    sender = Sender(job, address, SETTINGS, spool=open_spool(folder, address), **options)
     for step in steps:
-        publisher.add(Event.STEP_START, now_micros(), step)
-    return publisher
+        sender.add(Event.STEP_START, now_micros(), step)
+    return sender
 
 
 def leave(steps, job="job", address=TOPIC):
@@ -85,7 +86,7 @@ def test_the_next_start_sends_what_was_left_before_its_own_events(topic, files, 
     (path,) = files()
     assert caplog.text.count(f"They are in {path}") == 1
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
-    wait_until(lambda: not publisher_threads())
+    wait_until(lambda: not sender_threads())
     topic.mode, restarted_micros = "up", now_micros()
 
     assert publishing([4_500]).stop(60)
@@ -132,7 +133,7 @@ def test_other_jobs_files_are_sent_but_not_those_of_other_destinations(topic, fi
 def test_other_ranks_keep_only_failures_and_send_no_file(topic, files):
     left = leave([0])
     follower = publishing([1], may_publish=lambda: False)
-    follower.add_failure(Event(kind=Event.FAILURE, time_micros=1))
+    follower.publish(Event(kind=Event.FAILURE, time_micros=1))
     assert not follower.stop(0.2)
     (own,) = set(files()) - {left}
     assert [event.kind for event in read_events(own)] == [Event.FAILURE]
@@ -145,16 +146,16 @@ def test_other_ranks_keep_only_failures_and_send_no_file(topic, files):
 def test_an_outage_is_copied_as_it_goes_and_leaves_nothing_once_it_is_over(
     topic, files, monkeypatch
 ):
-    monkeypatch.setattr(publisher_module, "_COPY_PERIOD_SECONDS", 0.01)
-    publisher = publishing([0])
-    publisher.hurry()
+    monkeypatch.setattr(sender_module, "_SPOOL_PERIOD_SECONDS", 0.01)
+    sender = publishing([0])
+    sender.hurry()
     wait_until(files)
     (path,) = files()
-    publisher.add(Event.STEP_START, now_micros(), 1)
+    sender.add(Event.STEP_START, now_micros(), 1)
     wait_until(lambda: story(read_events(path)) == [0, 1])
     topic.mode = "up"
-    wait_until(lambda: publisher.hurry() or not files())
-    assert publisher.stop(60)
+    wait_until(lambda: sender.hurry() or not files())
+    assert sender.stop(60)
     assert story(topic.events()) == [0, 1]
 
 
@@ -247,7 +248,7 @@ def test_a_full_disk_leaves_the_earlier_copy_whole(spool_folder):
 
 def test_a_disk_that_hangs_does_not_keep_the_process(topic, caplog, monkeypatch):
     answers = threading.Event()
-    monkeypatch.setattr(publisher_module, "_COPY_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(spool_module, "_DISK_TIMEOUT_SECONDS", 0.1)
     monkeypatch.setattr(os, "fsync", lambda _: answers.wait())
     assert not publishing([0]).stop(0.2)
     answers.set()

@@ -1,7 +1,9 @@
 """`goodstream exec` as a parent process, and what it publishes of scripts without a framework."""
 
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -9,6 +11,7 @@ import time
 
 import pytest
 
+from goodstream.trainers.delivery import link
 from support.commands import GOODSTREAM, goodstream
 from support.launched import run, snapshots, started, under_exec
 from support.trainers import (
@@ -298,9 +301,32 @@ def test_the_trainers_rank_beats_the_launchers(path):
 
 
 def test_a_trainer_out_of_the_launchers_reach_publishes_by_itself(path):
-    elsewhere = ["env", "GOODSTREAM_LAUNCHER=/no/such/socket"]
+    elsewhere = ["env", f"GOODSTREAM_LAUNCHER=/no/such/{link.SOCKET_NAME}"]
     run(*under_exec(path, "--job", "given"), *elsewhere, *recording(STEPPING))
     assert [job["cumulative"]["steps_completed"] for job in snapshots(path)] == [1]
+
+
+def test_a_trainer_under_a_launcher_of_another_release_warns_once_and_publishes_by_itself(path):
+    with socket.socket(socket.AF_UNIX) as launcher:
+        launcher.bind(str(path.with_name("s")))
+        launcher.listen()
+        env = {"GOODSTREAM_LAUNCHER": launcher.getsockname(), "GOODSTREAM_DESTINATION": str(path)}
+        (warning,) = run(*recording(STEPPING), env=env).splitlines()
+        assert not select.select([launcher], [], [], 0)[0]
+    assert "Install the same release" in warning
+    assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED"]
+
+
+def test_a_launcher_warns_once_of_a_trainer_of_another_release(path):
+    script = """
+        import os, socket
+        with socket.socket(socket.AF_UNIX) as launcher:
+            launcher.connect(os.environ["GOODSTREAM_LAUNCHER"])
+            launcher.sendall(b'{"job":"mine","event_batch":"CAE="}\\n' * 3)
+    """
+    (warning,) = run(*under_exec(path), *python(script)).splitlines()
+    assert "Install the same release" in warning
+    assert story(read_events(path)) == ["JOB_START", "SUCCEEDED"]
 
 
 def test_jobs_that_one_script_runs_in_turn_keep_their_names(path):
@@ -348,7 +374,9 @@ def test_a_python_without_goodstream_costs_one_warning(path, tmp_path):
     assert story(read_events(path))[-1] == "SUCCEEDED"
 
 
-def test_a_version_without_a_seam_or_with_other_arguments_costs_one_warning_each(path, tmp_path):
+def test_a_version_without_a_patched_function_or_with_other_arguments_costs_one_warning_each(
+    path, tmp_path
+):
     (tmp_path / "maxtext/common").mkdir(parents=True)
     (tmp_path / "maxtext/__init__.py").touch()
     (tmp_path / "maxtext/common/metric_logger.py").write_text(

@@ -64,7 +64,7 @@ def _report_crash() -> None:
     if error is None or type(error) is KeyboardInterrupt or hasattr(sys, "ps1"):
         return
     try:
-        _import("goodstream.trainers.launcher.link").tell_crash(error)
+        _import("goodstream.trainers.delivery.link").tell_crash(error)
     except Exception:
         pass
 

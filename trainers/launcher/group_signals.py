@@ -17,8 +17,8 @@ _POLL_SECONDS = 0.005
 _PENDING = re.compile(r"^ShdPnd:\s*(\w+)", re.MULTILINE)
 
 
-class Witness:
-    """Its process inherits the launcher's block on all signals, so those that it gets stay pending.
+class GroupSignals:
+    """The idle process inherits the launcher's block on all signals, so its signals stay pending.
 
     An image without `cat` or /proc has every signal passed on.
     """
@@ -28,7 +28,7 @@ class Witness:
         # What the process before this one got, and has not been asked about.
         self._earlier: set[int] = set()
 
-    def has_had(self, number: int) -> bool:
+    def came_to_all(self, number: int) -> bool:
         deadline = time.monotonic() + _WAIT_SECONDS
         while number not in self._earlier:
             if number in _pending_for(self._process):

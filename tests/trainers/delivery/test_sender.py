@@ -5,17 +5,17 @@ import grpc
 import pytest
 
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers.delivery import publisher as publisher_module
-from goodstream.trainers.delivery.backlog import MAX_ENTRIES
-from goodstream.trainers.delivery.publisher import Publisher
+from goodstream.trainers.delivery import sender as sender_module
+from goodstream.trainers.delivery.event_queue import MAX_ENTRIES
+from goodstream.trainers.delivery.sender import Sender
 from support.trainers import (
     TOPIC,
     Event,
     FlakyTopic,
     of_kind,
-    publisher_threads,
     read_batches,
     read_events,
+    sender_threads,
     story,
     wait_until,
 )
@@ -36,55 +36,55 @@ def make():
 
     def make(address, interval_seconds=HOUR_SECONDS, **options):
         settings = EventBatch.JobSettings(heartbeat_micros=round(interval_seconds * 1e6))
-        made.append(Publisher("job", str(address), settings, **options))
+        made.append(Sender("job", str(address), settings, **options))
         return made[-1]
 
     yield make
-    for publisher in made:
-        publisher.stop(0.1)
-    wait_until(lambda: not publisher_threads())
+    for sender in made:
+        sender.stop(0.1)
+    wait_until(lambda: not sender_threads())
 
 
-def add_steps(publisher, steps):
+def add_steps(sender, steps):
     for step in steps:
-        publisher.add(Event.STEP_START, 1_000 + step, step)
+        sender.add(Event.STEP_START, 1_000 + step, step)
 
 
 def test_events_are_packed_into_one_batch(make, path):
-    publisher = make(path)
-    add_steps(publisher, range(500))
-    assert publisher.stop(60)
+    sender = make(path)
+    add_steps(sender, range(500))
+    assert sender.stop(60)
     (batch,) = read_batches(path)
     assert (batch.job, story(batch.events)) == ("job", list(range(500)))
-    assert not publisher_threads()
+    assert not sender_threads()
 
 
 def test_it_works_again_after_a_stop(make, path):
-    publisher = make(path)
+    sender = make(path)
     for step in range(20):
-        add_steps(publisher, [step])
-        assert publisher.stop(60)
+        add_steps(sender, [step])
+        assert sender.stop(60)
     assert story(read_events(path)) == list(range(20))
 
 
 @pytest.mark.parametrize(("count", "hurry"), [(1, True), (5_000, False)])
 def test_urgent_or_many_events_do_not_wait_for_the_interval(make, path, count, hurry):
-    publisher = make(path)
-    add_steps(publisher, range(count))
+    sender = make(path)
+    add_steps(sender, range(count))
     if hurry:
-        publisher.hurry()
+        sender.hurry()
     wait_until(lambda: read_events(path))
 
 
-def test_heartbeats_and_settings_repeat_until_the_heartbeat_stops(make, path, monkeypatch):
-    monkeypatch.setattr(publisher_module, "_SETTINGS_PERIOD_SECONDS", 0.05)
-    publisher = make(path, interval_seconds=0.01)
-    publisher.start_heartbeat()
+def test_heartbeats_and_settings_repeat_until_the_job_ends(make, path, monkeypatch):
+    monkeypatch.setattr(sender_module, "_SETTINGS_PERIOD_SECONDS", 0.05)
+    sender = make(path, interval_seconds=0.01)
+    sender.start_job(1)
     wait_until(lambda: len(of_kind(read_events(path), Event.SETTINGS)) >= 3)
-    publisher.stop_heartbeat()
+    sender.end_job(Event.SUCCEEDED)
     stopped_micros = time.time_ns() // 1000
     for step in range(3):
-        add_steps(publisher, [step])
+        add_steps(sender, [step])
         wait_until(lambda step=step: step in story(read_events(path)))
 
     beats = of_kind(read_events(path), Event.HEARTBEAT)
@@ -95,40 +95,40 @@ def test_heartbeats_and_settings_repeat_until_the_heartbeat_stops(make, path, mo
 @pytest.mark.parametrize(("answer", "expected"), [(True, [0, 1]), (False, [])])
 def test_events_are_held_until_it_is_known_who_publishes(make, path, answer, expected):
     answers = [None]
-    publisher = make(path, may_publish=lambda: answers[-1])
-    add_steps(publisher, range(2))
-    assert not publisher.flush(60)
+    sender = make(path, may_publish=lambda: answers[-1])
+    add_steps(sender, range(2))
+    assert not sender.flush(60)
     assert not path.exists()
     answers.append(answer)
-    assert publisher.flush(60)
+    assert sender.flush(60)
     assert story(read_events(path)) == expected
 
 
 def test_nothing_is_lost_while_the_endpoint_is_down(make, monkeypatch):
     with FlakyTopic() as before:
         monkeypatch.setenv("PUBSUB_EMULATOR_HOST", before.host)
-        publisher = make(TOPIC)
-        add_steps(publisher, range(10))
-        assert publisher.flush(60)
-    add_steps(publisher, range(10, 20))
-    assert not publisher.flush(0.3)
+        sender = make(TOPIC)
+        add_steps(sender, range(10))
+        assert sender.flush(60)
+    add_steps(sender, range(10, 20))
+    assert not sender.flush(0.3)
     with FlakyTopic(port=int(before.host.rpartition(":")[2])) as after:
-        assert publisher.stop(60)
+        assert sender.stop(60)
     assert story(before.events() + after.events()) == list(range(20))
 
 
 def test_a_slow_endpoint_gets_everything(make, topic):
     topic.mode = "slow"
-    publisher = make(TOPIC, interval_seconds=0.01)
-    add_steps(publisher, range(5_000))
-    assert publisher.stop(60)
+    sender = make(TOPIC, interval_seconds=0.01)
+    add_steps(sender, range(5_000))
+    assert sender.stop(60)
     assert story(topic.events()) == list(range(5_000))
 
 
 def test_it_warns_once_and_keeps_trying(make, topic, caplog):
     topic.mode = grpc.StatusCode.PERMISSION_DENIED
-    publisher = make(TOPIC, interval_seconds=0.01)
-    add_steps(publisher, range(100))
+    sender = make(TOPIC, interval_seconds=0.01)
+    add_steps(sender, range(100))
     wait_until(lambda: len(topic.refused) >= 3)
     topic.mode = "up"
     wait_until(lambda: story(topic.events()) == list(range(100)))
@@ -138,30 +138,30 @@ def test_it_warns_once_and_keeps_trying(make, topic, caplog):
 
 def test_stops_share_one_deadline_in_an_outage(make, topic, caplog):
     topic.mode = "mute"
-    publisher = make(TOPIC)
-    add_steps(publisher, range(3))
-    assert not publisher.stop(0.2)
+    sender = make(TOPIC)
+    add_steps(sender, range(3))
+    assert not sender.stop(0.2)
     assert "gave up on the last events after 0.2 s" in caplog.text
-    wait_until(lambda: not publisher_threads())
+    wait_until(lambda: not sender_threads())
     topic.mode = "up"
     # It would succeed if it waited again.
-    assert not publisher.stop(60)
-    assert publisher.flush(60)
+    assert not sender.stop(60)
+    assert sender.flush(60)
 
 
 @pytest.mark.slow
 def test_memory_is_bounded_while_the_endpoint_is_mute(make, topic):
     topic.mode = "mute"
-    publisher = make(TOPIC)
-    publisher.add(Event.JOB_START, 1)
-    assert not publisher.flush(0.1)
+    sender = make(TOPIC)
+    sender.add(Event.JOB_START, 1)
+    assert not sender.flush(0.1)
     count = 7 * MAX_ENTRIES
     tracemalloc.start()
-    add_steps(publisher, range(count))
+    add_steps(sender, range(count))
     held_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     topic.mode = "up"
-    assert publisher.stop(60)
+    assert sender.stop(60)
 
     assert held_bytes < 20e6  # All of them would take 48 MB.
     steps = {event.step for event in of_kind(topic.events(), Event.STEP_START)}

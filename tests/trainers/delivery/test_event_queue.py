@@ -2,19 +2,20 @@ import itertools
 
 import pytest
 
-from goodstream.trainers.delivery.backlog import MAX_ENTRIES, Backlog, Event
+from goodstream.trainers.delivery.event_queue import MAX_ENTRIES, EventQueue
+from goodstream.trainers.events import Event
 
 SECOND = 1_000_000
 
 
 def after_shedding(entries):
     """What is left when the entries pile up, with nothing sent."""
-    backlog = Backlog()
+    queue = EventQueue()
     for entry in entries:
-        backlog.entries.append(entry)
-        backlog.shed()
-        assert len(backlog.entries) <= MAX_ENTRIES
-    *kept, (kind, _, report) = backlog.take(MAX_ENTRIES)
+        queue.entries.append(entry)
+        queue.shed()
+        assert len(queue.entries) <= MAX_ENTRIES
+    *kept, (kind, _, report) = itertools.chain(*queue.undelivered())
     assert kind == Event.DROPPED
     assert len(kept) + report.count == len(entries)
     return kept
@@ -83,3 +84,18 @@ def test_a_flood_of_spans_goes_before_the_jobs_start_and_an_open_span():
 def test_even_job_starts_are_bounded():
     entries = [(Event.JOB_START, micros, 0) for micros in range(MAX_ENTRIES + 1)]
     assert after_shedding(entries)[-1] == entries[-1]
+
+
+def test_a_batch_stays_until_it_is_confirmed_and_comes_back_only_while_it_is_kept():
+    queue, start = EventQueue(), (Event.JOB_START, 1, 0)
+    steps = [(Event.STEP_START, step, step) for step in range(4)]
+    for entries, keep_seconds in ([steps[0]], 0), ([start, steps[1]], 3_600):
+        queue.entries += entries
+        assert queue.next_batch() == entries
+        queue.confirm(keep_seconds)
+    queue.entries.append(steps[2])
+    assert queue.next_batch() == [steps[2]]
+    queue.entries.append(steps[3])
+    assert queue.next_batch() == [steps[2]]
+    queue.rewind(except_kinds={Event.JOB_START})
+    assert (queue.batch_count(), queue.next_batch()) == (1, steps[1:])

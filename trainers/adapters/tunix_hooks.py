@@ -1,15 +1,12 @@
 """Training hooks for Tunix, with the arguments of MaxText's. Tunix is not imported."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from goodstream.common.causes import EVAL
-from goodstream.trainers.compat.maxtext import record_goodput
+from goodstream.trainers import log
+from goodstream.trainers.adapters.loop import Loop
 from goodstream.trainers.config import read_setting
-
-_log = logging.getLogger("goodstream")
 
 
 class BaseTrainingHooks:
@@ -37,15 +34,21 @@ class BaseTrainingHooks:
         self.config = config
         self.mesh = mesh
         self.learning_rate_schedule = learning_rate_schedule
-        self.goodput_recorder = goodput_recorder
+        self.goodput_loop = Loop(goodput_recorder)
         self._hooks = hooks
         self._checkpoint_logger = checkpoint_logger
-        self._recorded_step: object = None
-        self._evaluating = False
         self._eval_counts: defaultdict[str, float] = defaultdict(float)
         if not hasattr(hooks, "eval_metadata"):
             # MaxText's data hooks read the batch count here, and skip evaluation if they cannot.
             self.eval_metadata = self._eval_counts
+
+    @property
+    def goodput_recorder(self) -> object:
+        return self.goodput_loop.recorder
+
+    @goodput_recorder.setter
+    def goodput_recorder(self, recorder: object) -> None:
+        self.goodput_loop.recorder = recorder
 
     def __getattr__(self, name: str) -> Any:
         hooks = self.__dict__.get("_hooks")
@@ -54,10 +57,11 @@ class BaseTrainingHooks:
         return getattr(hooks, name)
 
     def on_train_start(self, train_ctx: Any) -> None:
+        self.goodput_loop.end_preparation()
         self._end_evaluation()
         # A retry may resume at the very step that was cut off. RL calls this for each microbatch.
         if not getattr(train_ctx, "is_managed_externally", False):
-            self._recorded_step = None
+            self.goodput_loop.step = None
         self._log_saves(train_ctx)
         self._pass_on("on_train_start", train_ctx)
 
@@ -68,7 +72,7 @@ class BaseTrainingHooks:
 
     def on_train_step_start(self, train_ctx: Any) -> None:
         self._end_evaluation()
-        self._start_step(getattr(train_ctx, "train_steps", None))
+        self.goodput_loop.start_step(getattr(train_ctx, "train_steps", None))
         self._pass_on("on_train_step_start", train_ctx)
 
     def on_train_step_end(self, *args: Any, **kwargs: Any) -> None:
@@ -77,7 +81,7 @@ class BaseTrainingHooks:
 
     def on_eval_step_start(self, train_ctx: Any) -> None:
         """Comes for each batch, while the end comes once."""
-        self._start_evaluation()
+        self.goodput_loop.set_evaluating(True)
         self._eval_counts["eval_step_count"] += 1
         self._pass_on("on_eval_step_start", train_ctx)
 
@@ -92,25 +96,10 @@ class BaseTrainingHooks:
         if method is not None:
             method(*args, **kwargs)
 
-    def _start_step(self, step: object) -> None:
-        """The microbatches of a step all carry its number."""
-        if step != self._recorded_step:
-            self._recorded_step = step
-            record_goodput(self.goodput_recorder, "record_step_start_time", step)
-
-    def _start_evaluation(self) -> None:
-        if not self._evaluating:
-            self._evaluating = True
-            self._record_evaluation("record_custom_badput_event_start_time")
-
     def _end_evaluation(self) -> None:
-        if self._evaluating:
-            self._evaluating = False
+        if self.goodput_loop.is_evaluating:
             self._eval_counts.clear()
-            self._record_evaluation("record_custom_badput_event_end_time")
-
-    def _record_evaluation(self, method: str) -> None:
-        record_goodput(self.goodput_recorder, method, custom_badput_event_type=EVAL)
+            self.goodput_loop.set_evaluating(False)
 
     def _log_saves(self, train_ctx: Any) -> None:
         """Tunix builds Orbax's manager itself and takes no logger, so there is no public way."""
@@ -122,7 +111,7 @@ class BaseTrainingHooks:
                 manager._logger = _BothLoggers(manager._logger, self._checkpoint_logger)
         except AttributeError as error:
             self._checkpoint_logger = None
-            _log.warning("goodstream: checkpoint_logger will not be told of saves: %s", error)
+            log.warn(f"checkpoint_logger will not be told of saves: {error}")
 
 
 class RLTrainingHooks(BaseTrainingHooks):
@@ -168,10 +157,9 @@ class RLTrainingHooks(BaseTrainingHooks):
         self._evaluated_step = 0
         if self._eval_interval > 0 and evaluate is None and hooks is None:
             self._eval_interval = 0
-            _log.warning(
-                "goodstream: eval_interval is %s, but nothing will be evaluated: "
-                "RLTrainingHooks needs evaluate= or hooks=",
-                eval_interval,
+            log.warn(
+                f"eval_interval is {eval_interval}, but nothing will be evaluated: "
+                "RLTrainingHooks needs evaluate= or hooks="
             )
         self._start_next_step(getattr(rl_cluster, "actor_trainer", None))
 
@@ -181,12 +169,12 @@ class RLTrainingHooks(BaseTrainingHooks):
 
     def on_train_step_end(self, *args: Any, **kwargs: Any) -> None:
         """Evaluates once in every `eval_interval` global steps, each of which has many updates."""
-        step = getattr(self.rl_cluster, "global_steps", self._recorded_step)
+        step = getattr(self.rl_cluster, "global_steps", self.goodput_loop.step)
         if not (isinstance(step, int) and self._is_due(step)):
             super().on_train_step_end(*args, **kwargs)
             return
         self._evaluated_step = step
-        self._start_evaluation()
+        self.goodput_loop.set_evaluating(True)
         try:
             super().on_train_step_end(*args, **kwargs)
             self._run_evaluate(step)
@@ -202,14 +190,16 @@ class RLTrainingHooks(BaseTrainingHooks):
             try:
                 self._evaluate(step)
             except Exception:
-                _log.exception("goodstream: evaluation failed at step %d; training goes on", step)
+                log.logger.exception(
+                    "goodstream: evaluation failed at step %d; training goes on", step
+                )
 
     def _start_next_step(self, trainer: object) -> None:
         """Unless there may be none. `on_train_step_start` records whatever this leaves out."""
         step = getattr(trainer, "train_steps", None)
         max_steps = getattr(getattr(trainer, "config", None), "max_steps", None)
         if isinstance(step, int) and isinstance(max_steps, int) and step < max_steps:
-            self._start_step(step)
+            self.goodput_loop.start_step(step)
 
 
 class _BothLoggers:

@@ -1,10 +1,16 @@
 """Finds out which process of its job this is. Only the first publishes."""
 
+import math
 import os
 import sys
+import time
 
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers.events import this_host
 from goodstream.trainers.identity import slurm
 
+# A job that hangs before it knows its rank shows after this long, from every host.
+LONGEST_HOLD_SECONDS = 300.0
 # Under `srun`, a program that has loaded one of these has its task's number as its rank.
 _MPI_MODULES = ("mpi4py.MPI", "horovod")
 _ROLE = "trainer"
@@ -21,7 +27,15 @@ class Rank:
         self._has_default_name = has_default_name
         self._by_framework: int | None = None
         self._has_stepped = False
+        self._hold_until = math.inf
         self.tasks: list[int] | None = None
+
+    def hold(self) -> None:
+        """From now until `release`, or for five minutes, `find` may wait to learn better."""
+        self._hold_until = time.monotonic() + LONGEST_HOLD_SECONDS
+
+    def release(self) -> None:
+        self._hold_until = 0
 
     def name_at_first_step(self, name: str) -> str:
         """A task that takes steps without having joined the others is a job of its own."""
@@ -31,8 +45,9 @@ class Rank:
         is_alone = self._has_default_name and framework_rank() is None and mpi_rank() is None
         return slurm.with_task(name) if is_alone else name
 
-    def find(self, name: str, may_wait: bool) -> int | None:
-        """None only if it may wait, and may yet learn better. It can take a few seconds."""
+    def find(self, name: str) -> int | None:
+        """None while it waits. It can take a few seconds."""
+        may_wait = time.monotonic() < self._hold_until
         if self._by_framework is None:
             self._by_framework = framework_rank()
         if self._by_framework is not None:
@@ -88,7 +103,8 @@ def mpi_rank() -> int | None:
     return slurm.task() if any(name in sys.modules for name in _MPI_MODULES) else None
 
 
-def given_rank() -> int | None:
-    """As a framework, MPI or Slurm has it by now, to tell this process from others."""
+def this_process() -> EventBatch.Process:
+    """With the rank that a framework, MPI or Slurm has by now."""
     ranks = framework_rank(), mpi_rank(), slurm.task() if "SLURM_PROCID" in os.environ else None
-    return next((rank for rank in ranks if rank is not None), None)
+    rank = next((rank for rank in ranks if rank is not None), None)
+    return EventBatch.Process(host=this_host(), pid=os.getpid(), rank=rank)

@@ -1,20 +1,15 @@
-"""Events that wait to be sent, in bounded memory."""
+"""Which events a full queue gives up, so that the figures change least."""
 
 import itertools
-import threading
 from collections import defaultdict
 
 from goodstream.common.causes import START_BY_END
-from goodstream.protos.events_pb2 import EventBatch
+from goodstream.trainers.events import Event, Kind
 
-Event = EventBatch.Event
-Kind = EventBatch.Event.Kind
 # Kind, time in microseconds, and the whole event or just its step. Tuples keep the cost of
 # building messages off the training thread.
 Entry = tuple[Kind, int, Event | int]
 
-# About 8 MB of steps and data loads.
-MAX_ENTRIES = 50_000
 # The accounting finds compilation in an attempt's first 25 intervals and the typical step in
 # its last 20, so this many steps stay whole at both ends.
 _EDGE_STEPS = 26
@@ -35,60 +30,12 @@ _KEPT_TO_THE_LAST = {
 _SPAN_KINDS = {*START_BY_END, *START_BY_END.values()}
 
 
-class Backlog:
-    """A queue that any thread or signal handler may extend, by `entries.append`, without a lock.
-
-    `take` and `shed` change only the part of the list that they saw, in one slice operation.
-    """
-
-    def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self._dropped = 0
-        self._front = threading.Lock()
-
-    def take(self, most: int) -> list[Entry]:
-        """Removes the oldest entries. A DROPPED entry follows them if any were shed."""
-        with self._front:
-            taken = self.entries[:most]
-            del self.entries[: len(taken)]
-            if taken:
-                taken += self._notice(taken)
-                self._dropped = 0
-        return taken
-
-    def put_back(self, entries: list[Entry]) -> None:
-        """They will be taken first."""
-        with self._front:
-            self.entries[:0] = entries
-
-    def peek(self, most: int) -> list[list[Entry]]:
-        """What `take` would give, again and again until nothing is left."""
-        entries = self.entries[:]
-        parts = [entries[start : start + most] for start in range(0, len(entries), most)]
-        if parts:
-            parts[0] += self._notice(parts[0])
-        return parts
-
-    def shed(self) -> bool:
-        """Halves the backlog at least, if it is over its limit. Never waits for another thread."""
-        if len(self.entries) <= MAX_ENTRIES or not self._front.acquire(blocking=False):
-            return False
-        try:
-            seen = self.entries[:]
-            kept = _without_oldest(_thinned(seen), MAX_ENTRIES // 2)
-            self.entries[: len(seen)] = kept
-            self._dropped += len(seen) - len(kept)
-        finally:
-            self._front.release()
-        return True
-
-    def _notice(self, taken: list[Entry]) -> list[Entry]:
-        micros = taken[-1][1]
-        notice = Event(kind=Event.DROPPED, time_micros=micros, count=self._dropped)
-        return [(Event.DROPPED, micros, notice)] if notice.count else []
+def shed(entries: list[Entry], most: int) -> list[Entry]:
+    """At most that many of them."""
+    return _without_oldest(_thinned(entries, most), most)
 
 
-def _thinned(entries: list[Entry]) -> list[Entry]:
+def _thinned(entries: list[Entry], most: int) -> list[Entry]:
     """Coarsens steps, heartbeats and data loads to one resolution in time.
 
     Thinning by time keeps both ends of a stall, and every long load, and does not thin the
@@ -98,31 +45,31 @@ def _thinned(entries: list[Entry]) -> list[Entry]:
     for index, entry in enumerate(entries):
         if entry[0] in periodic:
             periodic[entry[0]].append(index)
-    # These and the loads then keep three eighths of the limit between them, at most.
+    # These and the loads then keep three quarters of `most` between them, at most.
     kinds = 1 + max(sum(map(bool, periodic.values())), 2)
-    resolution_micros = 16 * kinds * abs(entries[-1][1] - entries[0][1]) // (3 * MAX_ENTRIES) + 1
+    resolution_micros = 8 * kinds * abs(entries[-1][1] - entries[0][1]) // (3 * most) + 1
 
-    shed: set[int] = set()
+    gone: set[int] = set()
     for indices in periodic.values():
         kept_micros = entries[indices[0]][1] if indices else 0
         for index, following in itertools.pairwise(indices[1:]):
             if abs(entries[following][1] - kept_micros) <= resolution_micros:
-                shed.add(index)
+                gone.add(index)
             else:
                 kept_micros = entries[index][1]
     for start, end in _closed_spans(entries).items():
         short = entries[end][1] - entries[start][1] < resolution_micros
         if short and entries[start][0] == Event.DATA_LOADING_START:
-            shed.update((start, end))
-    shed.update(
+            gone.update((start, end))
+    gone.update(
         index
         for index, (kind, _, wait) in enumerate(entries)
         if kind == Event.DATA_WAIT
         and isinstance(wait, Event)
         and wait.duration_micros < resolution_micros
     )
-    shed -= _edge_steps(entries)
-    return [entry for index, entry in enumerate(entries) if index not in shed]
+    gone -= _edge_steps(entries)
+    return [entry for index, entry in enumerate(entries) if index not in gone]
 
 
 def _edge_steps(entries: list[Entry]) -> set[int]:
@@ -153,15 +100,15 @@ def _without_oldest(entries: list[Entry], most: int) -> list[Entry]:
     if len(entries) <= most:
         return entries
     end_by_start = _closed_spans(entries)
-    shed: set[int] = set()
+    gone: set[int] = set()
     for index, (kind, _, _) in enumerate(entries):
-        if len(entries) - len(shed) <= most:
+        if len(entries) - len(gone) <= most:
             break
         if index in end_by_start:
-            shed.update((index, end_by_start[index]))
+            gone.update((index, end_by_start[index]))
         elif kind not in _KEPT_TO_THE_LAST and kind not in _SPAN_KINDS:
-            shed.add(index)
-    return [entry for index, entry in enumerate(entries) if index not in shed][-most:]
+            gone.add(index)
+    return [entry for index, entry in enumerate(entries) if index not in gone][-most:]
 
 
 def _closed_spans(entries: list[Entry]) -> dict[int, int]:

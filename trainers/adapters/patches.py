@@ -5,18 +5,12 @@ before the call, and is then sent the `Result`. Nothing that it raises reaches t
 """
 
 import contextlib
-import logging
-import time
 from collections.abc import Callable, Generator
 from functools import cache, reduce, wraps
 from typing import Any, NamedTuple, ParamSpec
 
-from goodstream.common.causes import EVAL
 from goodstream.common.imports import when_imported
-from goodstream.trainers.recorder import GoodputRecorder
-
-_log = logging.getLogger("goodstream")
-_warned: set[str] = set()
+from goodstream.trainers.log import warn_once
 
 Arguments = ParamSpec("Arguments")
 
@@ -48,7 +42,7 @@ def replace(module: str, path: str, make: Callable[[Any], object], what: str) ->
             owner = reduce(getattr, owners, imported)
             original = getattr(owner, name)
         except AttributeError:
-            _warn_once(what, f"this version has no {module}.{path}, so {what} may go unrecorded")
+            warn_once(what, f"this version has no {module}.{path}, so {what} may go unrecorded")
         else:
             setattr(owner, name, make(original))
 
@@ -72,45 +66,7 @@ def faults_of(function: Callable[..., object]) -> Generator[None, None, None]:
         yield
     except Exception as error:
         name = f"{function.__module__}.{function.__name__}"
-        _warn_once(name, f"{name} failed, and training goes on: {error!r}")
-
-
-def evaluating(recorder: GoodputRecorder) -> Watch:
-    recorder.record_custom_badput_event_start_time(None, EVAL)
-    yield
-    recorder.record_custom_badput_event_end_time(None, EVAL)
-
-
-def loading(recorder: GoodputRecorder) -> Watch:
-    recorder.record_data_loading_start_time()
-    yield
-    recorder.record_data_loading_end_time()
-
-
-def saving(recorder: GoodputRecorder, step: int) -> Watch:
-    """A function that returns False found that no save was due."""
-    began = time.time()
-    result = yield
-    if result.value is not False:
-        recorder.record_checkpoint_save_stats(
-            step=step,
-            directory="",
-            checkpoint_manager_blocking_start_time=began,
-            checkpoint_manager_blocking_duration_secs=time.time() - began,
-        )
-
-
-def restoring(recorder: GoodputRecorder, has_restored: Callable[[Any], object] | None) -> Watch:
-    """`has_restored` is given what the function returned, if it may have found nothing."""
-    began = time.time()
-    result = yield
-    if has_restored is None or result.error or has_restored(result.value):
-        recorder.record_checkpoint_restore_stats(
-            step=0,
-            directory="",
-            checkpoint_manager_start_time=began,
-            checkpoint_manager_duration_secs=time.time() - began,
-        )
+        warn_once(name, f"{name} failed, and training goes on: {error!r}")
 
 
 def _watched(original: Callable[..., Any], watcher: Callable[..., Watch]) -> Callable[..., Any]:
@@ -134,9 +90,3 @@ def _watched(original: Callable[..., Any], watcher: Callable[..., Watch]) -> Cal
         return value
 
     return watched
-
-
-def _warn_once(topic: str, message: str) -> None:
-    if topic not in _warned:
-        _warned.add(topic)
-        _log.warning("goodstream: %s", message)

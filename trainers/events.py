@@ -1,0 +1,18 @@
+"""What any part of a trainer needs to make an event."""
+
+import socket
+import time
+
+from goodstream.common.formatting import cut_name
+from goodstream.protos.events_pb2 import EventBatch
+
+Event = EventBatch.Event
+Kind = EventBatch.Event.Kind
+
+
+def now_micros() -> int:
+    return time.time_ns() // 1000
+
+
+def this_host() -> str:
+    return cut_name(socket.gethostname())
