@@ -26,17 +26,20 @@ def recompute(
         events: in any number of stretches, oldest first, so that one at a time is in memory.
         until: later events are left out. None stands for the time of the last event.
     """
-    ledger, last_ms = Ledger(job, options), 0
+    ledger, last_ms, uncounted = Ledger(job, options), 0, 0
     for stretch in events:
-        if last_ms:
+        if last_ms and not uncounted:
             # A message keeps the memory of all that it has ever held.
             ledger = Ledger(job, options, ledger.dump())
         last_ms = max(last_ms, stretch.last_logged_ms)
         until_ms = stretch.newest_ms if until is None else round(until * 1000)
         for part in stretch.parts(_EVENTS_A_TICK, min(until_ms, stretch.newest_ms)):
             add_part(ledger, part)
-            ledger.tick(part.until_ms / 1000)
             on_counted(part.size)
+            uncounted += part.size
+            if uncounted >= _EVENTS_A_TICK // 2:
+                ledger.tick(part.until_ms / 1000)
+                uncounted = 0
     return ledger, ledger.tick(last_ms / 1000 if until is None else until)
 
 

@@ -3,16 +3,18 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.recompute import recompute
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.analysis.usage import JobDay, job_days
 from goodstream.common.periods import Period
 from goodstream.ingest.replay import Replay
 from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.storage import layout
 from goodstream.storage.results import Results
 from goodstream.storage.totals import as_hour
 
@@ -37,15 +39,15 @@ class Past(ABC):
     def job_days(self, period: Period) -> list[JobDay]: ...
 
     @abstractmethod
-    def _replays(self, job: str | None, period: Period) -> Iterable[Replay]:
-        """At least the events of that job, or of all, in the period."""
+    def _recompute(
+        self, job: str | None, period: Period, options: AccountOptions
+    ) -> Iterator[Replayed]:
+        """That job, or each, at the period's end, from at least the events in the period."""
 
     def as_of(
         self, seconds: float, job: str | None = None, options: AccountOptions | None = None
     ) -> Iterator[Replayed]:
-        for replay in self._replays(job, Period(until=seconds)):
-            found = replay.ledgers(seconds, options or AccountOptions(), self._on_counted, job)
-            yield from map(Replayed._make, found)
+        return self._recompute(job, Period(until=seconds), options or AccountOptions())
 
     def during(self, job: str, period: Period) -> Replayed | None:
         """The job as it was at the period's end, with the period's figures in place of its life's.
@@ -57,10 +59,9 @@ class Past(ABC):
         length = max(math.ceil(until - period.since), 1)
         options = AccountOptions((length,), overrides_windows=True, min_history_seconds=length)
         read = Period(max(period.since - ABANDON_MS / 1000, 0), until)
-        for replay in self._replays(job, read):
-            for ledger, snapshot in replay.ledgers(until, options, self._on_counted, job):
-                _cut_to(snapshot, period.since, length)
-                return Replayed(ledger, snapshot)
+        for found in self._recompute(job, read, options):
+            _cut_to(found.snapshot, period.since, length)
+            return found
         return None
 
     def _now(self) -> float:
@@ -88,8 +89,15 @@ class BucketPast(Past):
             period = Period(period.since, ledger.as_of)
         return super().during(job, period)
 
-    def _replays(self, job: str | None, period: Period) -> Iterator[Replay]:
-        return map(Replay, self.results.archives(job, period))
+    def _recompute(
+        self, job: str | None, period: Period, options: AccountOptions
+    ) -> Iterator[Replayed]:
+        days = layout.day_of(period.since), layout.day_of(period.until)
+        for name in [job.strip()] if job else self.results.archived_jobs():
+            events = self.results.archive(name).events(*days)
+            ledger, snapshot = recompute(name, events, period.until, options)
+            if snapshot:
+                yield Replayed(ledger, snapshot)
 
 
 class LogsPast(Past):
@@ -130,8 +138,11 @@ class LogsPast(Past):
         self._replay.zones.check_cut(seconds, "that time", windows_seconds)
         return super().as_of(seconds, job, options)
 
-    def _replays(self, job: str | None, period: Period) -> list[Replay]:
-        return [self._replay]
+    def _recompute(
+        self, job: str | None, period: Period, options: AccountOptions
+    ) -> Iterator[Replayed]:
+        found = self._replay.ledgers(period.until, options, self._on_counted, job)
+        return map(Replayed._make, found)
 
     def _now(self) -> float:
         return self._replay.last_event_seconds()

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from measure import GOODSTREAM, Targets
 
+from goodstream.accounting.events.gathered import events_in, gather
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.storage import layout
+from goodstream.storage.archive import objects_of
 from support.bucket import store_job
 from support.ledgers import OPTIONS, batch, event, settings, span
 from support.simulated.simulator import EPOCH, SimulatedJob
@@ -62,6 +64,7 @@ def archive(targets):
     now, step = EPOCH + 1, 0
     for backup in range(1, 37):
         until = EPOCH + backup * LEDGER_BACKUP_SECONDS
+        arrived = []
         while now < until:
             events = [
                 event(now, "STEP_START", step=step),
@@ -71,8 +74,12 @@ def archive(targets):
             events.append(event(now + 0.3 + 0.01 * chance(), "STEP_DISPATCHED", step=step))
             now += 0.97 + 0.06 * chance()
             events.append(event(now - 0.002 * chance(), "STEP_DONE", step=step))
-            account.add(batch(events, start_id=7))
+            arrived += events
             step += 1
+        published = batch(arrived, start_id=7)
+        account.add(published)
+        objects = objects_of("job", gather(events_in(published))["job"])
+        written.extend((name, len(data)) for name, data in objects)
         account.tick(now)
         account.write_history(lambda name, data, replaces: written.append((name, len(data))))
     archived = sum(size for name, size in written if name.startswith(layout.ARCHIVE))

@@ -11,6 +11,7 @@ from goodstream.accounting.windows.data_warnings import CLOCK_SKEW
 from goodstream.common.formatting import format_duration
 from goodstream.pipeline.account import Account
 from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.repair.requests import DAMAGED
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.pipeline.suites import SuiteHistory
 from goodstream.protos.ledger_pb2 import LedgerState
@@ -18,7 +19,7 @@ from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.protos.versions import SNAPSHOT_VERSION
 from goodstream.storage import layout
-from goodstream.storage.health import is_ticking, rebuild_command
+from goodstream.storage.health import is_ticking
 from goodstream.storage.snapshots import parse_snapshot
 
 
@@ -34,7 +35,7 @@ class Branch:
         live_key: From a stored snapshot, its key if more ticks were due, else None.
         is_live: Whether more ticks are due after a snapshot.
         has_stopped: Whether a snapshot says something that missing events could make false.
-        remedy: From a key and the bucket, what to do about a backup that cannot be used.
+        is_archived: Whether a key can be counted again from the archive.
         write_history: Writes what an account adds to the bucket before its backup.
         placeholder: From a key, its stored account and a time, what to show while it has no
             snapshot, if anything.
@@ -48,14 +49,15 @@ class Branch:
     live_key: Callable[[bytes], str | None]
     is_live: Callable[[Any], bool]
     has_stopped: Callable[[Any], bool]
-    remedy: Callable[[str, str], str]
+    is_archived: bool
     write_history: Callable[[Any, Callable[[str, bytes, bool], object]], None] | None = None
     placeholder: Callable[[str, bytes, float], Any] | None = None
 
 
 def _live_job(stored: bytes) -> str | None:
     snapshot = parse_snapshot(JobSnapshot, stored)
-    return snapshot.job if snapshot.job and is_ticking(snapshot) else None
+    awaits_repair = any(each.kind in (DAMAGED, "late_events") for each in snapshot.warnings)
+    return snapshot.job if snapshot.job and (is_ticking(snapshot) or awaits_repair) else None
 
 
 def _job_ahead(job: str, stored: bytes, as_of: float) -> JobSnapshot | None:
@@ -78,14 +80,6 @@ def _job_ahead(job: str, stored: bytes, as_of: float) -> JobSnapshot | None:
         warnings=[{"kind": CLOCK_SKEW, "message": message}],
         settings=ledger.settings,
     )
-
-
-def _mend_ledger(job: str, bucket: str) -> str:
-    return f"To mend a damaged ledger, run: {rebuild_command(job, bucket)}"
-
-
-def _mend_baseline(_flavor: str, _bucket: str) -> str:
-    return "Restore a damaged baseline, or delete it to start afresh"
 
 
 def _live_flavor(stored: bytes) -> str | None:
@@ -124,9 +118,9 @@ JOBS = Branch(
     _live_job,
     is_ticking,
     _is_stopped,
-    _mend_ledger,
-    JobAccount.write_history,
-    _job_ahead,
+    is_archived=True,
+    write_history=JobAccount.write_history,
+    placeholder=_job_ahead,
 )
 SUITES = Branch(
     "suite",
@@ -137,5 +131,5 @@ SUITES = Branch(
     _live_flavor,
     _has_runs,
     _never,
-    _mend_baseline,
+    is_archived=False,
 )

@@ -10,6 +10,7 @@ import apache_beam as beam
 from goodstream.pipeline import branches
 from goodstream.pipeline.health import TrackHealth
 from goodstream.pipeline.settings import Settings
+from goodstream.pipeline.sinks.archive import ArchiveSink
 from goodstream.pipeline.sinks.bucket import BucketSink
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.sinks.outbox import WriteThroughOutbox
@@ -30,8 +31,13 @@ def build(pipeline: beam.Pipeline, subscription: str, settings: Settings) -> Non
 
 
 def compute_results(messages: Any, settings: Settings) -> tuple[Any, Any]:
-    """The results of both branches, and the rejects."""
+    """Archives the jobs' events, and gives the results of both branches and the rejects."""
     decoded = messages | "Decode" >> DecodeMessages()
+    decoded["jobs"] | "WriteToArchive" >> WriteThroughOutbox(
+        ArchiveSink(settings.bucket, settings.archive_seconds),
+        settings.sink_shards,
+        at_drain=ArchiveSink(settings.bucket, period_seconds=0),
+    )
     start = messages.pipeline | "Start" >> beam.Impulse()
     results, rejects = [], [decoded["rejects"]]
     for name, branch in ("Jobs", branches.JOBS), ("Suites", branches.SUITES):

@@ -26,7 +26,7 @@ class Settings:
         essential_metrics: Write only those series of a job that alerts and the fleet's charts read.
         grace_seconds: A tick's figures are as of its own time less this, so events can arrive.
         sink_shards: How many writes to each sink may be under way at once.
-        sends_beacons: Publish to the subscription's topic, so that a second reader notices.
+        announces: Publish to the subscription's topic, so that a second reader notices.
         clock: The present time, given the event time that the transform has reached.
     """
 
@@ -39,5 +39,10 @@ class Settings:
     sink_shards: int = 1
     workload_location: str | None = None
     essential_metrics: bool = False
-    sends_beacons: bool = False
+    announces: bool = False
     clock: Callable[[float], float] = wall_clock
+
+    @property
+    def archive_seconds(self) -> float:
+        """The longest that a job's events wait for the archive."""
+        return min(5 * self.tick_seconds, LEDGER_BACKUP_SECONDS)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
+from goodstream.protos.limits import PROBE_PREFIX
+from goodstream.storage import layout
 from goodstream.storage.bucket import Bucket, BucketError, open_bucket
 
 _SLOW_SECONDS = 2
@@ -15,6 +17,11 @@ _REST_SECONDS = 20
 def shared_bucket(location: str) -> Bucket:
     """One client a process. The local runner would run a DoFn's `setup` for every bundle."""
     return _FailFast(open_bucket(location))
+
+
+def is_removed(bucket: Bucket, job: str) -> bool:
+    """Whether it is a probe's job that has been cleaned up, and must not come back."""
+    return job.startswith(PROBE_PREFIX) and bucket.read(layout.removed(job)) is not None
 
 
 class _FailFast:

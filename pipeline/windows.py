@@ -8,6 +8,8 @@ import math
 import random
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -19,16 +21,15 @@ from apache_beam.transforms.timeutil import TimeDomain
 from goodstream.accounting.options import AccountOptions
 from goodstream.pipeline.account import Account
 from goodstream.pipeline.branches import Branch
+from goodstream.pipeline.repair.requests import Repair
 from goodstream.pipeline.settings import Settings
-from goodstream.pipeline.storage import shared_bucket
+from goodstream.pipeline.storage import is_removed, shared_bucket
 from goodstream.pipeline.tick import Finding, Timing, decide, tick_as_of, tick_timing
 from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
 from goodstream.pipeline.unsaved import UNSAVED
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.protos.stream_pb2 import BucketObject, KeyProgress, Report
-from goodstream.protos.versions import STATE_VERSION
-from goodstream.storage import layout
+from goodstream.protos.versions import STATE_VERSION, NewerVersionError
 from goodstream.storage.bucket import BucketError
 from goodstream.storage.rejects import STUCK_ON, reject
 
@@ -66,11 +67,13 @@ class _Cells(NamedTuple):
 
     inbox: Any
     account: Any
+    kept: Any
     loop: LoopingTimer[KeyProgress]
 
     def clear(self) -> None:
         self.inbox.clear()
         self.account.clear()
+        self.kept.clear()
         self.loop.progress_cell.clear()
 
 
@@ -79,6 +82,7 @@ class _SlideWindowsFn(beam.DoFn):
 
     INBOX = userstate.BagStateSpec("inbox", BytesCoder())
     ACCOUNT = userstate.ReadModifyWriteStateSpec("account", BytesCoder())
+    KEPT = userstate.BagStateSpec("kept", BytesCoder())
     PROGRESS = userstate.ReadModifyWriteStateSpec("progress", ProtoCoder(KeyProgress))
     TICK = userstate.TimerSpec("tick", TimeDomain.WATERMARK)
 
@@ -114,13 +118,14 @@ class _SlideWindowsFn(beam.DoFn):
         timestamp: Any = beam.DoFn.TimestampParam,
         inbox: Any = beam.DoFn.StateParam(INBOX),
         account_cell: Any = beam.DoFn.StateParam(ACCOUNT),
+        kept: Any = beam.DoFn.StateParam(KEPT),
         progress_cell: Any = beam.DoFn.StateParam(PROGRESS),
         timer: Any = beam.DoFn.TimerParam(TICK),
     ) -> Iterator[Any]:
         loop = LoopingTimer[KeyProgress](timer, progress_cell)
         progress = loop.fired(timestamp, repr(key))
         if progress is not None:
-            yield from self._tick(key, progress, _Cells(inbox, account_cell, loop))
+            yield from self._tick(key, progress, _Cells(inbox, account_cell, kept, loop))
 
     def _tick(self, key: str, progress: KeyProgress, cells: _Cells) -> Iterator[Any]:
         settings, due_seconds = self._settings, progress.due_ms / 1_000
@@ -130,26 +135,41 @@ class _SlideWindowsFn(beam.DoFn):
         fired_seconds = now if timing is Timing.TIMELY else math.inf
         before = held = cells.account.read()
         bucket, backup = shared_bucket(settings.bucket), self._branch.backup_name(key)
+        as_of, options = tick_as_of(progress, settings), AccountOptions(settings.windows_seconds)
+        repair = Repair(key, settings, progress, cells.kept, now, as_of)
         try:
-            if key.startswith(PROBE_PREFIX) and bucket.read(layout.removed(key)) is not None:
+            if is_removed(bucket, key):
                 UNSAVED.release(backup)
                 cells.clear()
                 return
             if held is None:
                 before = bucket.read(backup)
-            account = self._branch.account(key, AccountOptions(settings.windows_seconds), before)
-            yield from _fold(account, cells.inbox.read(), progress)
+            account: Any
+            if self._branch.is_archived:
+                account = repair.open(before, options)
+            else:
+                account = self._branch.account(key, options, before)
+            batches = list(cells.inbox.read())
+            yield from _fold(account, batches, progress)
             snapshot, finding = None, Finding()
             if not draining:
-                snapshot, finding = self._consult(account, tick_as_of(progress, settings))
+                snapshot, finding = self._consult(account, as_of)
             after = account.dump()
             if snapshot is None and self._branch.placeholder and not (draining or finding.idle):
-                snapshot = self._branch.placeholder(key, after, tick_as_of(progress, settings))
+                snapshot = self._branch.placeholder(key, after, as_of)
+            if self._branch.is_archived and not draining:
+                repair.go_on(account, batches)
+            if repair.is_under_way:
+                finding = replace(finding, idle=False, backup_seconds=0)
         # Whatever the cause, it must not stop other keys, and a runner would retry for ever.
         except Exception as error:
             if draining and isinstance(error, BucketError):
                 raise
             progress.fired_seconds = fired_seconds
+            is_damage = not isinstance(error, BucketError | NewerVersionError)
+            if is_damage and self._branch.is_archived:
+                with suppress(BucketError):
+                    repair.mend_damage(was_in_state=held is not None)
             yield from self._stuck(key, error, now, draining, progress, cells)
             return
 
@@ -250,15 +270,19 @@ class _SlideWindowsFn(beam.DoFn):
         if not progress.stuck_since_seconds:
             progress.stuck_since_seconds = now
             told = cause
-            # An outage passes by itself. Anything else needs a person.
+            if progress.HasField("repair"):
+                told += ". The job is being counted again from its archive"
+            elif not isinstance(error, BucketError | NewerVersionError):
+                told += ". Restore it, or delete it to start afresh"
+            # An outage passes by itself.
             if not isinstance(error, BucketError):
-                told = f"{cause}. {self._branch.remedy(key, self._settings.bucket)}"
                 yield _rejected(b"", told, now)
             _log.error("New events are held while each tick tries again: %s", told)
         if not draining and now - progress.stuck_since_seconds < MAX_STUCK_SECONDS:
             cells.loop.set(progress, self._next_tick_ms(key, max(now, progress.due_ms / 1_000)))
             return
-        for batch in cells.inbox.read():
+        # A repair will find them in the archive.
+        for batch in () if progress.HasField("repair") else cells.inbox.read():
             yield _rejected(batch, cause, EventBatch.FromString(batch).published_micros / 1e6)
         if progress.needs_backup:
             shared_bucket(self._settings.bucket).write(name, cells.account.read(), now)
@@ -273,7 +297,7 @@ class _SlideWindowsFn(beam.DoFn):
         return after_ms - since_slot_ms + period_ms
 
 
-def _fold(account: Account[Any], inbox: Iterator[bytes], progress: KeyProgress) -> Iterator[Any]:
+def _fold(account: Account[Any], inbox: list[bytes], progress: KeyProgress) -> Iterator[Any]:
     for data in inbox:
         batch = EventBatch.FromString(data)
         published_seconds = batch.published_micros / 1e6

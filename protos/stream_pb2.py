@@ -17,7 +17,7 @@ from goodstream.protos import snapshot_pb2 as goodstream_dot_protos_dot_snapshot
 from goodstream.protos import suite_pb2 as goodstream_dot_protos_dot_suite__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egoodstream/protos/stream.proto\x12\ngoodstream\x1a\x1egoodstream/protos/health.proto\x1a goodstream/protos/snapshot.proto\x1a\x1dgoodstream/protos/suite.proto\"\xf0\x01\n\x0bKeyProgress\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06\x64ue_ms\x18\x02 \x01(\x03\x12\x19\n\x11\x62\x61\x63ked_up_seconds\x18\x03 \x01(\x01\x12\x14\n\x0cneeds_backup\x18\x04 \x01(\x08\x12 \n\x18newest_published_seconds\x18\x05 \x01(\x01\x12\x1b\n\x13stuck_since_seconds\x18\x06 \x01(\x01\x12\x15\n\rfired_seconds\x18\x07 \x01(\x01\x12\x0f\n\x07stopped\x18\x08 \x01(\x08\x12\x17\n\x0f\x62\x61\x63kups_skipped\x18\t \x01(\x03\x12\x0f\n\x07is_live\x18\n \x01(\x08\"\x9c\x01\n\x06Report\x12&\n\x03job\x18\x01 \x01(\x0b\x32\x17.goodstream.JobSnapshotH\x00\x12*\n\x05suite\x18\x02 \x01(\x0b\x32\x19.goodstream.SuiteSnapshotH\x00\x12$\n\x06health\x18\x04 \x01(\x0b\x32\x12.goodstream.HealthH\x00\x12\x0c\n\x04last\x18\x03 \x01(\x08\x42\n\n\x08snapshot\"A\n\x0c\x42ucketObject\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x15\n\rstamp_seconds\x18\x03 \x01(\x01\"b\n\x0eOutboxProgress\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x11\n\ttimer_set\x18\x02 \x01(\x08\x12\x1a\n\x12not_before_seconds\x18\x03 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x04 \x01(\x05\"\xfd\x01\n\x10MonitoringMemory\x12:\n\x07written\x18\x01 \x03(\x0b\x32).goodstream.MonitoringMemory.WrittenEntry\x1aT\n\x0cWrittenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x33\n\x05value\x18\x02 \x01(\x0b\x32$.goodstream.MonitoringMemory.Written:\x02\x38\x01\x1aW\n\x07Written\x12\x14\n\x0cpoint_micros\x18\x01 \x01(\x03\x12\x0e\n\x06\x63\x61uses\x18\x02 \x03(\t\x12\x15\n\rcustom_events\x18\x03 \x03(\t\x12\x0f\n\x07reasons\x18\x04 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egoodstream/protos/stream.proto\x12\ngoodstream\x1a\x1egoodstream/protos/health.proto\x1a goodstream/protos/snapshot.proto\x1a\x1dgoodstream/protos/suite.proto\"\x9c\x02\n\x0bKeyProgress\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06\x64ue_ms\x18\x02 \x01(\x03\x12\x19\n\x11\x62\x61\x63ked_up_seconds\x18\x03 \x01(\x01\x12\x14\n\x0cneeds_backup\x18\x04 \x01(\x08\x12 \n\x18newest_published_seconds\x18\x05 \x01(\x01\x12\x1b\n\x13stuck_since_seconds\x18\x06 \x01(\x01\x12\x15\n\rfired_seconds\x18\x07 \x01(\x01\x12\x0f\n\x07stopped\x18\x08 \x01(\x08\x12\x17\n\x0f\x62\x61\x63kups_skipped\x18\t \x01(\x03\x12\x0f\n\x07is_live\x18\n \x01(\x08\x12*\n\x06repair\x18\x0b \x01(\x0b\x32\x1a.goodstream.RepairProgress\"\xa3\x01\n\x0eRepairProgress\x12\x13\n\x0b\x64ue_seconds\x18\x01 \x01(\x01\x12*\n\x07request\x18\x02 \x01(\x0b\x32\x19.goodstream.RepairRequest\x12\r\n\x05tries\x18\x03 \x01(\x05\x12\x13\n\x0blate_events\x18\x04 \x01(\x03\x12\x15\n\rlate_times_ms\x18\x05 \x03(\x03\x12\x15\n\rsince_seconds\x18\x06 \x01(\x01\"\xa0\x01\n\rRepairRequest\x12\n\n\x02id\x18\x01 \x01(\x07\x12\x0e\n\x06\x62ucket\x18\x02 \x01(\t\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\r\n\x05until\x18\x04 \x01(\x01\x12\x17\n\x0fwindows_seconds\x18\x05 \x03(\x03\x12\x12\n\nis_damaged\x18\x06 \x01(\x08\x12\x13\n\x0blate_events\x18\x07 \x01(\x03\x12\x15\n\rlate_times_ms\x18\x08 \x03(\x03\"t\n\x0cRepairResult\x12\n\n\x02id\x18\x01 \x01(\x07\x12\x13\n\x06ledger\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x10\n\x08is_final\x18\x04 \x01(\x08\x12\x15\n\rseconds_taken\x18\x05 \x01(\x01\x42\t\n\x07_ledger\"\x9c\x01\n\x06Report\x12&\n\x03job\x18\x01 \x01(\x0b\x32\x17.goodstream.JobSnapshotH\x00\x12*\n\x05suite\x18\x02 \x01(\x0b\x32\x19.goodstream.SuiteSnapshotH\x00\x12$\n\x06health\x18\x04 \x01(\x0b\x32\x12.goodstream.HealthH\x00\x12\x0c\n\x04last\x18\x03 \x01(\x08\x42\n\n\x08snapshot\"A\n\x0c\x42ucketObject\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x15\n\rstamp_seconds\x18\x03 \x01(\x01\"b\n\x0eOutboxProgress\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x11\n\ttimer_set\x18\x02 \x01(\x08\x12\x1a\n\x12not_before_seconds\x18\x03 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x04 \x01(\x05\"\xfd\x01\n\x10MonitoringMemory\x12:\n\x07written\x18\x01 \x03(\x0b\x32).goodstream.MonitoringMemory.WrittenEntry\x1aT\n\x0cWrittenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x33\n\x05value\x18\x02 \x01(\x0b\x32$.goodstream.MonitoringMemory.Written:\x02\x38\x01\x1aW\n\x07Written\x12\x14\n\x0cpoint_micros\x18\x01 \x01(\x03\x12\x0e\n\x06\x63\x61uses\x18\x02 \x03(\t\x12\x15\n\rcustom_events\x18\x03 \x03(\t\x12\x0f\n\x07reasons\x18\x04 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,17 +27,23 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_MONITORINGMEMORY_WRITTENENTRY']._options = None
   _globals['_MONITORINGMEMORY_WRITTENENTRY']._serialized_options = b'8\001'
   _globals['_KEYPROGRESS']._serialized_start=144
-  _globals['_KEYPROGRESS']._serialized_end=384
-  _globals['_REPORT']._serialized_start=387
-  _globals['_REPORT']._serialized_end=543
-  _globals['_BUCKETOBJECT']._serialized_start=545
-  _globals['_BUCKETOBJECT']._serialized_end=610
-  _globals['_OUTBOXPROGRESS']._serialized_start=612
-  _globals['_OUTBOXPROGRESS']._serialized_end=710
-  _globals['_MONITORINGMEMORY']._serialized_start=713
-  _globals['_MONITORINGMEMORY']._serialized_end=966
-  _globals['_MONITORINGMEMORY_WRITTENENTRY']._serialized_start=793
-  _globals['_MONITORINGMEMORY_WRITTENENTRY']._serialized_end=877
-  _globals['_MONITORINGMEMORY_WRITTEN']._serialized_start=879
-  _globals['_MONITORINGMEMORY_WRITTEN']._serialized_end=966
+  _globals['_KEYPROGRESS']._serialized_end=428
+  _globals['_REPAIRPROGRESS']._serialized_start=431
+  _globals['_REPAIRPROGRESS']._serialized_end=594
+  _globals['_REPAIRREQUEST']._serialized_start=597
+  _globals['_REPAIRREQUEST']._serialized_end=757
+  _globals['_REPAIRRESULT']._serialized_start=759
+  _globals['_REPAIRRESULT']._serialized_end=875
+  _globals['_REPORT']._serialized_start=878
+  _globals['_REPORT']._serialized_end=1034
+  _globals['_BUCKETOBJECT']._serialized_start=1036
+  _globals['_BUCKETOBJECT']._serialized_end=1101
+  _globals['_OUTBOXPROGRESS']._serialized_start=1103
+  _globals['_OUTBOXPROGRESS']._serialized_end=1201
+  _globals['_MONITORINGMEMORY']._serialized_start=1204
+  _globals['_MONITORINGMEMORY']._serialized_end=1457
+  _globals['_MONITORINGMEMORY_WRITTENENTRY']._serialized_start=1284
+  _globals['_MONITORINGMEMORY_WRITTENENTRY']._serialized_end=1368
+  _globals['_MONITORINGMEMORY_WRITTEN']._serialized_start=1370
+  _globals['_MONITORINGMEMORY_WRITTEN']._serialized_end=1457
 # @@protoc_insertion_point(module_scope)

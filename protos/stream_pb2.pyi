@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class KeyProgress(_message.Message):
-    __slots__ = ("version", "due_ms", "backed_up_seconds", "needs_backup", "newest_published_seconds", "stuck_since_seconds", "fired_seconds", "stopped", "backups_skipped", "is_live")
+    __slots__ = ("version", "due_ms", "backed_up_seconds", "needs_backup", "newest_published_seconds", "stuck_since_seconds", "fired_seconds", "stopped", "backups_skipped", "is_live", "repair")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DUE_MS_FIELD_NUMBER: _ClassVar[int]
     BACKED_UP_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,7 @@ class KeyProgress(_message.Message):
     STOPPED_FIELD_NUMBER: _ClassVar[int]
     BACKUPS_SKIPPED_FIELD_NUMBER: _ClassVar[int]
     IS_LIVE_FIELD_NUMBER: _ClassVar[int]
+    REPAIR_FIELD_NUMBER: _ClassVar[int]
     version: int
     due_ms: int
     backed_up_seconds: float
@@ -30,7 +31,58 @@ class KeyProgress(_message.Message):
     stopped: bool
     backups_skipped: int
     is_live: bool
-    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., backed_up_seconds: _Optional[float] = ..., needs_backup: bool = ..., newest_published_seconds: _Optional[float] = ..., stuck_since_seconds: _Optional[float] = ..., fired_seconds: _Optional[float] = ..., stopped: bool = ..., backups_skipped: _Optional[int] = ..., is_live: bool = ...) -> None: ...
+    repair: RepairProgress
+    def __init__(self, version: _Optional[int] = ..., due_ms: _Optional[int] = ..., backed_up_seconds: _Optional[float] = ..., needs_backup: bool = ..., newest_published_seconds: _Optional[float] = ..., stuck_since_seconds: _Optional[float] = ..., fired_seconds: _Optional[float] = ..., stopped: bool = ..., backups_skipped: _Optional[int] = ..., is_live: bool = ..., repair: _Optional[_Union[RepairProgress, _Mapping]] = ...) -> None: ...
+
+class RepairProgress(_message.Message):
+    __slots__ = ("due_seconds", "request", "tries", "late_events", "late_times_ms", "since_seconds")
+    DUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    TRIES_FIELD_NUMBER: _ClassVar[int]
+    LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    LATE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    due_seconds: float
+    request: RepairRequest
+    tries: int
+    late_events: int
+    late_times_ms: _containers.RepeatedScalarFieldContainer[int]
+    since_seconds: float
+    def __init__(self, due_seconds: _Optional[float] = ..., request: _Optional[_Union[RepairRequest, _Mapping]] = ..., tries: _Optional[int] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., since_seconds: _Optional[float] = ...) -> None: ...
+
+class RepairRequest(_message.Message):
+    __slots__ = ("id", "bucket", "job", "until", "windows_seconds", "is_damaged", "late_events", "late_times_ms")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    BUCKET_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    WINDOWS_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    IS_DAMAGED_FIELD_NUMBER: _ClassVar[int]
+    LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    LATE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    bucket: str
+    job: str
+    until: float
+    windows_seconds: _containers.RepeatedScalarFieldContainer[int]
+    is_damaged: bool
+    late_events: int
+    late_times_ms: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., bucket: _Optional[str] = ..., job: _Optional[str] = ..., until: _Optional[float] = ..., windows_seconds: _Optional[_Iterable[int]] = ..., is_damaged: bool = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class RepairResult(_message.Message):
+    __slots__ = ("id", "ledger", "problem", "is_final", "seconds_taken")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    IS_FINAL_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_TAKEN_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    ledger: bytes
+    problem: str
+    is_final: bool
+    seconds_taken: float
+    def __init__(self, id: _Optional[int] = ..., ledger: _Optional[bytes] = ..., problem: _Optional[str] = ..., is_final: bool = ..., seconds_taken: _Optional[float] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("job", "suite", "health", "last")

@@ -1,6 +1,5 @@
 """The objects of a job's archive in the bucket. This is the one place that knows their form."""
 
-import math
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
@@ -16,14 +15,29 @@ from goodstream.protos.archive_pb2 import ArchivedEvents
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS, check_range
 from goodstream.protos.versions import ARCHIVE_VERSION, require_version
+from goodstream.storage import layout
 
 FIRST_LINE = b"goodstream archive\n"
 _EVENTS_AN_OBJECT = 1_000_000
+_OLD_SECONDS = 600
 
 
-def parts_of(events: JobEvents, until_ms: float = math.inf) -> Iterator[Part]:
-    """One for each object, up to a time. None is empty, and none spans two days."""
-    last_ms = int(min(events.newest_ms, until_ms))
+def has_old_events(batch: EventBatch) -> bool:
+    """Whether a published batch may be too late for its job's ledger."""
+    oldest_micros = min((each.time_micros for each in batch.events), default=batch.published_micros)
+    return batch.published_micros - oldest_micros > _OLD_SECONDS * 1e6
+
+
+def objects_of(job: str, events: JobEvents) -> Iterator[tuple[str, bytes]]:
+    """The names and contents of the objects that hold the events, oldest first."""
+    for part in _parts_of(events):
+        data = dump(job, part.series, part.others)
+        yield layout.archived(job, part.until_ms / 1000, data), data
+
+
+def _parts_of(events: JobEvents) -> Iterator[Part]:
+    """One for each object. None is empty, and none spans two days."""
+    last_ms = events.newest_ms
     days_end_ms = range(events.oldest_ms // DAY_MS * DAY_MS - 1, last_ms, DAY_MS)
     parts = events.parts(_EVENTS_AN_OBJECT, last_ms, [*days_end_ms, *_cuts_by_size(events)])
     return (part for part in parts if part.size)

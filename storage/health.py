@@ -1,6 +1,5 @@
 """Whether the pipeline's figures are fresh, and each job's, going by the heartbeat."""
 
-import shlex
 from contextlib import suppress
 
 from goodstream.accounting.states import OVER
@@ -85,7 +84,7 @@ def is_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float) -> bool
     )
 
 
-def mark_if_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float, bucket: str) -> None:
+def mark_if_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float) -> None:
     """It also gets a warning, unless the whole pipeline is stale, which views say once."""
     snapshot.stale = is_frozen(snapshot, health, now_seconds)
     if is_stale(health, now_seconds):
@@ -99,21 +98,12 @@ def mark_if_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float, bu
     if snapshot.as_of > now_seconds:
         words = f"it is dated {age} ahead of this machine's clock."
     else:
-        words = (
-            f"it is {age} old, though the pipeline is running. The rejects or its log say why. "
-            f"If the ledger is damaged, run: {rebuild_command(snapshot.job, bucket)}"
-        )
+        words = f"it is {age} old, though the pipeline is running. The rejects or its log say why."
     snapshot.warnings.insert(0, DataWarning(kind=STALE, message=f"stale snapshot: {words}"))
 
 
 def stale_warning(snapshot: JobSnapshot) -> str | None:
     return next((each.message for each in snapshot.warnings if each.kind == STALE), None)
-
-
-def rebuild_command(job: str, bucket: str) -> str:
-    if job.startswith("-"):
-        return shlex.join(["goodstream", "rebuild", "--bucket", bucket, "--", job])
-    return shlex.join(["goodstream", "rebuild", job, "--bucket", bucket])
 
 
 def _silence(health: Health, now_seconds: float) -> float:

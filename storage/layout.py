@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from calendar import timegm
 from urllib.parse import quote, unquote
 
 JOBS = "jobs/"
@@ -14,6 +15,7 @@ ARCHIVE = "events/"
 TOTALS = "totals/"
 REPLACED = "replaced/"
 REMOVED = "removed/"
+REPAIRS = "repairs/"
 HEALTH = "health.json"
 SETTINGS = "settings.json"
 
@@ -30,6 +32,10 @@ def ledger(job: str) -> str:
     return f"{LEDGERS}{_escape(job)}.pb"
 
 
+def repair(job: str) -> str:
+    return f"{REPAIRS}{_escape(job)}.pb"
+
+
 def archive_of(job: str) -> str:
     return f"{ARCHIVE}{_escape(job)}/"
 
@@ -38,6 +44,14 @@ def archived(job: str, until_seconds: float, data: bytes) -> str:
     """Sorts by time. The same events get the same name."""
     moment = time.strftime("%Y-%m-%d/%H%M%S", time.gmtime(until_seconds))
     return f"{archive_of(job)}{moment}-{_digest(data)}.gz"
+
+
+def archived_until(name: str) -> float:
+    """The time that `archived` was given, rounded down. Zero for any other name."""
+    try:
+        return timegm(time.strptime("/".join(name.split("/")[-2:])[:17], "%Y-%m-%d/%H%M%S"))
+    except ValueError:
+        return 0
 
 
 def totals(job: str, seconds: float) -> str:

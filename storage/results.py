@@ -1,14 +1,13 @@
 """Reads the pipeline's results back from the bucket."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from goodstream.accounting.events.gathered import JobEvent
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.common.periods import Period, parse_time
@@ -16,9 +15,10 @@ from goodstream.protos.health_pb2 import Health
 from goodstream.protos.limits import MAX_TIME_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
-from goodstream.storage import archive, layout
+from goodstream.storage import layout
 from goodstream.storage.bucket import PARALLEL_READS, BucketError, open_bucket
 from goodstream.storage.health import freshness, is_stale, mark_if_frozen
+from goodstream.storage.job_archive import JobArchive, archived_jobs
 from goodstream.storage.snapshots import parse_snapshot
 from goodstream.storage.totals import Hour, parse_totals, seconds_of
 
@@ -86,14 +86,15 @@ class Results:
 
     def archive_begins(self, job: str | None = None) -> str | None:
         """The oldest day with events of that job, or of any."""
-        days = (day for folder in self._archives(job) for day in self._days(folder, Period()))
+        folders = [layout.archive_of(job.strip())] if job else self._bucket.folders(layout.ARCHIVE)
+        days = (day for folder in folders for day in self._bucket.folders(folder))
         return min(map(layout.day_in, days), default=None)
 
-    def archives(self, job: str | None, period: Period) -> Iterator[Iterator[JobEvent]]:
-        """The events of that job, or of each, on the days that the period touches."""
-        for folder in self._archives(job):
-            days = (self.read_all(day, archive.load) for day in self._days(folder, period))
-            yield (event for day in days for events in day for event in events)
+    def archived_jobs(self) -> list[str]:
+        return archived_jobs(self._bucket)
+
+    def archive(self, job: str) -> JobArchive:
+        return JobArchive(self._bucket, job, self._note_damage)
 
     def require_bucket(self) -> None:
         """An empty answer from the wrong folder would pass for a fleet without jobs."""
@@ -113,15 +114,10 @@ class Results:
         def parse(data: bytes) -> JobSnapshot:
             snapshot = parse_snapshot(JobSnapshot, data)
             if health:
-                mark_if_frozen(snapshot, health, clock(), self.location)
+                mark_if_frozen(snapshot, health, clock())
             return snapshot
 
         return parse
-
-    def _archives(self, job: str | None) -> Sequence[str]:
-        if job is None:
-            return self._bucket.folders(layout.ARCHIVE)
-        return [layout.archive_of(job.strip())]
 
     def _days(self, prefix: str, period: Period) -> list[str]:
         first, last = (
@@ -143,8 +139,11 @@ class Results:
         try:
             return None if data is None else parse(data)
         except ValueError as error:
-            message = f"cannot use {name} in {self._bucket.location}: {error}"
-            if self._on_damage is None:
-                raise BucketError(message) from None
-            self._on_damage(message)
+            self._note_damage(name, error)
             return None
+
+    def _note_damage(self, name: str, error: ValueError) -> None:
+        message = f"cannot use {name} in {self._bucket.location}: {error}"
+        if self._on_damage is None:
+            raise BucketError(message) from None
+        self._on_damage(message)

@@ -113,6 +113,16 @@ class JobEvents:
         )
         return max(self.newest_ms, to_ms(max(ends_micros, default=0)))
 
+    def between(self, since_ms: int, until_ms: int) -> "JobEvents":
+        """Those from the one time up to and with the other."""
+        events = JobEvents()
+        for part in self.parts(_BLOCK_EVENTS, until_ms, since_ms=since_ms):
+            items: list[Item] = [*part.series, *part.others]
+            for item in items:
+                events.add(item)
+        events.seal()
+        return events
+
     def has_event_at(self, time_ms: int) -> bool:
         return any(len(times[_between(times, time_ms, time_ms)]) for times in self._all_times())
 
@@ -148,6 +158,13 @@ def gather(events: Iterable[JobEvent]) -> dict[str, JobEvents]:
     for each in jobs.values():
         each.seal()
     return dict(sorted(jobs.items()))
+
+
+def events_in(batch: EventBatch) -> Iterator[JobEvent]:
+    """Each says which process wrote it, as it no longer has its batch."""
+    for event in batch.events:
+        event.start_id = event.start_id or batch.start_id
+        yield batch.job, event
 
 
 def _between(times: Sequence[int], first_ms: int, last_ms: int) -> slice:

@@ -31,7 +31,7 @@ def rebuild(
     ] = False,
     logs: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="Logs of the time before the archive. May be repeated."),
+        typer.Option(metavar="PATH", help="Logs of time that the archive lacks. May be repeated."),
     ] = None,
     timezone: Timezone = None,
     pattern: Pattern = None,
@@ -39,7 +39,7 @@ def rebuild(
         bool, typer.Option("--accept-loss", help="Go on although some events are missing.")
     ] = False,
 ) -> None:
-    """Count a job again from its archive, if its ledger is damaged or was counted by old rules.
+    """Count a job again from its archive, as after an upgrade that changed the rules.
 
     It replaces the ledger, the hourly totals and the snapshot, and keeps copies in the bucket.
 
@@ -96,16 +96,16 @@ def _rebuild_all(rebuilder: Rebuilder, flags: list[str]) -> None:
 
     from goodstream.deploy.dataflow.options import DeployError
     from goodstream.deploy.dataflow.rebuild import submit_rebuild
-    from goodstream.local import launch
+    from goodstream.local import beam_flags
     from goodstream.pipeline.repair.batch import REPORT, run_here
 
     options = PipelineOptions(flags)
-    if unknown := launch.unknown_flags(options, flags):
+    if unknown := beam_flags.unknown_flags(options, flags):
         raise UsageError(f"neither goodstream nor Beam takes {' '.join(unknown)}")
-    if launch.is_direct(options):
+    if beam_flags.is_direct(options):
         Results(rebuilder.location).require_bucket()
         _report(rebuilder, run_here(rebuilder, options))
-    elif launch.is_dataflow(options):
+    elif beam_flags.is_dataflow(options):
         try:
             print(submit_rebuild(rebuilder, options))
         # ValueError is Beam's way to say that its flags are wrong or incomplete.

@@ -1,13 +1,13 @@
-"""The events that the pipeline held for a ledger it could not read, and then moved to the rejects.
+"""The events that a pipeline held for a ledger it could not read, and then moved to the rejects.
 
-They never reached the archive.
+In the first two releases they never reached the archive.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from goodstream.accounting.events.gathered import JobEvent
+from goodstream.accounting.events.gathered import JobEvent, events_in
 from goodstream.ingest.decode import decode
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.storage import layout
@@ -33,9 +33,7 @@ def find_held(bucket: Bucket) -> dict[str, list[str]]:
 def held_events(bucket: Bucket, names: Iterable[str]) -> Iterator[JobEvent]:
     for name in names:
         if batch := _held_batch(bucket, name):
-            for event in batch.events:
-                event.start_id = event.start_id or batch.start_id
-                yield batch.job, event
+            yield from events_in(batch)
 
 
 def _held_batch(bucket: Bucket, name: str) -> EventBatch | None:

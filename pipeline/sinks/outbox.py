@@ -31,16 +31,17 @@ _log = logging.getLogger(__name__)
 
 
 class WriteThroughOutbox(beam.PTransform):  # type: ignore[type-arg]
-    def __init__(self, sink: Sink, shards: int) -> None:
+    def __init__(self, sink: Sink, shards: int, at_drain: Sink | None = None) -> None:
+        """`at_drain` takes the place of a sink that would hold items back."""
         super().__init__()
-        self._sink = sink
+        self._sink, self._at_drain = sink, at_drain or sink
         self._shards = shards
 
     def expand(self, elements: Any) -> Any:
         return (
             elements
             | "Shard" >> beam.ParDo(_ShardFn(self._sink, self._shards))
-            | "Deliver" >> beam.ParDo(_OutboxFn(self._sink))
+            | "Deliver" >> beam.ParDo(_OutboxFn(self._sink, self._at_drain))
         )
 
 
@@ -64,8 +65,8 @@ class _OutboxFn(beam.DoFn):
     # Fires at a drain, where the local runner drops processing-time timers.
     END = userstate.TimerSpec("end", TimeDomain.WATERMARK)
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink, at_drain: Sink) -> None:
+        self._sink, self._at_drain = sink, at_drain
 
     def process(
         self,
@@ -98,7 +99,7 @@ class _OutboxFn(beam.DoFn):
             return
         # A timer can fire twice, or by a clock that is ahead of this one.
         if time.time() >= progress.not_before_seconds:
-            progress.timer_set = bool(self._deliver(items, memory, progress).left)
+            progress.timer_set = bool(_deliver(self._sink, items, memory, progress).left)
             progress_cell.write(progress)
         if progress.timer_set:
             timer.set(progress.not_before_seconds)
@@ -115,27 +116,28 @@ class _OutboxFn(beam.DoFn):
             return
         while progress.timer_set:
             time.sleep(min(max(progress.not_before_seconds - time.time(), 0), _PAUSE_SECONDS))
-            delivery = self._deliver(items, memory, progress)
+            delivery = _deliver(self._at_drain, items, memory, progress)
             if delivery.failure and self._sink.lasting:
                 raise RuntimeError(delivery.failure)
             progress.timer_set = bool(delivery.left) and not delivery.failure
         progress_cell.write(progress)
 
-    def _deliver(self, items: Any, memory: Any, progress: OutboxProgress) -> Delivery:
-        require_version(f"the outbox of {self._sink.name}", progress.version, STATE_VERSION)
-        delivery = self._sink.deliver(list(items.read()), memory.read() or b"", progress.failures)
-        items.clear()
-        for item in delivery.left:
-            items.add(item)
-        if delivery.memory:
-            memory.write(delivery.memory)
-        # While some writes succeed, the fault is not an outage, and the rest should not wait.
-        earlier_failures = progress.failures if delivery.failure and not delivery.written else 0
-        pause_seconds = min(_PAUSE_SECONDS * 2**earlier_failures, _MAX_BACK_OFF_SECONDS)
-        progress.failures = earlier_failures + bool(delivery.failure)
-        progress.not_before_seconds = time.time() + pause_seconds
-        if delivery.failure:
-            _log.warning("%s; trying again in %d s", delivery.failure, pause_seconds)
-        Metrics.counter("goodstream", f"{self._sink.name}_written").inc(delivery.written)
-        Metrics.counter("goodstream", f"{self._sink.name}_dropped").inc(delivery.dropped)
-        return delivery
+
+def _deliver(sink: Sink, items: Any, memory: Any, progress: OutboxProgress) -> Delivery:
+    require_version(f"the outbox of {sink.name}", progress.version, STATE_VERSION)
+    delivery = sink.deliver(list(items.read()), memory.read() or b"", progress.failures)
+    items.clear()
+    for item in delivery.left:
+        items.add(item)
+    if delivery.memory:
+        memory.write(delivery.memory)
+    # While some writes succeed, the fault is not an outage, and the rest should not wait.
+    earlier_failures = progress.failures if delivery.failure and not delivery.written else 0
+    pause_seconds = min(_PAUSE_SECONDS * 2**earlier_failures, _MAX_BACK_OFF_SECONDS)
+    progress.failures = earlier_failures + bool(delivery.failure)
+    progress.not_before_seconds = time.time() + max(pause_seconds, delivery.pause_seconds)
+    if delivery.failure:
+        _log.warning("%s; trying again in %d s", delivery.failure, pause_seconds)
+    Metrics.counter("goodstream", f"{sink.name}_written").inc(delivery.written)
+    Metrics.counter("goodstream", f"{sink.name}_dropped").inc(delivery.dropped)
+    return delivery

@@ -20,11 +20,13 @@ class Delivery:
         left: The items to offer again.
         memory: What the sink wants back at its next delivery.
         failure: Why the outbox should back off, if it should.
+        pause_seconds: How long the next delivery can wait, if that is longer than usual.
     """
 
     left: list[bytes] = field(default_factory=list)
     memory: bytes = b""
     failure: str | None = None
+    pause_seconds: float = 0
     written: int = 0
     dropped: int = 0
 

@@ -18,7 +18,7 @@ from goodstream.pipeline.job_account import JobAccount
 from goodstream.results import BucketError, Jobs
 from goodstream.storage import layout
 from goodstream.storage.bucket import open_bucket
-from support.bucket import store_job
+from support.bucket import store_archive, store_job
 from support.commands import goodstream
 from support.ledgers import OPTIONS, batch
 from support.services.cloud_storage import BUCKET, cloud_storage
@@ -44,7 +44,9 @@ def stream(folder, job, events, tick_seconds, until):
     for count, now in enumerate(ticks):
         since = ticks[max(count - 1 - (count % 3 == 0), 0)] if count else 0
         account = JobAccount(job, OPTIONS, stored)
-        account.add(batch([e for e in events if since <= e.time_micros / 1e6 <= now], job))
+        arrived = [e for e in events if since <= e.time_micros / 1e6 <= now]
+        store_archive(bucket, arrived, job)
+        account.add(batch(arrived, job))
         account.tick(now)
         stored = account.dump()
         try:

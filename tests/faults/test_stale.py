@@ -8,6 +8,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.results import Jobs
 from goodstream.storage import layout
 from support.bucket import dashboard, store_job
@@ -29,13 +30,14 @@ def trained(name, ago):
 
 def test_frozen_jobs_are_stale_everywhere_until_they_move_again(tmp_path, webhook):
     bucket = tmp_path / "bucket"
-    for name in "damaged", "ahead", "sound":
+    for name in "newer", "ahead", "sound":
         store_job(bucket, trained(name, ago=HOUR))
     store_job(bucket, trained("done", ago=HOUR).finish())
     store_job(bucket, trained("abandoned", ago=30 * HOUR).crash(25 * HOUR))
-    ledger = bucket / layout.ledger("damaged")
+    ledger = bucket / layout.ledger("newer")
     intact = ledger.read_bytes()
-    ledger.write_bytes(b"\xffdamaged")
+    # A damaged one would mend itself.
+    ledger.write_bytes(LedgerState(version=99).SerializeToString())
     ahead = [bucket / layout.job_snapshot("ahead"), bucket / layout.ledger("ahead")]
     for path in ahead:
         os.utime(path, (time.time() + HOUR,) * 2)
@@ -48,17 +50,17 @@ def test_frozen_jobs_are_stale_everywhere_until_they_move_again(tmp_path, webhoo
         return sorted(line.split("`")[1] for line in lines if words in line)
 
     with up(tmp_path, "--webhook", webhook.url, stderr=subprocess.PIPE) as running:
-        eventually(lambda: stale() == ["ahead", "damaged"])
+        eventually(lambda: stale() == ["ahead", "newer"])
         eventually(lambda: len(list(bucket.glob("rejects/*/*.json"))) == 2)
 
         listed = goodstream("status", "--bucket", bucket).stdout
         rows = [line.split()[:3] for line in listed.splitlines()]
-        assert ["damaged", "(!)", "stale"] in rows
+        assert ["newer", "(!)", "stale"] in rows
         assert ["ahead", "(!)", "stale"] in rows
-        assert f"goodstream rebuild damaged --bucket {bucket}" in listed
-        assert "damaged: stale" in goodstream("status", "damaged", "--bucket", bucket).stdout
+        assert "upgrade goodstream" in listed
+        assert "newer: stale" in goodstream("status", "newer", "--bucket", bucket).stdout
         lines = goodstream("status", "--json", "--bucket", bucket).stdout.splitlines()
-        assert [x["job"] for x in map(json.loads, lines) if x["stale"]] == ["ahead", "damaged"]
+        assert [x["job"] for x in map(json.loads, lines) if x["stale"]] == ["ahead", "newer"]
         checked = goodstream("check", "ahead", "--bucket", bucket)
         assert (checked.returncode, "the pipeline is running" in checked.stdout) == (1, True)
         goodstream("report", "--bucket", bucket, "--out", tmp_path / "report.html")
@@ -74,7 +76,7 @@ def test_frozen_jobs_are_stale_everywhere_until_they_move_again(tmp_path, webhoo
             each.labels["job_name"]: each.value
             for each in samples(scrape)
             if each.name == "goodstream_job_stale"
-        } == {"ahead": 1, "damaged": 1, "sound": 0, "done": 0, "abandoned": 0}
+        } == {"ahead": 1, "newer": 1, "sound": 0, "done": 0, "abandoned": 0}
 
         eventually(lambda: len(told("has stale figures")) >= 2)
         ledger.with_name(".intact").write_bytes(intact)
@@ -83,12 +85,12 @@ def test_frozen_jobs_are_stale_everywhere_until_they_move_again(tmp_path, webhoo
             os.utime(path, (time.time() - HOUR,) * 2)
         eventually(lambda: len(told("has fresh figures again")) >= 2)
         assert stale() == []
-        assert told("has stale figures") == told("has fresh figures") == ["ahead", "damaged"]
+        assert told("has stale figures") == told("has fresh figures") == ["ahead", "newer"]
         assert running.stop() == 0
         log = running.process.stderr.read()
     assert log.count("did not write jobs/ahead.json") == 1
     assert log.count("did not write ledgers/ahead.pb") == 1
-    assert log.count(f"goodstream rebuild damaged --bucket {bucket}") == 1
+    assert log.count("upgrade goodstream") == 1
 
 
 @pytest.mark.parametrize("has_send_time", [True, False])

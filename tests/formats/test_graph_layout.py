@@ -10,6 +10,8 @@ from goodstream.deploy.dataflow.submit import SINK_SHARDS
 from support.services.dataflow import job_graph
 
 LAYOUT = Path(__file__).parent / "v1/graph.txt"
+# Dataflow starts new transforms and new state empty.
+ADDED = LAYOUT.parents[1] / "graph-additions.txt"
 
 
 def layout():
@@ -45,7 +47,7 @@ def layout():
 def test_the_dataflow_job_can_update_a_running_one_and_pickles_no_data():
     lines = sorted(set(layout()))
     # docs/formats.md says which changes are safe.
-    assert lines == LAYOUT.read_text().splitlines()
+    assert lines == sorted([*LAYOUT.read_text().splitlines(), *ADDED.read_text().splitlines()])
     assert [line for line in lines if re.search(" (reads|keeps) .*(Pickle|Primitives)", line)] == []
     # The shard is the key of a sink's state.
     assert SINK_SHARDS == 64

@@ -164,7 +164,11 @@ def test_events_that_the_ledger_had_not_archived_are_kept(folder):
     store(folder, events[:-200])
     account = JobAccount("job", OPTIONS, (folder / "ledgers/job.pb").read_bytes())
     account.add(batch(events[-200:]))
-    (folder / "ledgers/job.pb").write_bytes(account.dump())
+    # As the second release kept them.
+    state = LedgerState.FromString(account.dump())
+    state.ClearField("checksum")
+    state.history.unarchived.append(archive.dump("job", [], events[-200:]))
+    (folder / "ledgers/job.pb").write_bytes(state.SerializeToString())
     assert rebuild(folder).is_rebuilt
     assert_equals_replay(folder, events)
 
@@ -253,6 +257,41 @@ def test_an_archive_that_lacks_its_end_or_a_piece_is_refused(folder):
     assert rebuild(folder, accept_loss=True).is_rebuilt
 
 
+@pytest.mark.parametrize("name", ["jobs/job.json", "ledgers/job.pb", "totals/*28/job.jsonl"])
+def test_an_object_that_was_deleted_is_restored(folder, name):
+    (path,) = store(folder, eventful()).glob(name)
+    path.unlink()
+    assert rebuild(folder).is_rebuilt
+    assert path.exists()
+    assert_equals_replay(folder, eventful())
+
+
+def test_a_piece_that_was_deleted_from_the_archive_is_missed_and_restored_from_logs(folder):
+    events = [event(EPOCH, "JOB_START"), *steps(EPOCH, 0, 4_000), event(EPOCH + 4_000, "JOB_END")]
+    sorted(store(folder, events).glob("events/job/*/*"))[3].unlink()
+    assert_refused(folder, "missing from the archive", "--logs")
+    assert rebuild(folder, logs=events).is_rebuilt
+    assert rebuild(folder).is_rebuilt
+    assert_equals_replay(folder, events)
+
+
+def test_runs_that_have_left_the_archive_are_kept(folder):
+    events = [
+        each
+        for at in range(int(EVENING), int(EVENING) + 4 * DAY, DAY)
+        for each in (event(at, "JOB_START"), *steps(at, 0, 300, 30), event(at + 9_000, "JOB_END"))
+    ]
+    store(folder, events)
+    before = Jobs.from_bucket(folder).usage(), Results(str(folder)).job("job").earlier_runs
+    for day in sorted(folder.glob("events/job/*"))[:2]:
+        shutil.rmtree(day)
+    assert rebuild(folder).is_rebuilt
+    assert (
+        Jobs.from_bucket(folder).usage(),
+        Results(str(folder)).job("job").earlier_runs,
+    ) == before
+
+
 def test_a_newer_ledger_an_unknown_job_and_one_without_events_are_left_alone(folder):
     store(folder, eventful())
     assert_refused(folder, "no such job", job="other")
@@ -291,7 +330,7 @@ def test_a_ledger_that_is_written_meanwhile_stays(folder, monkeypatch):
         (folder / "ledgers/job.pb").write_bytes(b"the pipeline's")
         return b""
 
-    monkeypatch.setattr("goodstream.pipeline.repair.rebuild.dump_totals", dump_late)
+    monkeypatch.setattr("goodstream.pipeline.repair.recount.dump_totals", dump_late)
     assert "meanwhile" in rebuild(folder).words
     assert (folder / "ledgers/job.pb").read_bytes() == b"the pipeline's"
 

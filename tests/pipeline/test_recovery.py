@@ -57,23 +57,8 @@ def test_a_short_seek_fills_in_what_the_backup_lacks(bucket):
 
 
 @pytest.mark.slow
-def test_a_seek_past_the_horizon_changes_no_figure_but_leaves_a_warning(bucket):
+def test_a_seek_past_the_horizon_changes_no_figure(bucket):
     got, expected = new_pipeline(published(), bucket)
-    assert [each.kind for each in got.warnings] == ["late_events"]
-    got.ClearField("warnings")
-    assert got == expected
-
-
-@pytest.mark.slow
-def test_an_old_gap_is_filled_only_by_rebuilding_under_a_new_prefix(tmp_path):
-    old, new = tmp_path / "old", tmp_path / "new"
-    old.mkdir()
-    new.mkdir()
-    new_pipeline([*published(until=EPOCH + 1_800), *published(since=EPOCH + 1.5 * HOUR)], old)
-    got, expected = new_pipeline(published(), old)
-    assert got.cumulative.steps_lost != expected.cumulative.steps_lost
-
-    got, expected = new_pipeline(published(), new)
     assert got == expected
 
 

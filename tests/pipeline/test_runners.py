@@ -83,11 +83,7 @@ def test_the_production_graph_starts_locally_and_counts_a_duplicate_once(tmp_pat
         monkeypatch.setenv("PUBSUB_EMULATOR_HOST", broker.host)
         publish(broker.host, TOPIC, *payloads, payloads[1], payloads[0])
         settings = Settings(str(tmp_path), tick_seconds=1, grace_seconds=1)
-        run_directly(
-            lambda pipeline: graph.build(pipeline, SUBSCRIPTION, settings),
-            PipelineOptions([], streaming=True),
-            StopAtSnapshot(),
-        )
+        run_directly(SUBSCRIPTION, settings, StopAtSnapshot())
     life = json.loads(snapshot.read_bytes())["cumulative"]
     assert (life["steps_completed"], life["steps_lost"], life["disruptions"]) == (90, 0, 0)
 
@@ -101,8 +97,11 @@ def test_timers_that_fire_early_or_after_their_key_has_ended_change_nothing(tmp_
     set_timer, clear, asked = RuntimeTimer.set, windows._Cells.clear, []
 
     def set_early_at_first(timer, timestamp, **more):
+        # Those of the archive's outbox are not in the simulated time.
+        if not START <= timestamp <= START + 600:
+            return set_timer(timer, timestamp, **more)
         set_timer(timer, timestamp if timestamp in asked else timestamp - 10, **more)
-        asked.append(timestamp)
+        return asked.append(timestamp)
 
     def clear_but_leave_a_timer(cells):
         clear(cells)

@@ -10,6 +10,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from goodstream.pipeline.graph import compute_results, write_results
 from goodstream.pipeline.settings import Settings
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.limits import EVENTS_VERSION
 from goodstream.storage import layout
 from goodstream.storage.bucket import open_bucket
@@ -111,14 +112,15 @@ def test_ticks_stop_after_a_day_of_silence(bucket):
     assert 86_400 <= result.snapshots[-1].as_of - START <= 86_400 + 3_660
 
 
-def test_a_damaged_ledger_is_left_alone_and_its_events_are_kept(bucket, tmp_path):
-    open_bucket(bucket).write(layout.ledger("a"), b"\xffdamaged", START - 1)
+def test_a_newer_ledger_is_left_alone_and_its_events_are_kept(bucket, tmp_path):
+    newer = LedgerState(version=99).SerializeToString()
+    open_bucket(bucket).write(layout.ledger("a"), newer, START - 1)
     held = training("a", START, 60)
     result = stream([*held, *training("b", START, 60)], START + 300, bucket=bucket)
 
-    assert (tmp_path / "ledgers/a.pb").read_bytes() == b"\xffdamaged"
+    assert (tmp_path / "ledgers/a.pb").read_bytes() == newer
     assert {each.job for each in result.snapshots} == {"b"}
-    assert all("ledgers/a.pb: the ledger is damaged" in each["cause"] for each in result.rejects)
+    assert all("ledgers/a.pb: the ledger has format" in each["cause"] for each in result.rejects)
     kept = [EventBatch.FromString(base64.b64decode(x["payload_base64"])) for x in result.rejects]
     assert sum(len(each.events) for each in kept) == 61
 

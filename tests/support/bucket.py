@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from goodstream.accounting.events.gathered import gather
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
 from goodstream.common.as_json import to_dict
 from goodstream.pipeline.job_account import JobAccount
-from goodstream.storage import layout
+from goodstream.storage import archive, layout
 from goodstream.storage.bucket import open_bucket
 from support.ci import shard
 from support.commands import GOODSTREAM
@@ -33,9 +34,16 @@ def store_events(folder, events, as_of, job="job", is_new=False):
     ledger.add(batch(events))
     snapshot = to_dict(ledger.tick(as_of))
     bucket.write(layout.job_snapshot(job), json.dumps(snapshot).encode())
+    store_archive(bucket, events, job)
     ledger.write_history(lambda name, data, replaces: bucket.write(name, data))
     bucket.write(layout.ledger(job), ledger.dump())
     return snapshot
+
+
+def store_archive(bucket, events, job="job"):
+    for gathered in gather((job, each) for each in events).values():
+        for name, data in archive.objects_of(job, gathered):
+            bucket.write(name, data)
 
 
 def store_runs(folder, flavor, runs):

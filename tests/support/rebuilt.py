@@ -6,6 +6,7 @@ from goodstream.storage import layout
 from goodstream.storage.bucket import open_bucket
 from goodstream.storage.snapshots import snapshot_object
 from goodstream.trainers.delivery.destination import open_destination
+from support.bucket import store_archive
 from support.ledgers import OPTIONS, batch
 
 
@@ -18,6 +19,7 @@ def store(folder, events, job="job", pieces=8, options=OPTIONS, as_of=None):
         piece = events[start : start + size]
         account.add(batch(piece, job))
         snapshot = snapshot_object(account.tick(as_of or piece[-1].time_micros / 1e6))
+        store_archive(bucket, piece, job)
         account.write_history(lambda name, data, replaces: bucket.write(name, data))
     bucket.write(snapshot.name, snapshot.data, snapshot.stamp_seconds)
     bucket.write(layout.ledger(job), account.dump())
