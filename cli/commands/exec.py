@@ -64,8 +64,8 @@ def exec(
         launch.finish(status, trainer.pid)
         if not (status or launch.has_stepped or launch.is_follower or relay.has_met_unreadable):
             _warn(
-                "no steps were recorded. exec finds those of MaxText, Hugging Face's Trainer and "
-                "Lightning, in a Python that has goodstream. In a loop of your own, mark them "
+                "exec saw no steps. It finds those of MaxText, Hugging Face's Trainer and "
+                "Lightning, in a Python that has goodstream. In a loop of your own, record them "
                 "with goodput_job and record_step_start_time from goodstream.trainers."
             )
 

@@ -49,28 +49,28 @@ def killed_at(step, words, env):
 
 def assert_true_to_the_logs(path, killed, resumed):
     (job,) = snapshots(path)
-    life, before, after = job["cumulative"], *map(maxtext.step_seconds, (killed, resumed))
+    whole, before, after = job["cumulative"], *map(maxtext.step_seconds, (killed, resumed))
     assert (job["job"], job["state"], job["disruptions"]) == ("tiny", "finished", 1)
     assert (job["device_clock"], job["warnings"]) == (True, [])
-    assert job["steps_done"] == job["settings"]["target_steps"] == life["steps_completed"]
+    assert job["steps_done"] == job["settings"]["target_steps"] == whole["steps_completed"]
     assert (job["settings"]["chips"], job["settings"]["accelerator_type"]) == (0, "")
     assert not job["settings"]["skip_monitoring"]
 
     step_seconds = statistics.median([*before.values(), *after.values()])
     steps_lost = max(before) + 1 - min(after)
-    print(f"steps lost {life['steps_lost']}, by the log {steps_lost}, at {step_seconds} s")
+    print(f"steps lost {whole['steps_lost']}, by the log {steps_lost}, at {step_seconds} s")
     assert steps_lost > 10
-    assert life["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 2))
+    assert whole["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 2))
     # The log's step time includes the waits for data.
-    waits = life["badput_seconds"].get(DATA, 0) / (len(before) + len(after))
-    assert 0.7 * (step_seconds - waits) < life["step_seconds"] < 1.2 * step_seconds
-    assert life["badput_seconds"][COMPILING] > 1
-    assert life["badput_seconds"][SAVING] > 0
-    assert life["badput_seconds"][RESTORING] > 0
-    print(f"other {share_of_other(job):.1%}", life["badput_seconds"])
+    waits = whole["badput_seconds"].get(DATA, 0) / (len(before) + len(after))
+    assert 0.7 * (step_seconds - waits) < whole["step_seconds"] < 1.2 * step_seconds
+    assert whole["badput_seconds"][COMPILING] > 1
+    assert whole["badput_seconds"][SAVING] > 0
+    assert whole["badput_seconds"][RESTORING] > 0
+    print(f"other {share_of_other(job):.1%}", whole["badput_seconds"])
     assert share_of_other(job) < 0.05
     assert "goodstream" not in killed + resumed
-    return life
+    return whole
 
 
 def test_pre_training_is_killed_and_resumed_and_looks_for_no_cloud(path):
@@ -95,16 +95,16 @@ def test_pre_training_is_killed_and_resumed_and_looks_for_no_cloud(path):
     (job,) = snapshots(path)
     assert (job["state"], list(job["windows"])) == ("failed", ["60", "600"])
     resumed = run(*words, env=env)
-    life = assert_true_to_the_logs(path, killed, resumed)
+    whole = assert_true_to_the_logs(path, killed, resumed)
 
     log = killed + resumed
     (path.parent / "output.txt").write_text(log)
     assert_agrees_with_recording(path, path.parent / "output.txt")
     starts = maxtext.times_of(log, "Starting eval after")
     ends = maxtext.times_of(log, "Completed eval after")
-    print(f"eval {life['custom_badput_seconds']}, by the log {sum(ends) - sum(starts):.2f}")
+    print(f"eval {whole['custom_badput_seconds']}, by the log {sum(ends) - sum(starts):.2f}")
     assert len(starts) == len(ends) == 3
-    assert life["custom_badput_seconds"]["eval"] == pytest.approx(sum(ends) - sum(starts), rel=0.2)
+    assert whole["custom_badput_seconds"]["eval"] == pytest.approx(sum(ends) - sum(starts), rel=0.2)
     # The launcher and the trainer, twice.
     assert log.count("OFFLINE") >= 4
     assert "REFUSED" not in log
@@ -154,5 +154,5 @@ def test_supervised_fine_tuning_is_killed_and_resumed(path):
         eval_steps=20,
     )
     killed = killed_at(55, words, ENVIRONMENT)
-    life = assert_true_to_the_logs(path, killed, run(*words, env=ENVIRONMENT))
-    assert life["custom_badput_seconds"]["eval"] > 0
+    whole = assert_true_to_the_logs(path, killed, run(*words, env=ENVIRONMENT))
+    assert whole["custom_badput_seconds"]["eval"] > 0

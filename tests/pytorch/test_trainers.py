@@ -65,21 +65,21 @@ def test_a_job_is_killed_and_resumed(train, path):
     assert summary(path) == ("tiny", "finished", 60, 1)
 
     (job,) = snapshots(path)
-    life, output = job["cumulative"], killed + resumed
+    whole, output = job["cumulative"], killed + resumed
     settings = job["settings"]
     assert (settings["target_steps"], settings["chips"], job["device_clock"]) == (60, 0, True)
     steps_lost = max(timers(killed, "steps")) + 1 - min(timers(resumed, "steps"))
     step_seconds = statistics.median(b - a for a, b in pairwise(timers(killed, "at")))
     evaluating, loading = sum(timers(output, "eval")), sum(timers(output, "data"))
     print(f"lost {steps_lost} at {step_seconds:.3f} s, eval {evaluating:.2f}, data {loading:.2f}")
-    print(f"other {share_of_other(job):.1%}", life)
+    print(f"other {share_of_other(job):.1%}", whole)
     assert steps_lost == 18
-    assert life["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 1))
-    assert life["custom_badput_seconds"]["eval"] == pytest.approx(evaluating, rel=0.2)
-    assert life["badput_seconds"][DATA] == pytest.approx(loading, rel=0.2)
-    assert life["checkpoint_saves"] == len(timers(output, "save")) >= 3
-    assert life["badput_seconds"][SAVING] > 0
-    assert life["badput_seconds"][RESTORING] > 0
+    assert whole["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 1))
+    assert whole["custom_badput_seconds"]["eval"] == pytest.approx(evaluating, rel=0.2)
+    assert whole["badput_seconds"][DATA] == pytest.approx(loading, rel=0.2)
+    assert whole["checkpoint_saves"] == len(timers(output, "save")) >= 3
+    assert whole["badput_seconds"][SAVING] > 0
+    assert whole["badput_seconds"][RESTORING] > 0
     assert share_of_other(job) < 0.05
 
 

@@ -1,6 +1,7 @@
 """Runs a command under `goodstream exec`, and reads what came of it."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -60,6 +61,8 @@ def snapshots(path, *flags):
     result = CliRunner().invoke(
         app, [str(path), "--json", *map(str, flags)], catch_exceptions=False
     )
+    # The command turns it off for the rest of its process.
+    gc.enable()
     assert result.exit_code == 0, result.output
     return [json.loads(line) for line in result.stdout.splitlines()]
 

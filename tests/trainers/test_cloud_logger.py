@@ -132,6 +132,7 @@ def test_an_end_in_finally_is_a_failure(settings, path):
     assert story(read_events(path)) == ["JOB_START", "FAILED"]
 
 
+@pytest.mark.slow
 def test_sigterm_is_a_preemption(path):
     script = """
         from ml_goodput_measurement.src import goodput

@@ -1,12 +1,11 @@
 """What the accounting makes of recorded jobs."""
 
-import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from goodstream.trainers import create_goodput_recorder
-from support.commands import goodstream
+from support.launched import snapshots
 from support.trainers import Event, of_kind, read_events
 
 BEGAN = datetime.now(UTC) - timedelta(hours=1)
@@ -17,9 +16,8 @@ def at(seconds):
 
 
 def replay(path, as_of_seconds):
-    result = goodstream("replay", path, "--json", "--as-of", at(as_of_seconds).timestamp())
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    (snapshot,) = snapshots(path, "--as-of", at(as_of_seconds).timestamp())
+    return snapshot
 
 
 def record_steps(recorder, steps, from_seconds, step_seconds):

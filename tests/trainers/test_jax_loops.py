@@ -6,11 +6,12 @@ import textwrap
 import pytest
 
 from support.commands import goodstream
+from support.launched import snapshots
 from support.trainers import Event, of_kind, read_events, run_trainer
 
 DATA, COMPILE = "DATA_LOADING_SYNC", "PROGRAM_STARTUP"
 
-# `own` gathers the seconds that the loop itself measured.
+# `own` adds up the seconds that the loop itself measured.
 PRELUDE = """
 import collections, contextlib, functools, json
 import jax, jax.numpy as jnp, numpy as np
@@ -45,24 +46,25 @@ def run_loop(body, path):
     status, (printed,) = run_trainer(script, path)
     assert status == 0
     own = json.loads(printed)
-    snapshot = json.loads(goodstream("replay", path, "--json").stdout)
+    (snapshot,) = snapshots(path)
     assert (snapshot["state"], snapshot["cumulative"]["steps_completed"]) == ("finished", 40)
     return {name: 100 * seconds / own["elapsed"] for name, seconds in own.items()}, snapshot
 
 
 def share(snapshot, cause):
-    life = snapshot["cumulative"]
-    return 100 * life["badput_seconds"].get(cause, 0) / life["elapsed_seconds"]
+    whole = snapshot["cumulative"]
+    return 100 * whole["badput_seconds"].get(cause, 0) / whole["elapsed_seconds"]
 
 
 @pytest.mark.parametrize(
     "result",
     [
         "recorder.record_step_result(step, loss)",
-        pytest.param("recorder.record_step_result(step, {'w': weights})", marks=pytest.mark.slow),
-        pytest.param("pass", marks=pytest.mark.slow),
+        "recorder.record_step_result(step, {'w': weights})",
+        "pass",
     ],
 )
+@pytest.mark.slow
 @pytest.mark.clock
 def test_a_host_that_runs_ahead_never_lets_the_device_idle(path, result):
     own, snapshot = run_loop(
@@ -76,12 +78,13 @@ def test_a_host_that_runs_ahead_never_lets_the_device_idle(path, result):
         """,
         path,
     )
-    life = snapshot["cumulative"]
+    whole = snapshot["cumulative"]
     assert own["waiting"] > 90
-    assert life["goodput_percent"] >= 95
-    assert life["step_seconds"] == pytest.approx(life["elapsed_seconds"] / 40, rel=0.05)
+    assert whole["goodput_percent"] >= 95
+    assert whole["step_seconds"] == pytest.approx(whole["elapsed_seconds"] / 40, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.clock
 def test_a_loop_that_is_starved_from_its_first_step(path):
     """The load looks at the last step only to time it."""
@@ -123,10 +126,10 @@ def test_waits_for_data_are_measured_without_results(path, sleep):
         """,
         path,
     )
-    life = snapshot["cumulative"]
+    whole = snapshot["cumulative"]
     assert (own["busy"] < 70) == (sleep > 0.1)
-    assert life["goodput_percent"] == pytest.approx(own["busy"], abs=6)
-    assert not life["goodput_is_upper_bound"]
+    assert whole["goodput_percent"] == pytest.approx(own["busy"], abs=6)
+    assert not whole["goodput_is_upper_bound"]
 
 
 @pytest.mark.parametrize("order", ["load, start", "start, load"])
@@ -149,10 +152,10 @@ def test_a_loop_with_no_accelerator_waits_for_all_of_its_loads(path, order):
         """,
         path,
     )
-    life = json.loads(goodstream("replay", path, "--json").stdout)["cumulative"]
+    whole = snapshots(path)[0]["cumulative"]
     assert status == 0
-    assert life["badput_seconds"][DATA] == pytest.approx(float(printed), rel=0.1)
-    assert not life["goodput_is_upper_bound"]
+    assert whole["badput_seconds"][DATA] == pytest.approx(float(printed), rel=0.1)
+    assert not whole["goodput_is_upper_bound"]
 
 
 @pytest.mark.slow
@@ -188,9 +191,9 @@ def test_loads_that_are_hidden_behind_the_steps_cost_nothing(path):
         """,
         path,
     )
-    life = snapshot["cumulative"]
-    assert life["goodput_percent"] == pytest.approx(own["busy"], abs=5)
-    hidden = 100 * life["data_loading_async_seconds"] / life["elapsed_seconds"]
+    whole = snapshot["cumulative"]
+    assert whole["goodput_percent"] == pytest.approx(own["busy"], abs=5)
+    hidden = 100 * whole["data_loading_async_seconds"] / whole["elapsed_seconds"]
     assert hidden == pytest.approx(own["hidden"], abs=5)
 
 

@@ -197,6 +197,7 @@ def test_two_jax_processes_count_once_and_jax_still_hears_of_preemption(path):
     assert story(read_events(path)) == PREEMPTED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "first_line"),
     [("SLURM_PROCID", "sys.modules['mpi4py.MPI'] = sys"), ("OMPI_COMM_WORLD_RANK", "")],

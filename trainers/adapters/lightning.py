@@ -112,7 +112,7 @@ def _watch_trainer(module: str) -> None:
 
 def _fit(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
     if not any(isinstance(each, LightningCallback) for each in trainer.callbacks):
-        # A new list, since the old one is the user's. Last, so as to see if the user marks steps.
+        # A new list, since the old one is the user's. Last, to see if the user records steps.
         trainer.callbacks = [*trainer.callbacks, LightningCallback()]
     yield
 

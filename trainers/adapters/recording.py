@@ -51,7 +51,7 @@ class Recording(Loop):
 
     def start_step(self, step: int) -> None:
         if self.step is None and self.job and self.job.has_stepped and not self._had_stepped:
-            # The script marks the steps itself, perhaps under other numbers.
+            # The script records the steps itself, perhaps under other numbers.
             self.job, self.recorder = None, GoodputRecorder(None)
         super().start_step(step)
 

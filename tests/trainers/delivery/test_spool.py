@@ -143,7 +143,7 @@ def test_other_ranks_keep_only_failures_and_send_no_file(topic, files):
     assert (files(), story(topic.events())) == ([left], [])
 
 
-def test_an_outage_is_copied_as_it_goes_and_leaves_nothing_once_it_is_over(
+def test_an_outage_is_saved_as_it_goes_and_leaves_nothing_once_it_is_over(
     topic, files, monkeypatch
 ):
     monkeypatch.setattr(sender_module, "_SPOOL_PERIOD_SECONDS", 0.01)
@@ -232,7 +232,7 @@ def test_a_folder_that_cannot_be_written_costs_a_warning(topic, path, caplog):
     assert f"cannot write to {path}/spool: Not a directory. GOODSTREAM_SPOOL_DIR" in caplog.text
 
 
-def test_a_full_disk_leaves_the_earlier_copy_whole(spool_folder):
+def test_a_full_disk_leaves_the_earlier_file_whole(spool_folder):
     path = leave([0])
     script = f"""if True:
         import resource, pathlib
@@ -284,7 +284,7 @@ def test_the_default_is_in_the_home_folder(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-def test_sigterm_has_the_events_copied_long_before_the_flush_gives_up(topic, files):
+def test_sigterm_has_the_events_saved_long_before_the_flush_gives_up(topic, files):
     topic.mode = "mute"
     with trainer(STEPS_THEN_WAITS, TOPIC, GOODSTREAM_FLUSH_TIMEOUT_SECONDS="600") as process:
         process.stdout.readline()
@@ -295,7 +295,7 @@ def test_sigterm_has_the_events_copied_long_before_the_flush_gives_up(topic, fil
 
 
 @pytest.mark.slow
-def test_the_launcher_copies_a_preemption_while_the_trainer_still_saves(topic, files):
+def test_the_launcher_saves_a_preemption_while_the_trainer_still_saves(topic, files):
     topic.mode = "up"
     script = "trap '' TERM; sleep 600"
     with started(*under_exec(TOPIC, "--job", "job"), "sh", "-c", script) as launcher:

@@ -46,6 +46,7 @@ DEATHS = {
     "segfault": ("ctypes.string_at(0)", -signal.SIGSEGV, "killed", "SIGSEGV"),
     "status": ("os._exit(3)", 3, "unknown", "exit status 3"),
 }
+QUICK = ("exception", "kill", "term")
 # The second holds the interpreter lock. A signal would cut its sleep short.
 HANGS = {"python": "time.sleep(600)", "native": "ctypes.PyDLL(None).sleep(600)"}
 
@@ -66,7 +67,9 @@ def assert_named(found, reason, evidence):
     assert evidence in found["evidence"]
 
 
-@pytest.mark.parametrize("name", DEATHS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in DEATHS]
+)
 def test_a_death_is_named_and_stays_so_after_the_restart(path, name):
     fate, status, reason, evidence = DEATHS[name]
     began = time.time()
@@ -88,6 +91,7 @@ def test_a_healthy_job_reports_nothing_though_a_helper_crashes(path):
     assert (of_kind(read_events(path), Event.FAILURE), failure(path)) == ([], None)
 
 
+@pytest.mark.slow
 def test_xla_runs_out_of_memory(path):
     fate = "import jax; jax.numpy.ones(2**45).block_until_ready()"
     run(*under_exec(path), *trainer(path.parent, fate), status=1)
@@ -127,6 +131,7 @@ def test_sigint_as_slurms_warning_cancels_nothing(path):
     assert failure(path)["reason"] == "time_limit"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_launcher", [True, False])
 @pytest.mark.parametrize("name", ["disk", "segfault"])
 def test_rank_one_fails_alone_and_the_first_is_then_stopped(path, name, has_launcher):

@@ -38,7 +38,11 @@ def marked(path):
     path.unlink()
 
 
-@pytest.mark.parametrize("text", ["", SCRIPT.format(settings="")], ids=["any", "recorded"])
+@pytest.mark.parametrize(
+    "text",
+    ["", pytest.param(SCRIPT.format(settings=""), marks=pytest.mark.slow)],
+    ids=["any", "recorded"],
+)
 def test_two_projects_are_two_jobs_and_a_restart_joins_its_own(path, text):
     first, second = (project(path.parent / team / "llama", text) for team in "ab")
     (path.parent / "mount").symlink_to(first)
@@ -53,6 +57,7 @@ def test_two_projects_are_two_jobs_and_a_restart_joins_its_own(path, text):
     assert all(re.fullmatch("llama-train-[0-9a-f]{6}", name) for name in starts)
 
 
+@pytest.mark.slow
 def test_each_task_of_a_slurm_array_is_a_job(path):
     for task in "1", "2", "1":
         run(*under_exec(path), "true", env={"SLURM_ARRAY_TASK_ID": task})

@@ -83,6 +83,7 @@ def with_read_only(*folders):
     return sys.executable, "-c", textwrap.dedent(script), "exec"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("read_only", "tmpdir", "has_launcher"),
     [
