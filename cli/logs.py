@@ -25,10 +25,11 @@ from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 Parsed = TypeVar("Parsed")
 
-LOGS_HELP = (
-    "Files or folders with the output of MaxText, Megatron-LM or torchtitan, TensorBoard files, "
-    "event files, recorder entries or Cloud Logging exports."
+_FORMAT_NAMES = (
+    f"{', '.join(each.name for each in FORMATS)}, TensorBoard files, event files, "
+    "recorder entries and Cloud Logging exports"
 )
+LOGS_HELP = f"Files or folders. The formats are {_FORMAT_NAMES}."
 AsOf = Annotated[
     str | None,
     typer.Option(metavar="TIME", help=TIME_HELP, show_default="last event"),
@@ -123,9 +124,8 @@ def _what_is_read(logs: Logs) -> str:
     if logs.options.format:
         return "--pattern must match the line that is printed when a step is done."
     return (
-        f"The formats are {', '.join(each.name for each in FORMATS)}, TensorBoard files, event "
-        "files, recorder entries and Cloud Logging exports. For any other text, describe the line "
-        f"of a finished step, as in --pattern '{PATTERN_EXAMPLE}'"
+        f"The formats are {_FORMAT_NAMES}. For any other text, describe the line of a finished "
+        f"step, as in --pattern '{PATTERN_EXAMPLE}'"
     )
 
 

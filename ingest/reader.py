@@ -1,4 +1,4 @@
-"""The seam for log formats. A reader takes a file piece by piece, and gives `(job, event)` pairs.
+"""What readers share. A reader takes a file piece by piece, and gives `(job, event)` pairs.
 
 It gives only events that `validate` would pass, and has no accounting rules of its own.
 """

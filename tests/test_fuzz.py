@@ -103,7 +103,7 @@ def edited(name, old, new):
         ),
         (*edited("ledger", b"team", b"tear"), "checksum"),
         ("--timezone", b"a/" * 3_000 + b"b", "no IANA time zone"),
-        ("text log", b"(\0\0\0\0\0\x000", "utf-32"),
+        (*edited("JSON log", b'"job"', b'"caf\xe9"'), ":1: not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

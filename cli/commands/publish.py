@@ -163,7 +163,7 @@ def _follow(logs: Logs, address: str, destination: Destination) -> None:
             seen.add(job)
             print(f"{printable(job)}: publishing", flush=True)
         for job, events in jobs.items():
-            _send_patiently(job, events, destination, not destinations.is_file(address), stop)
+            _send_with_retries(job, events, destination, not destinations.is_file(address), stop)
 
     while True:
         is_last = stop.is_set()
@@ -190,7 +190,7 @@ def _to_publish(found: Iterable[JobEvent]) -> dict[str, JobEvents]:
     return jobs
 
 
-def _send_patiently(
+def _send_with_retries(
     job: str, events: JobEvents, destination: Destination, is_topic: bool, stop: Event
 ) -> None:
     """Tries until it is told to stop. Meanwhile the files keep what is written."""

@@ -4,7 +4,8 @@ Our events mark the start of a step. The line that says "step N is done" becomes
 N, which in a count from zero is the next one. The entry before the first line is worked out.
 """
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item, Series
@@ -13,7 +14,8 @@ from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
 
 # Within this time of the newest step, a lower one is a slower rank's.
-_ECHO_MS = 2_000
+_RANK_LAG_MS = 2_000
+_STEPS_AT_ONCE = 50_000
 
 
 class AttemptEvents:
@@ -34,9 +36,8 @@ class AttemptEvents:
         self.log_format, self.first_step = log_format, first_step
         self._settings = EventBatch.JobSettings(log_format=log_format, unseen=unseen)
         self._writer = writer
-        self._events: list[Item] = []
-        self._times: list[int] = []
-        self._steps: list[int] = []
+        self._events: list[Event] = []
+        self._times, self._steps = array("q"), array("q")
 
         self.start_ms: int | None = None
         self.first_step_ms: int | None = None
@@ -73,14 +74,16 @@ class AttemptEvents:
 
     def is_rolled_back_by(self, time_ms: int, number: int) -> bool:
         last = self.last_step
-        return last is not None and number < last and time_ms > self.last_step_ms + _ECHO_MS
+        return last is not None and number < last and time_ms > self.last_step_ms + _RANK_LAG_MS
 
-    def take(self) -> list[Item]:
-        """The events since the last call."""
-        if self._steps:
-            self._events.append(Series(Event.STEP_START, self._times, self._steps, self._writer))
-        events, self._events, self._times, self._steps = self._events, [], [], []
-        return events
+    def take(self) -> Iterator[Item]:
+        """The events since the last call. Steps go in pieces, so that none are held twice."""
+        events, self._events = self._events, []
+        yield from events
+        while self._steps:
+            times, steps = self._times[:_STEPS_AT_ONCE], self._steps[:_STEPS_AT_ONCE]
+            del self._times[:_STEPS_AT_ONCE], self._steps[:_STEPS_AT_ONCE]
+            yield Series(Event.STEP_START, times, steps, self._writer)
 
     def advance(self, time_ms: int) -> int:
         """Moves the clock, though never backwards, and returns it."""

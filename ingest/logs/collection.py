@@ -2,22 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from goodstream.accounting.events.gathered import JobEvent
 from goodstream.ingest.logs import tensorboard
-from goodstream.ingest.logs.fatal_errors import FatalError
-from goodstream.ingest.logs.files import (
-    Found,
-    Identity,
-    Replaced,
-    find_files,
-    find_renamed,
-    without_stream,
-)
-from goodstream.ingest.logs.job_names import JobNames, Unnamed, is_within
-from goodstream.ingest.logs.sources import Source, TextOptions
+from goodstream.ingest.logs.files import Identity, LogFile, Replaced, find_files, find_renamed
+from goodstream.ingest.logs.job_names import JobNames
+from goodstream.ingest.logs.path_names import is_within, without_stream
+from goodstream.ingest.logs.sources import Source, TextOptions, UnnamedLog
 from goodstream.ingest.logs.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.text_logs import TextLog
 from goodstream.ingest.logs.zones import Zones
@@ -25,8 +18,8 @@ from goodstream.ingest.reader import LogError, Notes
 
 # Errors without a time are not the last attempt's if its output went on for longer than this.
 _LAST_WRITES_APART_SECONDS = 300
-
-Reader = TextLog | TensorBoardLog
+# Enough to tell a TensorBoard file. A file is not judged by less while it may grow.
+_LEAST_BYTES = 12
 
 
 class Logs:
@@ -63,7 +56,7 @@ class Logs:
         for file in self._changed():
             yield from self._read(file, on_read)
         for source in self._sources.values():
-            yield from self._named(list(source.finish()))
+            yield from self._named(source.finish())
         self._conclude(math.inf)
         yield from self._unnamed()
 
@@ -75,6 +68,8 @@ class Logs:
             if renamed := find_renamed(source.file):
                 self.files[renamed.identity] = renamed
         for file in self._changed():
+            if file.status.st_size < _LEAST_BYTES and file.identity not in self._sources:
+                continue
             try:
                 yield from self._read(file, lambda size: None)
             except LogError as error:
@@ -88,21 +83,20 @@ class Logs:
 
     @property
     def has_unnamed_files(self) -> bool:
-        return bool(_readers(self._sources.values()))
+        return bool(self._unnamed_logs())
 
-    def without_steps(self) -> Iterator[tuple[Found, str]]:
+    def without_steps(self) -> Iterator[tuple[LogFile, str]]:
         """Text files that gave nothing and are no other's standard error, with why if known.
 
         Of those that only lay in a folder, it leaves out the ones with no sign of being a log.
         """
-        texts = self._texts()
-        partners = {partner for each in self._partners(texts).values() for partner in each}
-        for source, reader in texts.items():
-            is_unused = not (reader.format or source in partners)
-            if reader.problem or (is_unused and (source.file.is_named or reader.errors.found)):
-                yield source.file, reader.problem
+        partners = {partner for each in self._partners().values() for partner in each}
+        for log in self._texts():
+            is_unused = not (log.format or log in partners)
+            if log.problem or (is_unused and (log.file.is_named or log.errors.found)):
+                yield log.file, log.problem
 
-    def _changed(self) -> Iterator[Found]:
+    def _changed(self) -> Iterator[LogFile]:
         for identity, file in self.files.items():
             known = self._sources.get(identity)
             if identity in self._left_out or (known and known.is_no_log):
@@ -110,9 +104,9 @@ class Logs:
             if known is None or _version(known.file) != _version(file):
                 yield file
 
-    def _read(self, file: Found, on_read: Callable[[int], None]) -> Iterator[JobEvent]:
+    def _read(self, file: LogFile, on_read: Callable[[int], None]) -> Iterator[JobEvent]:
         source = self._sources.setdefault(file.identity, Source(file, self.options, self.notes))
-        source.file = file
+        source.file.path, source.file.status = file.path, file.status
         try:
             for named in source.read(on_read):
                 yield from self._named(named)
@@ -121,111 +115,89 @@ class Logs:
             yield from self._read(file, on_read)
 
     def _retire(self, source: Source) -> Iterator[JobEvent]:
-        yield from self._named(list(source.finish()))
-        self._conclude(math.inf, only=source)
+        yield from self._named(source.finish())
+        self._conclude(math.inf, only=source.file)
         self._retired.append(self._sources.pop(source.file.identity))
 
-    def _conclude(self, now: float, only: Source | None = None) -> None:
-        texts = self._texts()
-        for source, partners in self._partners(texts).items():
-            if only in (None, source):
-                modified = max(each.file.status.st_mtime for each in (source, *partners))
+    def _conclude(self, now: float, only: LogFile | None = None) -> None:
+        partners = self._partners()
+        for log in self._unnamed_logs():
+            if only is not None and log.file is not only:
+                continue
+            modified = log.file.status.st_mtime
+            if isinstance(log, TensorBoardLog):
+                log.conclude((now - modified) * 1000)
+            else:
+                times = {each: each.file.status.st_mtime for each in partners[log]}
                 beside = [
-                    error for each in partners for error in _errors(each, texts[each], source)
+                    error
+                    for partner, time in times.items()
+                    for error in partner.errors.found
+                    if error.stamp or modified - time <= _LAST_WRITES_APART_SECONDS
                 ]
-                texts[source].conclude(beside, (now - modified) * 1000)
-        for source in self._sources.values():
-            if only in (None, source) and isinstance(source.reader, TensorBoardLog):
-                source.reader.conclude((now - source.file.status.st_mtime) * 1000)
+                log.conclude(beside, (now - max([modified, *times.values()])) * 1000)
 
     def _named(self, events: list[JobEvent]) -> list[JobEvent]:
         self.zones.known |= {job for job, _ in events}
         return events
 
     def _unnamed(self) -> Iterator[JobEvent]:
-        readers, self._retired = _readers([*self._retired, *self._sources.values()]), []
-        by_job: dict[str, dict[Source, Reader]] = defaultdict(dict)
-        for source, job in zip(readers, self._jobs_of(readers), strict=True):
-            by_job[job][source] = readers[source]
+        logs, self._retired = self._unnamed_logs(*self._retired), []
+        jobs = [self.job] * len(logs) if self.job else self._names.of(logs)
+        by_job = defaultdict(list)
+        for log, job in zip(logs, jobs, strict=True):
+            by_job[job].append(log)
         for job, own in by_job.items():
-            for source in self._choose(job, own):
-                yield from ((job, item) for item in source.take())
+            for log in self._choose(job, own):
+                yield from ((job, item) for item in log.take())
 
-    def _jobs_of(self, readers: dict[Source, Reader]) -> list[str]:
-        if self.job:
-            return [self.job] * len(readers)
-        logs = [
-            Unnamed(
-                source.file,
-                source.folder,
-                isinstance(reader, TextLog),
-                [each for each in reader.attempts if each.has_given_steps],
-            )
-            for source, reader in readers.items()
-        ]
-        return self._names.of(logs)
-
-    def _choose(self, job: str, readers: dict[Source, Reader]) -> list[Source]:
+    def _choose(self, job: str, logs: list[UnnamedLog]) -> Sequence[UnnamedLog]:
         """Text and TensorBoard files together would count each attempt twice. Text tells more."""
-        texts = {source: each for source, each in readers.items() if isinstance(each, TextLog)}
-        boards = [source for source in readers if source not in texts]
-        if any(readers[source].has_steps for source in boards):
-            if not any(text.has_steps for text in texts.values()):
+        texts = [log for log in logs if isinstance(log, TextLog)]
+        others = [log for log in logs if isinstance(log, TensorBoardLog)]
+        if any(log.has_steps for log in others):
+            if not any(log.has_steps for log in texts):
                 self.zones.known.add(job)
-                return boards
+                return others
             self.notes.warn_once(
                 f"{tensorboard.NAME} were left out, since the trainer's output tells more; "
                 "name them alone to read them"
             )
-        self.zones.add_text(job, list(texts.values()))
+        self.zones.add_text(job, texts)
         if job in self.zones.unknown:
             self.notes.warn_once(
                 "the logs' times have no zone, so they are read as UTC; --timezone sets another"
             )
-        return list(texts)
+        return texts
 
-    def _texts(self) -> dict[Source, TextLog]:
-        readers = {source: source.reader for source in self._sources.values()}
-        return {source: each for source, each in readers.items() if isinstance(each, TextLog)}
+    def _unnamed_logs(self, *retired: Source) -> list[UnnamedLog]:
+        return [
+            log
+            for log in (source.reader for source in (*retired, *self._sources.values()))
+            if isinstance(log, TensorBoardLog) or (isinstance(log, TextLog) and log.format)
+        ]
 
-    def _partners(self, texts: dict[Source, TextLog]) -> dict[Source, list[Source]]:
+    def _texts(self) -> list[TextLog]:
+        return [each.reader for each in self._sources.values() if isinstance(each.reader, TextLog)]
+
+    def _partners(self) -> dict[TextLog, list[TextLog]]:
         """For each file of a known format, those without one that belong to the same attempts."""
-        known = [source for source, reader in texts.items() if reader.format]
+        known = [log for log in self._texts() if log.format]
         by_name = defaultdict(list)
-        for source, reader in texts.items():
-            if not reader.format:
-                by_name[without_stream(str(source.file.path))].append(source)
-        partners = {each: by_name.get(without_stream(str(each.file.path)), []) for each in known}
-        others = [source for each in by_name.values() for source in each]
-        for source in known:
-            if partners[source]:
+        for log in self._texts():
+            if not log.format:
+                by_name[without_stream(str(log.file.path))].append(log)
+        partners = {log: by_name.get(without_stream(str(log.file.path)), []) for log in known}
+        failed = [log for each in by_name.values() for log in each if log.errors.found]
+        for log in known:
+            if partners[log]:
                 continue
-            folder = () if self.job else source.folder
-            if not any(each is not source and is_within(each.folder, folder) for each in known):
+            folder = () if self.job else log.file.folder
+            if not any(each is not log and is_within(each.file.folder, folder) for each in known):
                 # Whatever their names, they can be no other's.
-                partners[source] = [
-                    each
-                    for each in others
-                    if is_within(each.folder, folder) and texts[each].errors.found
-                ]
+                partners[log] = [each for each in failed if is_within(each.file.folder, folder)]
         return partners
 
 
-def _readers(sources: Iterable[Source]) -> dict[Source, Reader]:
-    """Of the files that are logs and name no job."""
-    return {
-        source: reader
-        for source in sources
-        if isinstance(reader := source.reader, TensorBoardLog)
-        or (isinstance(reader, TextLog) and reader.format)
-    }
-
-
-def _errors(partner: Source, reader: TextLog, source: Source) -> list[FatalError]:
-    apart_seconds = source.file.status.st_mtime - partner.file.status.st_mtime
-    is_recent = apart_seconds <= _LAST_WRITES_APART_SECONDS
-    return [error for error in reader.errors.found if error.stamp or is_recent]
-
-
-def _version(file: Found) -> tuple[int, int]:
+def _version(file: LogFile) -> tuple[int, int]:
     return file.status.st_size, file.status.st_mtime_ns

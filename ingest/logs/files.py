@@ -2,16 +2,17 @@
 
 import gzip
 import os
-import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from io import BufferedReader, RawIOBase
 from pathlib import Path
 
 from goodstream.common.compression import MAX_LOG_BYTES, check_growth
+from goodstream.ingest.logs.path_names import Folder, folder_of
 from goodstream.ingest.reader import LogError
 
 _BLOCK_BYTES = 2**18
@@ -20,114 +21,50 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _TAIL_BYTES = 64
 # So much of a compressed file's content shows how large the whole is likely to be.
 _SAMPLE_BYTES = 2**22
-# What differs between the names of an attempt's standard output and its standard error.
-_STREAM_WORDS = re.compile(
-    r"(?<![a-z])(?:std)?(?:out|err)(?:put|or)?s?(?![a-z])|\.(?:gz|log|txt)\b|\.[oe](?=\d)|[._-]"
-)
 
 # A file's device and inode, which stay the same when it is renamed.
 Identity = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Found:
-    path: Path
-    status: os.stat_result
-    # It was asked for by name, and did not just lie in a folder.
-    is_named: bool
-    # The folder that was asked for, or else its own.
-    top: Path
-
-    @property
-    def identity(self) -> Identity:
-        return self.status.st_dev, self.status.st_ino
-
-
-def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity, Found]:
-    """The named files, and all but hidden ones in the named folders."""
-    found: dict[Identity, Found] = {}
-    for path in paths:
-        try:
-            file = Found(path, path.stat(), is_named=True, top=path.parent)
-        except OSError as error:
-            if must_exist:
-                raise LogError(f"{path}: {error.strerror}") from None
-            continue
-        if stat.S_ISDIR(file.status.st_mode):
-            for each in _files_under(path):
-                found.setdefault(each.identity, each)
-        else:
-            found[file.identity] = file
-    return found
-
-
-def find_renamed(file: Found) -> Found | None:
-    """A rotated log stays in its folder, and may have grown just before."""
-    folder = file.path.parent
-    beside = _regular_files(folder, [path.name for path in folder.glob("*")], file.top)
-    return next((each for each in beside if each.identity == file.identity), None)
-
-
-def without_stream(name: str) -> str:
-    """The same for `7.out` and `7.err`."""
-    return _STREAM_WORDS.sub("", name.lower())
-
-
-def _files_under(top: Path) -> Iterator[Found]:
-    for folder, folders, names in os.walk(top):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from _regular_files(Path(folder), names, top)
-
-
-def _regular_files(folder: Path, names: list[str], top: Path) -> Iterator[Found]:
-    for name in sorted(names):
-        try:
-            status = (folder / name).stat()
-        except OSError:
-            # A link to nothing, or a file that has just been deleted.
-            continue
-        if stat.S_ISREG(status.st_mode) and not name.startswith("."):
-            yield Found(folder / name, status, is_named=False, top=top)
 
 
 class Replaced(Exception):
     """The file no longer holds what was read from it, so it must be read from its start."""
 
 
-class _Counted(RawIOBase):
-    """A pipe cannot tell how much has been read from it."""
+@dataclass
+class LogFile:
+    """A file, and how far it has been read. It is not kept open, as there may be thousands."""
 
-    def __init__(self, file: BufferedReader, on_read: Callable[[int], None]) -> None:
-        self._file, self._on_read = file, on_read
-        self.size = 0
+    path: Path
+    status: os.stat_result
+    # It was asked for by name, and did not just lie in a folder.
+    is_named: bool
+    # The folder that was asked for, or else its own.
+    top: Path
+    _offset: int = 0
+    _tail: bytes = b""
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        self.size += len(data)
-        self._on_read(len(data))
-        return data
+    @property
+    def identity(self) -> Identity:
+        return self.status.st_dev, self.status.st_ino
 
+    @cached_property
+    def folder(self) -> Folder:
+        return folder_of(self.path, self.top)
 
-class Position:
-    """How far one file has been read. It is not kept open, as there may be thousands."""
-
-    def __init__(self) -> None:
-        self._offset = 0
-        self._tail = b""
-
-    def new_blocks(self, path: Path, on_read: Callable[[int], None]) -> Iterator[bytes]:
-        """What the file has gained, decompressed. `on_read` gets each block's size on disk.
-
-        Raises:
-            EOFError: a compressed file is cut off.
-        """
+    def new_blocks(
+        self, on_read: Callable[[int], None], warn: Callable[[str], None]
+    ) -> Iterator[bytes]:
+        """What the file has gained, decompressed. `on_read` gets each block's size on disk."""
+        path = self.path
         try:
             with path.open("rb", buffering=_BLOCK_BYTES) as file:
                 assert isinstance(file, BufferedReader)
                 if file.peek(2)[:2] == _GZIP_MAGIC:
-                    yield from self._decompressed(path, file, on_read)
+                    yield from self._decompressed(file, on_read)
                 else:
                     yield from self._plain(file, on_read)
+        except EOFError:
+            warn(f"{path}: the compressed file is cut off; using what comes before")
         except ValueError as error:
             raise LogError(f"{path}: {error}; if it is a log, decompress it first") from None
         except (OSError, zlib.error) as error:
@@ -145,7 +82,7 @@ class Position:
             yield block
 
     def _decompressed(
-        self, path: Path, file: BufferedReader, on_read: Callable[[int], None]
+        self, file: BufferedReader, on_read: Callable[[int], None]
     ) -> Iterator[bytes]:
         if self._offset:
             raise Replaced
@@ -158,7 +95,7 @@ class Position:
                 block += piece
                 size += len(piece)
                 if size > _SAMPLE_BYTES and size * unchecked_bytes > MAX_LOG_BYTES * read_bytes:
-                    _check_size(path)
+                    _check_size(self.path)
                     unchecked_bytes = 0
                 if len(block) >= _BLOCK_BYTES:
                     yield block
@@ -167,6 +104,62 @@ class Position:
             yield block
             raise
         yield block
+
+
+def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity, LogFile]:
+    """The named files, and all but hidden ones in the named folders."""
+    found: dict[Identity, LogFile] = {}
+    for path in paths:
+        try:
+            file = LogFile(path, path.stat(), is_named=True, top=path.parent)
+        except OSError as error:
+            if must_exist:
+                raise LogError(f"{path}: {error.strerror}") from None
+            continue
+        if stat.S_ISDIR(file.status.st_mode):
+            for each in _files_under(path):
+                found.setdefault(each.identity, each)
+        else:
+            found[file.identity] = file
+    return found
+
+
+def find_renamed(file: LogFile) -> LogFile | None:
+    """A rotated log stays in its folder, and may have grown just before."""
+    folder = file.path.parent
+    beside = _regular_files(folder, [path.name for path in folder.glob("*")], file.top)
+    return next((each for each in beside if each.identity == file.identity), None)
+
+
+def _files_under(top: Path) -> Iterator[LogFile]:
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from _regular_files(Path(folder), names, top)
+
+
+def _regular_files(folder: Path, names: list[str], top: Path) -> Iterator[LogFile]:
+    for name in sorted(names):
+        try:
+            status = (folder / name).stat()
+        except OSError:
+            # A link to nothing, or a file that has just been deleted.
+            continue
+        if stat.S_ISREG(status.st_mode) and not name.startswith("."):
+            yield LogFile(folder / name, status, is_named=False, top=top)
+
+
+class _Counted(RawIOBase):
+    """A pipe cannot tell how much has been read from it."""
+
+    def __init__(self, file: BufferedReader, on_read: Callable[[int], None]) -> None:
+        self._file, self._on_read = file, on_read
+        self.size = 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.size += len(data)
+        self._on_read(len(data))
+        return data
 
 
 def _inflated(file: BufferedReader, on_read: Callable[[int], None]) -> Iterator[tuple[bytes, int]]:

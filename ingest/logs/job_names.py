@@ -5,7 +5,6 @@ Its folder says. The steps in it can join folders, or show that the folders do n
 
 import math
 import os
-import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -13,29 +12,11 @@ from typing import NamedTuple
 
 from goodstream.common.formatting import as_name
 from goodstream.ingest.logs.attempt_events import AttemptEvents
-from goodstream.ingest.logs.files import Found, without_stream
+from goodstream.ingest.logs.path_names import Folder, stem
+from goodstream.ingest.logs.sources import UnnamedLog
+from goodstream.ingest.logs.text_logs import TextLog
 from goodstream.ingest.reader import LogError
 
-# The names on the way to a job's folder, without those that any job's folders may have.
-Folder = tuple[str, ...]
-
-_CONTENTS = (
-    r"log(?:s|dir|ging)?|outs?|outputs?|results?|runs|tb|tensorboard|summaries|events|wandb"
-    r"|lightning|trainer|slurm|stdout|stderr|err|checkpoints?|ckpts?|dir|tmp"
-)
-_NUMBERED = (
-    r"attempt|restart|retry|try|version|checkpoint|slurm|(?:local[-_])?rank|node|worker|host"
-)
-# As `outputs`, `tb_logs` and `attempt-2` are.
-_OF_ANY_JOB = re.compile(
-    rf"(?:{_CONTENTS})(?:[-_](?:{_CONTENTS}))*|(?:{_NUMBERED})[-_]?\d+", re.IGNORECASE
-)
-# Slurm's ids, dates, and what Hugging Face, W&B and Keras make. Given by name, one names a job.
-_PART_OF_A_JOB = re.compile(
-    r"\d[\d_.:T-]*|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*|(?:offline-)?run-\d{8}_\d{6}-\w+"
-    r"|files|train|val|validation|eval|test"
-)
-_DIGITS = re.compile(r"\d+")
 # The logs of one attempt's ranks agree on a step's time to within this, and on its length.
 _RANKS_APART_MS = 120_000
 _PACES_APART = 0.2
@@ -43,17 +24,8 @@ _PACES_APART = 0.2
 _UNLOGGED_SHARE = 0.1
 
 
-class Unnamed(NamedTuple):
-    """A file, and its attempts that have taken steps."""
-
-    file: Found
-    folder: Folder
-    is_text: bool
-    attempts: Sequence[AttemptEvents]
-
-
 class _Attempt(NamedTuple):
-    log: Unnamed
+    log: UnnamedLog
     events: AttemptEvents
 
 
@@ -63,12 +35,12 @@ class JobNames:
     def __init__(self) -> None:
         self._names: dict[Folder, str] = {}
 
-    def of(self, logs: Sequence[Unnamed]) -> list[str]:
+    def of(self, logs: Sequence[UnnamedLog]) -> list[str]:
         """The job of each. Raises LogError where they may be of one job or of two."""
-        folders = _with_boards_joined(logs)
+        folders = _with_tensorboard_joined(logs)
         jobs: dict[Folder, list[_Attempt]] = {folder: [] for folder in folders}
         for log, folder in zip(logs, folders, strict=True):
-            jobs[folder] += [_Attempt(log, each) for each in log.attempts]
+            jobs[folder] += [_Attempt(log, each) for each in log.attempts if each.has_given_steps]
         for attempts in jobs.values():
             attempts.sort(key=lambda each: each.events.first_step_ms or 0)
             _check_one_job(attempts)
@@ -83,23 +55,10 @@ class JobNames:
         return [self._names[folder] for folder in folders]
 
 
-def folder_of(file: Found) -> Folder:
-    below = file.path.parent.relative_to(file.top).parts
-    top = file.top.resolve()
-    names = [*top.parts[1:], *(name for name in below if not _PART_OF_A_JOB.fullmatch(name))]
-    # MaxText writes to `NAME/tensorboard/NAME`.
-    names = ["", *(name for name in names if not _OF_ANY_JOB.fullmatch(name))]
-    return tuple(name for before, name in pairwise(names) if name != before) or (top.name,)
-
-
-def is_within(folder: Folder, other: Folder) -> bool:
-    return folder[: len(other)] == other
-
-
-def _with_boards_joined(logs: Sequence[Unnamed]) -> list[Folder]:
+def _with_tensorboard_joined(logs: Sequence[UnnamedLog]) -> list[Folder]:
     """A job with logs in its own folder has the TensorBoard files of any folder below it."""
-    taken = {log.folder for log in logs}
-    with_text = {log.folder for log in logs if log.is_text}
+    taken = {log.file.folder for log in logs}
+    with_text = {log.file.folder for log in logs if isinstance(log, TextLog)}
 
     def owner(folder: Folder) -> Folder:
         if folder in with_text:
@@ -107,12 +66,12 @@ def _with_boards_joined(logs: Sequence[Unnamed]) -> list[Folder]:
         above = (folder[:size] for size in range(len(folder) - 1, 0, -1))
         return next((owner(each) for each in above if each in taken), folder)
 
-    return [owner(log.folder) for log in logs]
+    return [owner(log.file.folder) for log in logs]
 
 
 def _check_one_job(attempts: Sequence[_Attempt]) -> None:
     """They are in order of time. Text and TensorBoard files tell of the same ones."""
-    attempts = [each for each in attempts if each.log.is_text] or attempts
+    attempts = [each for each in attempts if isinstance(each.log, TextLog)] or attempts
     longest = None
     for earlier, later in pairwise(attempts):
         longest = max(longest or earlier, earlier, key=lambda each: each.events.last_step_ms)
@@ -121,8 +80,9 @@ def _check_one_job(attempts: Sequence[_Attempt]) -> None:
             raise _unclear(earlier, later, f"are {first.log_format} and {second.log_format}")
         if _runs_beside(longest.events, second) or _runs_beside(second, longest.events):
             raise _unclear(longest, later, "are at different steps at the same time")
-        is_akin = _stem(earlier.log.file.path) == _stem(later.log.file.path)
-        if later.log.is_text and not (is_akin or second.has_resumed or _are_ranks(first, second)):
+        is_akin = stem(earlier.log.file.path) == stem(later.log.file.path)
+        is_joined = is_akin or second.has_resumed or _are_ranks(first, second)
+        if isinstance(later.log, TextLog) and not is_joined:
             raise _unclear(earlier, later, "have unlike names, and neither resumes the other")
 
 
@@ -171,13 +131,8 @@ def _resumes(later: Sequence[_Attempt], earlier: Sequence[_Attempt]) -> bool:
 def _is_one_job(folders: Iterable[Sequence[_Attempt]]) -> bool:
     """Each carries on from the last, and they were not given as folders with unlike names."""
     jobs = sorted(filter(None, folders), key=lambda job: job[0].events.first_step_ms or 0)
-    given = {_stem(each.log.file.top.resolve()) for job in jobs for each in job}
+    given = {stem(each.log.file.top.resolve()) for job in jobs for each in job}
     return len(given) == 1 and all(_resumes(later, earlier) for earlier, later in pairwise(jobs))
-
-
-def _stem(path: Path) -> str:
-    """What the names of one job's attempts have in common."""
-    return _DIGITS.sub("", without_stream(path.name))
 
 
 def _joined_name(folders: Sequence[Folder]) -> str:

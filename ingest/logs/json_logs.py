@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from goodstream.accounting.events.gathered import JobEvent, Series
 from goodstream.common.validate import check_event, check_job_name, check_version
 from goodstream.ingest.log_entries import read_log_entry
-from goodstream.ingest.logs.json_values import JsonValues, Values
+from goodstream.ingest.logs.json_values import JsonValues
 from goodstream.ingest.reader import LogError, Notes
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS
@@ -20,10 +20,8 @@ Event = EventBatch.Event
 
 _JSON_START = re.compile(r"""\s*(?:\{\s*["}]|\[\s*[{\]]|\d+\s*\n\s*\{)""")
 _OUR_KEYS = re.compile(r'"(?:event_batch|(?:job|step|data_loading)_(?:start|end)_time)"\s*:')
-_KEY_BY_KIND = {kind: key for key, kind in KIND_BY_TIME_KEY.items()}
-_STEP_TIME = _KEY_BY_KIND[Event.STEP_START]
-_LOAD_START_TIME = _KEY_BY_KIND[Event.DATA_LOADING_START]
-_LOAD_END_TIME = _KEY_BY_KIND[Event.DATA_LOADING_END]
+# Nearly all entries are of these kinds, which have only a time and perhaps a step.
+_SERIES_KEYS = ("step_start_time", "data_loading_start_time", "data_loading_end_time")
 
 # Values that are shorter on average, after so many, are an array of data. Each costs time.
 _LEAST_ENTRY_CHARS = 8
@@ -46,77 +44,60 @@ class JsonLog:
         self._values = JsonValues(path, notes.warn)
         self._values_allowed = _VALUES_ON_TRUST
 
-    def feed(self, text: str) -> Iterator[JobEvent]:
-        self._values_allowed += len(text) // _LEAST_ENTRY_CHARS
-        for values in self._values.feed(text):
-            yield from self._events(values)
-
-    def finish(self) -> Iterator[JobEvent]:
-        for values in self._values.finish():
-            yield from self._events(values)
-
-    def _events(self, parsed: Values) -> Iterator[JobEvent]:
-        self._values_allowed -= len(parsed.values)
+    def feed(self, text: str, is_last: bool) -> list[JobEvent]:
+        values, lines = self._values.feed(text, is_last)
+        self._values_allowed += len(text) // _LEAST_ENTRY_CHARS - len(values)
         if self._values_allowed < 0:
             raise LogError(f"{self._path}: its values are too short to be log entries")
         rest: Iterable[int]
         try:
-            series, rest = _steps_and_loads(parsed.values)
-        except (AttributeError, KeyError, TypeError, ValueError):
+            events, rest = _steps_and_loads(values)
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
             # Taken one by one, the entry that is wrong can be named.
-            series, rest = [], range(len(parsed.values))
-        yield from series
+            events, rest = [], range(len(values))
         for index in rest:
             try:
-                events = _events_in(parsed.values[index])
+                found = _events_in(values[index])
             except ValueError as error:
-                raise LogError(f"{self._path}:{parsed.lines[index]}: {error}") from None
-            if events is None:
+                raise LogError(f"{self._path}:{lines[index]}: {error}") from None
+            if found is None:
                 self._notes.skipped += 1
             else:
-                yield from events
+                events += found
+        return events
 
 
 def _steps_and_loads(values: list[Any]) -> tuple[list[JobEvent], list[int]]:
     """A short cut, several times faster, for most entries. Also gives the indices of the others."""
-    steps: dict[object, list[Any]] = defaultdict(list)
-    load_starts: dict[object, list[Any]] = defaultdict(list)
-    load_ends: dict[object, list[Any]] = defaultdict(list)
+    by_key: dict[str, dict[object, list[Any]]] = {key: defaultdict(list) for key in _SERIES_KEYS}
     rest = []
     for index, value in enumerate(values):
         entry = value.get("jsonPayload", value)
-        if _STEP_TIME in entry:
-            steps[entry["job_name"]].append(entry)
-        elif _LOAD_START_TIME in entry:
-            load_starts[entry["job_name"]].append(entry)
-        elif _LOAD_END_TIME in entry:
-            load_ends[entry["job_name"]].append(entry)
+        for key in _SERIES_KEYS:
+            if key in entry:
+                by_key[key][entry["job_name"]].append(entry)
+                break
         else:
             rest.append(index)
-    series: list[JobEvent] = [
+    return [
         (check_job_name(job), _series(key, entries))
-        for key, by_job in (
-            (_STEP_TIME, steps),
-            (_LOAD_START_TIME, load_starts),
-            (_LOAD_END_TIME, load_ends),
-        )
+        for key, by_job in by_key.items()
         for job, entries in by_job.items()
-    ]
-    return series, rest
+    ], rest
 
 
 def _series(time_key: str, entries: list[Any]) -> Series:
     seconds = _numbers([entry[time_key] for entry in entries], MAX_TIME_SECONDS)
     # Exactly as `to_ms` rounds an event's microseconds, so that a log and a stream agree.
     times_ms = [(round(each * 1e6) + 500) // 1000 for each in seconds]
-    if time_key != _STEP_TIME:
-        return Series(KIND_BY_TIME_KEY[time_key], times_ms, [0] * len(entries))
+    if (kind := KIND_BY_TIME_KEY[time_key]) != Event.STEP_START:
+        return Series(kind, times_ms, [0] * len(entries))
     logged = _numbers([entry[STEP_KEY] for entry in entries], MAX_STEP)
     # Cloud Logging turns 5 into 5.0.
     steps = list(map(int, logged))
     if steps != logged:
         raise ValueError("a step is not a whole number")
-    return Series(Event.STEP_START, times_ms, steps)
+    return Series(kind, times_ms, steps)
 
 
 def _numbers(values: list[Any], most: int) -> list[float]:

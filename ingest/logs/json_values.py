@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -15,94 +17,75 @@ from goodstream.storage import event_file
 MAX_VALUE_CHARS = 8_000_000
 _TOO_LONG = f"longer than {MAX_VALUE_CHARS:,} characters"
 
-_DOCUMENT_START = re.compile(r"\s*(?:\[|\{\s*\n)")
-_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
-_CHARS_AT_ONCE = 2**20
-
-
-class Values(NamedTuple):
-    values: list[Any]
-    # The number of the line on which each starts.
-    lines: Sequence[int]
+# Joined files may each bring a byte order mark, and a host's crash leaves zeros.
+_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff\0]*")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_decode = json.JSONDecoder().raw_decode
 
 
 class JsonValues:
-    """Raises LogError at the first line that is broken."""
+    """Raises LogError at the first value that is broken."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self._path, self._warn = path, warn
-        self._next_line = 1
-        self._has_begun = False
-        # It is not one value a line. Then this is the text that has not been parsed yet.
-        self._is_document = False
-        self._document = ""
+        # The start of a value whose end is yet to come, and the number of its first line.
+        self._unparsed, self._line = "", 1
 
-    def feed(self, text: str) -> Iterator[Values]:
-        if self._is_document or (not self._has_begun and _DOCUMENT_START.match(text)):
-            self._is_document = True
-            for start in range(0, len(text), _CHARS_AT_ONCE):
-                self._document += text[start : start + _CHARS_AT_ONCE]
-                yield self._of_document(is_last=False)
-            return
-        self._has_begun = self._has_begun or bool(text.strip())
-        *lines, unended = text.split("\n")
-        numbers = range(self._next_line, self._next_line + len(lines))
-        self._next_line = numbers.stop
-        if len(text) > MAX_VALUE_CHARS:
-            for number, line in enumerate([*lines, unended], numbers.start):
-                if len(line) > MAX_VALUE_CHARS:
-                    raise LogError(f"{self._path}:{number}: {_TOO_LONG}")
-        try:
-            yield Values(list(map(orjson.loads, lines)), numbers)
-        except orjson.JSONDecodeError:
-            yield self._one_by_one(lines, numbers, event_file.is_cut_off)
-        if unended:
-            yield self._one_by_one([unended], [numbers.stop], lambda line: line.startswith("{"))
+    def feed(self, text: str, is_last: bool) -> tuple[list[Any], Sequence[int]]:
+        """The values that the text completes, and the number of the line on which each starts."""
+        if not self._unparsed and text.lstrip().startswith("{") and text.endswith("\n"):
+            # Most logs have a value a line, which orjson reads several times faster.
+            with suppress(orjson.JSONDecodeError):
+                return self._one_a_line(text)
+        return self._in_any_layout(self._unparsed + text, is_last)
 
-    def finish(self) -> Iterator[Values]:
-        yield self._of_document(is_last=True)
+    def _one_a_line(self, text: str) -> tuple[list[Any], Sequence[int]]:
+        lines = text.split("\n")[:-1]
+        values = list(map(orjson.loads, filter(None, lines)))
+        numbers = range(self._line, self._line + len(lines))
+        self._line = numbers.stop
+        return values, numbers if len(values) == len(lines) else list(compress(numbers, lines))
 
-    def _of_document(self, is_last: bool) -> Values:
-        """The values that are whole. What follows them is kept for the next call."""
-        document, number, decoder = self._document, self._next_line, json.JSONDecoder()
-        values: list[Any] = []
-        numbers: list[int] = []
+    def _in_any_layout(self, text: str, is_last: bool) -> tuple[list[Any], Sequence[int]]:
+        values, lines = [], []
+        has_stray_bytes = not text.isascii() and _STRAY_BYTE.search(text)
         start = end = 0
-        while gap := _BETWEEN_VALUES.match(document, end):
-            number += document.count("\n", start, gap.end())
+        while gap := _BETWEEN_VALUES.match(text, end):
+            self._line += text.count("\n", start, gap.end())
             start = gap.end()
-            if start == len(document):
+            if start == len(text):
                 break
             try:
-                value, end = decoder.raw_decode(document, start)
+                value, end = _decode(text, start)
             except json.JSONDecodeError as error:
-                is_long = len(document) - start > MAX_VALUE_CHARS
-                if not (is_last or is_long):
+                if len(text) - start > MAX_VALUE_CHARS:
+                    raise self._refusal(f"not valid JSON, or {_TOO_LONG}") from None
+                if not is_last and (error.pos == len(text) or not text.endswith("\n")):
                     break
-                line = self._next_line + error.lineno - 1
-                problem = f"not valid JSON, or {_TOO_LONG}" if is_long else "not valid JSON"
-                raise LogError(f"{self._path}:{line}: {problem}: {error.msg}") from None
+                end = self._skip_cut_off_line(text, start, error)
             except (ValueError, RecursionError) as error:
-                raise LogError(f"{self._path}:{number}: not a log entry: {error}") from None
-            values.append(value)
-            numbers.append(number)
-        self._document, self._next_line = document[start:], number
-        return Values(values, numbers)
+                raise self._refusal(f"not a log entry: {error}") from None
+            else:
+                if end - start > MAX_VALUE_CHARS:
+                    raise self._refusal(_TOO_LONG)
+                if has_stray_bytes and _STRAY_BYTE.search(text, start, end):
+                    raise self._refusal("not UTF-8; save the file as UTF-8")
+                values.append(value)
+                lines.append(self._line)
+        self._unparsed = text[start:]
+        return values, lines
 
-    def _one_by_one(
-        self, lines: list[str], numbers: Sequence[int], is_cut_off: Callable[[str], bool]
-    ) -> Values:
-        """A kill cuts the last line. A restarted trainer then carries on in our own event files."""
-        values, kept = [], []
-        for line, number in zip(lines, numbers, strict=True):
-            # Joined files may each bring a byte order mark.
-            if not (content := line.rpartition("\0")[2].lstrip("\ufeff").strip()):
-                continue
-            try:
-                values.append(orjson.loads(content))
-                kept.append(number)
-            except orjson.JSONDecodeError as error:
-                if not (is_cut_off(content) or "\0" in line):
-                    raise LogError(f"{self._path}:{number}: not valid JSON: {error.msg}") from None
-                self._warn(f"{self._path}:{number}: skipped a line that was cut off")
-        return Values(values, kept)
+    def _refusal(self, problem: str) -> LogError:
+        return LogError(f"{self._path}:{self._line}: {problem}")
+
+    def _skip_cut_off_line(self, text: str, start: int, error: json.JSONDecodeError) -> int:
+        """Where to go on. A kill cuts the last line, and a restart adds to our own event files."""
+        end = text.find("\n", start) + 1 or len(text)
+        line = text[text.rfind("\n", 0, start) + 1 : end].lstrip("\ufeff")
+        is_last_line = line.startswith("{") and not line.endswith("\n")
+        if not (is_last_line or "\0" in line or event_file.is_cut_off(line.strip())):
+            found_on = self._line + text.count("\n", start, error.pos)
+            where = f" (line {found_on})" if found_on > self._line else ""
+            raise self._refusal(f"not valid JSON: {error.msg}{where}")
+        self._warn(f"{self._path}:{self._line}: skipped a line that was cut off")
+        return text.rfind("\0", start, end) + 1 or end

@@ -1,39 +1,33 @@
 """Blocks of bytes as text that ends at the end of a line."""
 
-import codecs
-import io
-import json
+from goodstream.common.text import to_text
 
-MAX_LINE_CHARS = 2**26
+# A longer line is given in pieces. An export may be a single line of any size.
+_PIECE_BYTES = 2**20
+_NOT_ASCII = bytes(range(128, 256))
 
 
 class Lines:
-    """Every kind of line end becomes a newline. Bytes that are not text become surrogates."""
-
-    def __init__(self, head: bytes) -> None:
-        # A log that was truncated under its writer begins with zeros, which are not UTF-32.
-        encoding = json.detect_encoding(head) if any(head[:4]) else "utf-8"
-        decoder = codecs.getincrementaldecoder(encoding)(errors="surrogateescape")
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        self._pieces: list[str] = []
-        self._chars = 0
+    def __init__(self) -> None:
+        # The last line, which has no end yet.
+        self.rest = b""
 
     def feed(self, block: bytes) -> str:
-        """The lines that the block completes, or the first part of one that is far too long."""
-        text = self._decoder.decode(block)
-        end = text.rfind("\n") + 1
-        if not end and self._chars < MAX_LINE_CHARS:
-            self._pieces.append(text)
-            self._chars += len(text)
-            return ""
-        lines = "".join([*self._pieces, text[:end]])
-        self._pieces, self._chars = [text[end:]], len(text) - end
-        return lines
+        """The lines that the block completes, or a piece of a very long one."""
+        data = self.rest + block
+        # A carriage return at the very end may be the first half of a line end.
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        if not end and len(data) > _PIECE_BYTES:
+            # Not inside a character.
+            end = len(data[:-1].rstrip(_NOT_ASCII)) or len(data)
+        self.rest = data[end:]
+        return as_lines(data[:end])
 
-    def rest(self) -> str:
-        """The last line, which has no end unless that is a lone carriage return."""
-        _, flags = self._decoder.getstate()
-        return "".join(self._pieces) + "\n" * (flags & 1)
+
+def as_lines(data: bytes) -> str:
+    """Every kind of line end becomes a newline. Stray bytes, which logs have, become surrogates."""
+    text = to_text(data, errors="surrogateescape")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 class NumberedText:

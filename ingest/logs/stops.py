@@ -1,7 +1,6 @@
 """How an attempt ended, when its output does not say so in a line of its own."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from goodstream.accounting.events.compact import Event
@@ -9,6 +8,7 @@ from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR, STALL_MS
 from goodstream.common.reasons import NOTICES, Reason
 from goodstream.ingest.logs.attempt_events import AttemptEvents
 from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors, the_cause
+from goodstream.ingest.logs.text_formats import TextFormat
 from goodstream.ingest.logs.times import Calendar
 
 # An error is no earlier than the last progress, as far as clocks agree. A notice to stop may be.
@@ -29,26 +29,32 @@ class Stage(Enum):
     SHUTTING_DOWN = auto()
 
 
-@dataclass
-class OpenAttempt:
-    events: AttemptEvents
-    # What its own file has after its last progress.
-    errors: FatalErrors = field(default_factory=FatalErrors)
-    stage: Stage = Stage.TRAINING
-    # A line has said that no more steps will come.
-    is_past_steps: bool = False
+class TextAttempt(AttemptEvents):
+    """An attempt in a trainer's own output."""
+
+    def __init__(self, text_format: TextFormat, calendar: Calendar) -> None:
+        super().__init__(text_format.name, text_format.unseen, text_format.first_step)
+        self._calendar = calendar
+        # What its own file has after its last progress.
+        self.errors = FatalErrors()
+        self.stage = Stage.TRAINING
+        # A line has said that no more steps will come.
+        self.is_past_steps = False
+        # Its start has no time yet. It is this long before the next.
+        self.start_before_ms: int | None = None
+        self.save_start_ms: int | None = None
 
     @property
     def has_taken_all_steps(self) -> bool:
-        return self.is_past_steps or self.events.has_reached_target
+        return self.is_past_steps or self.has_reached_target
 
-    def conclude(
-        self,
-        calendar: Calendar,
-        beside: Sequence[FatalError],
-        until_ms: int | None,
-        quiet_ms: float,
-    ) -> None:
+    def start_if_untimed(self, time_ms: int) -> None:
+        """For the first time that the output shows after a start that had none."""
+        if self.start_before_ms is not None:
+            self.start(time_ms - self.start_before_ms, is_preparing=True)
+            self.start_before_ms = None
+
+    def conclude(self, beside: Sequence[FatalError], until_ms: int | None, quiet_ms: float) -> None:
         """Ends it, if the output tells how and it is surely over.
 
         Args:
@@ -56,13 +62,12 @@ class OpenAttempt:
             until_ms: when the file's next attempt started, if there is one.
             quiet_ms: how long the output has not grown. Infinite if nothing more will be read.
         """
-        events = self.events
-        if events.has_ended:
+        if self.has_ended:
             return
-        own = list(self._own_errors(calendar))
-        others = list(self._among(beside, calendar, until_ms))
+        own = list(self._own_errors())
+        others = list(self._among(beside, until_ms))
         errors = own + others
-        if quiet_ms < self._patience_ms(errors):
+        if quiet_ms < self._timeout_ms(errors):
             return
         is_complete = self.has_taken_all_steps and self.stage is not Stage.SAVING
         if is_complete:
@@ -75,19 +80,19 @@ class OpenAttempt:
         cause = the_cause(errors)
         told_ms = None
         if cause and cause.stamp and cause.is_own_stamp:
-            told_ms = calendar.to_ms(cause.stamp, events.clock_ms)
-        if events.clock_ms is None and told_ms is not None:
-            events.start(told_ms)
-        if events.clock_ms is None:
+            told_ms = self._calendar.to_ms(cause.stamp, self.clock_ms)
+        if self.clock_ms is None and told_ms is not None:
+            self.start(told_ms)
+        if self.clock_ms is None:
             return
         if is_complete and not cause:
-            events.end(events.clock_ms, Event.SUCCEEDED)
+            self.end(self.clock_ms, Event.SUCCEEDED)
         elif cause:
-            end_ms = told_ms or events.clock_ms
+            end_ms = told_ms or self.clock_ms
             if until_ms is not None:
                 end_ms = min(end_ms, until_ms - 1)
             outcome = Event.PREEMPTED if cause.reason in NOTICES else Event.FAILED
-            events.end(end_ms, outcome, cause.as_failure())
+            self.end(end_ms, outcome, cause.as_failure())
 
     def _spoils_success(self, error: FatalError, is_late: bool) -> bool:
         """`is_late` says that it surely came after the last step."""
@@ -95,36 +100,34 @@ class OpenAttempt:
             return is_late or self.stage is Stage.TRAINING
         return is_late and self.stage is not Stage.SHUTTING_DOWN and not error.may_be_of_shutdown
 
-    def _patience_ms(self, errors: list[FatalError]) -> int:
+    def _timeout_ms(self, errors: list[FatalError]) -> int:
         """A harmless error may be followed by a long step, or by a compilation."""
         if self.stage is Stage.SHUTTING_DOWN:
             return _SHUTDOWN_MS
         if any(error.is_slurms for error in errors):
             return STALL_MS
-        if not self.events.interval_ms:
+        if not self.interval_ms:
             return PATIENCE_MS
-        return max(STALL_MS, STALL_FACTOR * self.events.interval_ms)
+        return max(STALL_MS, STALL_FACTOR * self.interval_ms)
 
-    def _own_errors(self, calendar: Calendar) -> Iterator[FatalError]:
-        clock_ms = self.events.clock_ms
+    def _own_errors(self) -> Iterator[FatalError]:
+        clock_ms = self.clock_ms
         for error in self.errors.found:
             if clock_ms and error.stamp and error.precedes_progress:
-                time_ms = calendar.to_ms(error.stamp, clock_ms) or 0
+                time_ms = self._calendar.to_ms(error.stamp, clock_ms) or 0
                 if time_ms < clock_ms - _NOTICE_BEFORE_PROGRESS_MS:
                     continue
             yield error
 
-    def _among(
-        self, errors: Sequence[FatalError], calendar: Calendar, until_ms: int | None
-    ) -> Iterator[FatalError]:
+    def _among(self, errors: Sequence[FatalError], until_ms: int | None) -> Iterator[FatalError]:
         """Those of another file that came after its last progress."""
-        clock_ms = self.events.clock_ms or 0
+        clock_ms = self.clock_ms or 0
         for error in errors:
             if error.stamp is None:
                 if until_ms is None:
                     yield error
                 continue
-            time_ms = calendar.to_ms(error.stamp, clock_ms) or 0
+            time_ms = self._calendar.to_ms(error.stamp, clock_ms) or 0
             is_notice = error.reason in NOTICES
             since_ms = clock_ms - (_NOTICE_BEFORE_PROGRESS_MS if is_notice else _BEFORE_PROGRESS_MS)
             if time_ms >= since_ms and (until_ms is None or time_ms < until_ms):

@@ -6,7 +6,6 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import google_crc32c
 from google.protobuf.message import DecodeError
@@ -15,6 +14,7 @@ from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item
 from goodstream.accounting.thresholds import STALL_MS
 from goodstream.ingest.logs.attempt_events import AttemptEvents
+from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.text_formats import ALL_BUT_STEPS
 from goodstream.ingest.reader import Notes
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP, MAX_TIME_SECONDS
@@ -47,8 +47,8 @@ def is_event_file(head: bytes) -> bool:
 
 
 class TensorBoardLog:
-    def __init__(self, path: Path, notes: Notes) -> None:
-        self._path, self._notes = path, notes
+    def __init__(self, file: LogFile, notes: Notes) -> None:
+        self.file, self._notes = file, notes
         self._unread = b""
         self._events: AttemptEvents | None = None
         self._created_ms = 0
@@ -88,16 +88,17 @@ class TensorBoardLog:
         if quiet_ms == math.inf:
             events.close()
 
-    def take(self) -> list[Item]:
+    def take(self) -> Iterator[Item]:
         """The events since the last call."""
-        return self._events.take() if self._events and self._events.start_ms else []
+        if self._events and self._events.start_ms:
+            yield from self._events.take()
 
     def _records(self, data: bytes) -> Iterator[bytes]:
         """The whole and undamaged ones that may matter. The rest of a cut-off one is kept."""
         at = 0
         while at + _HEADER.size <= len(data):
             if (length := _length_at(data, at)) is None:
-                self._notes.warn_once(f"{self._path}: skipped bytes that are damaged")
+                self._notes.warn_once(f"{self.file.path}: skipped bytes that are damaged")
                 sign = _RECORD_SIGN.search(data, at + 5)
                 at = sign.start() - 4 if sign else len(data) - _HEADER.size
                 if sign is None:
@@ -111,7 +112,7 @@ class TensorBoardLog:
                 if _CHECKSUM.unpack_from(data, start + length)[0] == _checksum(record):
                     yield record
                 else:
-                    self._notes.warn_once(f"{self._path}: skipped bytes that are damaged")
+                    self._notes.warn_once(f"{self.file.path}: skipped bytes that are damaged")
         self._unread = data[at:]
 
     def _take(self, event: BoardEvent, time_ms: int, record: bytes) -> None:

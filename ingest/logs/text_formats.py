@@ -1,4 +1,7 @@
-"""What the lines of each trainer's output mean. docs/contributing.md says how to add a format."""
+"""What the lines of each trainer's output mean.
+
+To add a format, write its `TextFormat` here and name it in `FORMATS`. No other source file changes.
+"""
 
 import re
 from enum import Enum, auto
@@ -8,7 +11,7 @@ from goodstream.common.causes import EVAL, Cause
 from goodstream.common.reasons import Reason
 
 
-class Says(Enum):
+class Kind(Enum):
     """What a line tells. Its time is the first stamp before its key, or else its group `time`.
 
     Any line may have the group `target`: the number of steps that the run is to take.
@@ -44,14 +47,14 @@ class Says(Enum):
     SUCCESS = auto()
     # The same, if no more steps are due.
     TESTED = auto()
-    # The trainer leaves in good order, for the row's reason.
+    # The trainer leaves in good order, for the rule's reason.
     EXIT = auto()
     # It may say that the process is to stop, and is read as an error even if steps follow.
     NOTICE = auto()
 
 
-class Row(NamedTuple):
-    says: Says
+class Rule(NamedTuple):
+    kind: Kind
     # Text that every such line has. Looking for it is far faster than a pattern.
     key: str
     # It must match where the key begins.
@@ -61,15 +64,15 @@ class Row(NamedTuple):
 
 class TextFormat(NamedTuple):
     name: str
-    step: Row
-    others: tuple[Row, ...]
+    step: Rule
+    others: tuple[Rule, ...]
     # Causes and custom events that such logs do not show, or do not always.
     unseen: tuple[str, ...]
     first_step: int = 1
 
 
-def _row(says: Says, key: str, then: str = "", reason: Reason = Reason.UNKNOWN) -> Row:
-    return Row(says, key, re.compile(re.escape(key) + then), reason)
+def _rule(kind: Kind, key: str, then: str = "", reason: Reason = Reason.UNKNOWN) -> Rule:
+    return Rule(kind, key, re.compile(re.escape(key) + then), reason)
 
 
 # Bounded, so that a very long line takes no longer than many short ones.
@@ -79,39 +82,39 @@ _NUMBER = r"\d{1,12}(?:\.\d+)?"
 _DATETIME = r"[^]\n]{0,100}\] datetime: (?P<time>[^\n]{19,26})"
 # `name ....: (min, max)`, or before 2022 `name: time`.
 _TIMER = rf"(?: \.+)?: (?:\({_NUMBER}, )?(?P<ms>{_NUMBER})"
-_NOTICES = (_row(Says.NOTICE, "CANCELLED AT "), _row(Says.NOTICE, "SIGTERM"))
+_NOTICES = (_rule(Kind.NOTICE, "CANCELLED AT "), _rule(Kind.NOTICE, "SIGTERM"))
 
 MEGATRON = TextFormat(
     "Megatron-LM output",
-    _row(
-        Says.STEP,
+    _rule(
+        Kind.STEP,
         " iteration",
         rf"[ =] *(?P<step>{_WHOLE})/ *(?P<target>\d+) \|{_ANY}time[ _]per[ _]iteration"
         rf"(?:(?: \(ms\): |_ms=)(?P<ms>{_NUMBER})| \(s\): (?P<seconds>{_NUMBER}))",
     ),
     (
-        _row(Says.START, "using world size: "),
-        _row(Says.LAUNCHED, "time to initialize megatron (seconds): ", f"(?P<seconds>{_NUMBER})"),
-        _row(Says.LAUNCHED, "[before library-setup", _DATETIME),
-        _row(Says.TIME, "[after megatron is initialized", _DATETIME),
-        _row(Says.TIME, "[after model, optimizer, and learning rate", _DATETIME),
-        _row(
-            Says.RESUME,
+        _rule(Kind.START, "using world size: "),
+        _rule(Kind.LAUNCHED, "time to initialize megatron (seconds): ", f"(?P<seconds>{_NUMBER})"),
+        _rule(Kind.LAUNCHED, "[before library-setup", _DATETIME),
+        _rule(Kind.TIME, "[after megatron is initialized", _DATETIME),
+        _rule(Kind.TIME, "[after model, optimizer, and learning rate", _DATETIME),
+        _rule(
+            Kind.RESUME,
             "successfully loaded checkpoint ",
             rf"{_ANY} at iteration +(?P<step>{_WHOLE})",
         ),
-        _row(Says.RESTORED, " load-checkpoint", _TIMER),
-        _row(Says.BEGIN, "[before the start of training step", _DATETIME),
-        _row(Says.SAVED, " save-checkpoint", f"(?:-non-persistent)?{_TIMER}"),
-        _row(Says.EVALUATED, " evaluate ..", rf"\.*{_TIMER}"),
-        _row(Says.SAVING, "saving checkpoint at iteration"),
-        _row(Says.SAVE_DONE, "successfully saved checkpoint "),
-        _row(Says.STEPS_DONE, "[after training is done", _DATETIME),
-        _row(Says.TESTED, " on test set | "),
-        _row(Says.TESTED, "the end of training for test data | "),
-        _row(Says.EXIT, "[exiting program at iteration", _DATETIME, Reason.CANCELLED),
-        _row(Says.EXIT, "[exiting program after ", rf"\d{_DATETIME}", Reason.TIME_LIMIT),
-        _row(Says.EXIT, "[exiting program after receiving", _DATETIME, Reason.PREEMPTED),
+        _rule(Kind.RESTORED, " load-checkpoint", _TIMER),
+        _rule(Kind.BEGIN, "[before the start of training step", _DATETIME),
+        _rule(Kind.SAVED, " save-checkpoint", f"(?:-non-persistent)?{_TIMER}"),
+        _rule(Kind.EVALUATED, " evaluate ..", rf"\.*{_TIMER}"),
+        _rule(Kind.SAVING, "saving checkpoint at iteration"),
+        _rule(Kind.SAVE_DONE, "successfully saved checkpoint "),
+        _rule(Kind.STEPS_DONE, "[after training is done", _DATETIME),
+        _rule(Kind.TESTED, " on test set | "),
+        _rule(Kind.TESTED, "the end of training for test data | "),
+        _rule(Kind.EXIT, "[exiting program at iteration", _DATETIME, Reason.CANCELLED),
+        _rule(Kind.EXIT, "[exiting program after ", rf"\d{_DATETIME}", Reason.TIME_LIMIT),
+        _rule(Kind.EXIT, "[exiting program after receiving", _DATETIME, Reason.PREEMPTED),
         *_NOTICES,
     ),
     unseen=(Cause.DATA_LOADING_SYNC, Cause.SAVE, EVAL),
@@ -119,20 +122,20 @@ MEGATRON = TextFormat(
 
 TORCHTITAN = TextFormat(
     "torchtitan output",
-    _row(Says.STEP, "step: ", rf"(?:(?<=- step: )|(?<=-  step: )) *(?P<step>{_WHOLE}) +loss"),
+    _rule(Kind.STEP, "step: ", rf"(?:(?<=- step: )|(?<=-  step: )) *(?P<step>{_WHOLE}) +loss"),
     (
-        _row(Says.START, "INFO - Starting job: "),
-        _row(Says.TIME, ", total steps ", r"(?P<target>\d+)"),
-        _row(Says.RESTORED, "Finished loading the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
-        _row(Says.BEGIN, "Training starts at step ", rf"(?P<next_step>{_WHOLE})"),
-        _row(Says.SAVED, "Finished saving the checkpoint", rf"{_ANY}in (?P<seconds>{_NUMBER}) s"),
-        _row(Says.SAVED, "Finished staging the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
-        _row(Says.SAVE_START, "checkpoint at last step"),
-        _row(Says.SAVE_START, "Saving a model only checkpoint"),
-        _row(Says.SAVE_END, "Sleeping 2 seconds for other ranks"),
-        _row(Says.EVAL_START, "Running validation at step"),
-        _row(Says.EVAL_END, "validate step: ", f" *(?P<after>{_WHOLE})"),
-        _row(Says.SUCCESS, "INFO - Training completed"),
+        _rule(Kind.START, "INFO - Starting job: "),
+        _rule(Kind.TIME, ", total steps ", r"(?P<target>\d+)"),
+        _rule(Kind.RESTORED, "Finished loading the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
+        _rule(Kind.BEGIN, "Training starts at step ", rf"(?P<next_step>{_WHOLE})"),
+        _rule(Kind.SAVED, "Finished saving the checkpoint", rf"{_ANY}in (?P<seconds>{_NUMBER}) s"),
+        _rule(Kind.SAVED, "Finished staging the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
+        _rule(Kind.SAVE_START, "checkpoint at last step"),
+        _rule(Kind.SAVE_START, "Saving a model only checkpoint"),
+        _rule(Kind.SAVE_END, "Sleeping 2 seconds for other ranks"),
+        _rule(Kind.EVAL_START, "Running validation at step"),
+        _rule(Kind.EVAL_END, "validate step: ", f" *(?P<after>{_WHOLE})"),
+        _rule(Kind.SUCCESS, "INFO - Training completed"),
         *_NOTICES,
     ),
     unseen=(Cause.DATA_LOADING_SYNC, Cause.SAVE, EVAL),
@@ -140,23 +143,23 @@ TORCHTITAN = TextFormat(
 
 MAXTEXT = TextFormat(
     "MaxText output",
-    _row(Says.STEP, "completed step: ", rf"(?P<step>{_WHOLE}), seconds: (?P<seconds>{_NUMBER})"),
+    _rule(Kind.STEP, "completed step: ", rf"(?P<step>{_WHOLE}), seconds: (?P<seconds>{_NUMBER})"),
     (
-        _row(Says.START, "Config param steps: ", r"(?P<target>\d*)"),
-        _row(Says.START, "System Information: Jax Version"),
-        _row(
-            Says.RESUME, "restoring from this run's directory ", rf"[a-z ]*step (?P<step>{_WHOLE})"
+        _rule(Kind.START, "Config param steps: ", r"(?P<target>\d*)"),
+        _rule(Kind.START, "System Information: Jax Version"),
+        _rule(
+            Kind.RESUME, "restoring from this run's directory ", rf"[a-z ]*step (?P<step>{_WHOLE})"
         ),
-        _row(Says.RESTORED, "Finished load in ", f"(?P<seconds>{_NUMBER}) seconds"),
-        _row(Says.BEGIN, "number parameters: "),
-        _row(Says.SAVE_START, "to finish before starting checkpointing"),
-        _row(Says.SAVE_END, "Started an asynchronous checkpoint save"),
-        _row(Says.SAVE_END, "Saved a checkpoint at step"),
-        _row(Says.EVAL_START, "Starting eval after train step"),
-        _row(Says.EVAL_END, "Completed eval after train step"),
-        _row(Says.STEPS_DONE, "Training stopped: Target loss"),
+        _rule(Kind.RESTORED, "Finished load in ", f"(?P<seconds>{_NUMBER}) seconds"),
+        _rule(Kind.BEGIN, "number parameters: "),
+        _rule(Kind.SAVE_START, "to finish before starting checkpointing"),
+        _rule(Kind.SAVE_END, "Started an asynchronous checkpoint save"),
+        _rule(Kind.SAVE_END, "Saved a checkpoint at step"),
+        _rule(Kind.EVAL_START, "Starting eval after train step"),
+        _rule(Kind.EVAL_END, "Completed eval after train step"),
+        _rule(Kind.STEPS_DONE, "Training stopped: Target loss"),
         # The last step's line is printed after it.
-        _row(Says.NOTICE, "Training stopped: "),
+        _rule(Kind.NOTICE, "Training stopped: "),
         *_NOTICES,
     ),
     unseen=(Cause.DATA_LOADING_SYNC, Cause.PROGRAM_STARTUP, Cause.SAVE, EVAL),
@@ -181,4 +184,4 @@ def pattern_format(text: str) -> TextFormat:
     if missing := sorted({"time", "step"} - pattern.groupindex.keys()):
         raise ValueError(f"it has no group named {' or '.join(missing)}. Try '{PATTERN_EXAMPLE}'")
     unseen = (*ALL_BUT_STEPS, Cause.TRAINING_PREP, Cause.PROGRAM_STARTUP)
-    return TextFormat("text, by --pattern", Row(Says.STEP, "", pattern), _NOTICES, unseen)
+    return TextFormat("text, by --pattern", Rule(Kind.STEP, "", pattern), _NOTICES, unseen)

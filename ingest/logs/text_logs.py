@@ -2,17 +2,18 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
 from itertools import zip_longest
 
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item
 from goodstream.common.evidence import as_evidence
-from goodstream.ingest.logs.attempt_events import AttemptEvents
 from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors
+from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.lines import NumberedText
-from goodstream.ingest.logs.stops import OpenAttempt, Stage
-from goodstream.ingest.logs.text_formats import Row, Says, TextFormat
+from goodstream.ingest.logs.stops import Stage, TextAttempt
+from goodstream.ingest.logs.text_formats import Kind, Rule, TextFormat
 from goodstream.ingest.logs.text_search import format_of, hits_in
 from goodstream.ingest.logs.times import FORMS, STAMP, Calendar, from_epoch
 from goodstream.protos.events_pb2 import EventBatch
@@ -30,41 +31,37 @@ _PREFIX_CHARS = 300
 _LOOK_BACK_CHARS = 50_000
 _STEP_DIGITS = len(str(MAX_STEP))
 _STAGE_AFTER = {
-    Says.SAVING: Stage.SAVING,
-    Says.SAVE_START: Stage.SAVING,
-    Says.SAVED: Stage.SAVED,
-    Says.SAVE_END: Stage.SAVED,
-    Says.SAVE_DONE: Stage.SAVED,
-    Says.SUCCESS: Stage.SHUTTING_DOWN,
+    Kind.SAVING: Stage.SAVING,
+    Kind.SAVE_START: Stage.SAVING,
+    Kind.SAVED: Stage.SAVED,
+    Kind.SAVE_END: Stage.SAVED,
+    Kind.SAVE_DONE: Stage.SAVED,
+    Kind.SUCCESS: Stage.SHUTTING_DOWN,
 }
 # Once an attempt is past its steps, these are of the next one, whose start was not seen.
-_OF_START_UP = {Says.LAUNCHED, Says.TIME, Says.RESUME, Says.RESTORED, Says.BEGIN}
+_OF_START_UP = {Kind.LAUNCHED, Kind.TIME, Kind.RESUME, Kind.RESTORED, Kind.BEGIN}
 # The errors before these were survived.
-_PROGRESS = {Says.START, Says.TIME, Says.BEGIN, Says.STEPS_DONE, Says.SUCCESS}
+_PROGRESS = {Kind.START, Kind.TIME, Kind.BEGIN, Kind.STEPS_DONE, Kind.SUCCESS}
 
 
 class TextLog:
     """Attributes:
 
-    attempts: all that it has had, in order.
+    attempts: all that it has had, in order. The last is the present one.
     format: None while no line of any format has come.
     errors: those of a file that has no format, such as an attempt's standard error.
     problem: why lines that tell of steps could not be used, if some could not.
     """
 
-    def __init__(self, file_name: str, calendar: Calendar, given: TextFormat | None) -> None:
-        self._block = NumberedText(file_name)
-        self.calendar, self._given = calendar, given
+    def __init__(self, file: LogFile, zone: tzinfo | None, given: TextFormat | None) -> None:
+        self.file, self._given = file, given
+        self._block = NumberedText(file.path.name)
+        self.calendar = Calendar(zone, file.status.st_mtime)
         self.format: TextFormat | None = None
         self.errors = FatalErrors(keeps_newest=True)
         self.has_steps = False
         self.problem = ""
-        self.attempts: list[AttemptEvents] = []
-        # Those that may still give events. The last is the present one.
-        self._open: list[OpenAttempt] = []
-        # The present attempt's start has no time yet. It is this long before the next.
-        self._start_before_ms: int | None = None
-        self._save_start_ms: int | None = None
+        self.attempts: list[TextAttempt] = []
         self._usual_pace_ms = 0.0
         self._earlier_text = ""
 
@@ -81,93 +78,87 @@ class TextLog:
         self._earlier_text = (self._earlier_text + text[-_LOOK_BACK_CHARS:])[-_LOOK_BACK_CHARS:]
 
     def conclude(self, beside: Sequence[FatalError], quiet_ms: float) -> None:
-        """Ends the attempts that are over. The arguments are as for `OpenAttempt.conclude`."""
-        for attempt, following in zip_longest(self._open, self._open[1:]):
-            until_ms = following.events.first_ms if following else None
+        """Ends the attempts that are over. The arguments are as for `TextAttempt.conclude`."""
+        for attempt, following in zip_longest(self.attempts, self.attempts[1:]):
+            if following and attempt.is_closed:
+                continue
+            until_ms = following.first_ms if following else None
             is_over = until_ms is not None or quiet_ms == math.inf
-            attempt.conclude(self.calendar, beside, until_ms, math.inf if is_over else quiet_ms)
+            attempt.conclude(beside, until_ms, math.inf if is_over else quiet_ms)
             if is_over:
-                attempt.events.close()
+                attempt.close()
 
-    def take(self) -> list[Item]:
+    def take(self) -> Iterator[Item]:
         """The events since the last call."""
-        items = [item for attempt in self._open for item in attempt.events.take()]
-        kept = [attempt for attempt in self._open[:-1] if not attempt.events.is_closed]
-        self._open[:-1] = kept
-        return items
+        for attempt in self.attempts:
+            yield from attempt.take()
 
     def _read(self, text: str, text_format: TextFormat, is_cut_off: bool) -> None:
         # Errors count only after the last progress, so the text before that is never searched.
         unscanned = 0
-        attempt = self._open[-1] if self._open else self._next_attempt()
+        attempt = self.attempts[-1] if self.attempts else self._next_attempt()
         # Looking these up for each step would add a tenth to the time.
-        step_row, training = text_format.step, Stage.TRAINING
-        for start, end, row, match in hits_in(text, text_format):
-            events = attempt.events
-            time_ms = self._time_of(text, start, row, match, events.clock_ms)
-            if row is step_row:
+        step_rule, training = text_format.step, Stage.TRAINING
+        for start, end, rule, match in hits_in(text, text_format):
+            time_ms = self._time_of(text, start, rule, match, attempt.clock_ms)
+            if rule is step_rule:
                 number = self._number_in(match)
-                if number is None or number == events.last_step:
+                if number is None or number == attempt.last_step:
                     continue
-                if is_cut_off and number < (events.last_step or 0):
+                if is_cut_off and number < (attempt.last_step or 0):
                     continue
-                if time_ms is None or self._start_before_ms is not None:
+                if time_ms is None or attempt.start_before_ms is not None:
                     time_ms = self._first_or_untimed_step(text, start, match, number, time_ms)
                     if time_ms is None:
                         continue
-                is_over = events.has_ended or attempt.is_past_steps
-                if is_over and time_ms <= (events.clock_ms or 0) + _LAST_LINES_MS:
+                is_over = attempt.has_ended or attempt.is_past_steps
+                if is_over and time_ms <= (attempt.clock_ms or 0) + _LAST_LINES_MS:
                     continue
-                if is_over or events.is_rolled_back_by(time_ms, number):
+                if is_over or attempt.is_rolled_back_by(time_ms, number):
                     attempt.errors.scan(self._block, unscanned, _line_start(text, start))
-                    attempt = self._next_attempt()
-                    attempt.events.set_target(events.target)
-                    events = attempt.events
-                if events.last_step is None:
-                    _note_target(events, match)
+                    target, attempt = attempt.target, self._next_attempt()
+                    attempt.set_target(target)
+                if attempt.last_step is None:
+                    _note_target(attempt, match)
                     self.has_steps = True
-                events.step(time_ms, number)
-                self._save_start_ms, attempt.stage = None, training
-            elif row.says is Says.NOTICE:
+                attempt.step(time_ms, number)
+                attempt.save_start_ms, attempt.stage = None, training
+            elif rule.kind is Kind.NOTICE:
                 line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
                 if line_start >= unscanned:
                     attempt.errors.scan(self._block, unscanned, line_end)
                     unscanned = line_end
                 continue
             else:
-                if row.says is Says.START and self._is_another_start(time_ms):
+                if rule.kind is Kind.START and self._is_another_start(time_ms):
                     attempt.errors.scan(self._block, unscanned, _line_start(text, start))
                     attempt = self._next_attempt()
-                self._take(text, start, row, match, time_ms)
-                if row.says not in _PROGRESS:
+                self._take(text, start, rule, match, time_ms)
+                if rule.kind not in _PROGRESS:
                     continue
             attempt.errors.forget()
             unscanned = end
         attempt.errors.scan(self._block, unscanned)
 
-    def _next_attempt(self) -> OpenAttempt:
+    def _next_attempt(self) -> TextAttempt:
         assert self.format
-        events = AttemptEvents(self.format.name, self.format.unseen, self.format.first_step)
-        self.attempts.append(events)
-        self._open.append(OpenAttempt(events))
-        self._start_before_ms = self._save_start_ms = None
-        return self._open[-1]
+        self.attempts.append(TextAttempt(self.format, self.calendar))
+        return self.attempts[-1]
 
     def _is_another_start(self, time_ms: int | None) -> bool:
-        attempt = self._open[-1]
-        events = attempt.events
-        if events.clock_ms is None:
+        attempt = self.attempts[-1]
+        if attempt.clock_ms is None:
             return False
-        if time_ms is None or events.start_ms is None or events.last_step is not None:
+        if time_ms is None or attempt.start_ms is None or attempt.last_step is not None:
             return True
-        is_over = events.has_ended or attempt.is_past_steps
-        return is_over or time_ms - events.start_ms > _ONE_START_MS
+        is_over = attempt.has_ended or attempt.is_past_steps
+        return is_over or time_ms - attempt.start_ms > _ONE_START_MS
 
     def _time_of(
-        self, text: str, start: int, row: Row, match: re.Match[str], near_ms: int | None
+        self, text: str, start: int, rule: Rule, match: re.Match[str], near_ms: int | None
     ) -> int | None:
-        stamp = STAMP.search(text, _line_start(text, start), start) if row.key else None
-        if stamp is None and "time" in row.pattern.groupindex:
+        stamp = STAMP.search(text, _line_start(text, start), start) if rule.key else None
+        if stamp is None and "time" in rule.pattern.groupindex:
             written = match["time"] or ""
             if (stamp := STAMP.search(written)) is None:
                 time_ms = from_epoch(written)
@@ -192,18 +183,18 @@ class TextLog:
         self, text: str, start: int, match: re.Match[str], number: int, time_ms: int | None
     ) -> int | None:
         """When it was done. A line without a time says how long each step since the last took."""
-        events = self._open[-1].events
+        attempt = self.attempts[-1]
         if time_ms is not None:
-            self._start_if_untimed(time_ms)
+            attempt.start_if_untimed(time_ms)
             return time_ms
         if "time" in match.re.groupindex:
             self.problem = f"the time {match['time']!r:.60} is not like {FORMS}"
             return None
-        if events.last_step is not None:
-            since_ms, steps = events.last_step_ms, number - events.last_step
+        if attempt.last_step is not None:
+            since_ms, steps = attempt.last_step_ms, number - attempt.last_step
         elif (clock_ms := self._clock_or_last_stamp(text, start)) is not None:
-            since_ms, steps = clock_ms, number - (events.resumed or 0)
-            events.begin(clock_ms)
+            since_ms, steps = clock_ms, number - (attempt.resumed or 0)
+            attempt.begin(clock_ms)
         else:
             self.problem = "they have no times, and neither has any line before them"
             return None
@@ -211,7 +202,7 @@ class TextLog:
         if length_ms > MAX_SPAN_SECONDS * 1000:
             return None
         # Some versions count a save or an evaluation in the next steps' time, and some do not.
-        pause_ms = (events.clock_ms or since_ms) - since_ms
+        pause_ms = (attempt.clock_ms or since_ms) - since_ms
         usual_ms = self._usual_pace_ms * steps
         if not pause_ms:
             self._usual_pace_ms = _length_ms(match)
@@ -220,87 +211,81 @@ class TextLog:
         return since_ms + length_ms
 
     def _clock_or_last_stamp(self, text: str, start: int) -> int | None:
-        events = self._open[-1].events
-        if events.clock_ms is None and not self.problem:
+        attempt = self.attempts[-1]
+        if attempt.clock_ms is None and not self.problem:
             earlier = self._earlier_text + text[max(start - _LOOK_BACK_CHARS, 0) : start]
             stamps = reversed(list(STAMP.finditer(earlier[-_LOOK_BACK_CHARS:])))
             times_ms = (self.calendar.to_ms(stamp, None) for stamp in stamps)
             if time_ms := next(filter(None, times_ms), None):
-                self._start_if_untimed(time_ms)
-                events.advance(time_ms)
-        return events.clock_ms
-
-    def _start_if_untimed(self, time_ms: int) -> None:
-        if self._start_before_ms is not None:
-            self._open[-1].events.start(time_ms - self._start_before_ms, is_preparing=True)
-            self._start_before_ms = None
+                attempt.start_if_untimed(time_ms)
+                attempt.advance(time_ms)
+        return attempt.clock_ms
 
     def _take(
-        self, text: str, start: int, row: Row, match: re.Match[str], time_ms: int | None
+        self, text: str, start: int, rule: Rule, match: re.Match[str], time_ms: int | None
     ) -> None:
         """Any line but a step's or a notice's."""
-        attempt = self._open[-1]
-        events = attempt.events
-        if events.has_ended or attempt.stage is Stage.SHUTTING_DOWN:
+        attempt = self.attempts[-1]
+        if attempt.has_ended or attempt.stage is Stage.SHUTTING_DOWN:
             return
-        if attempt.is_past_steps and row.says in _OF_START_UP:
+        if attempt.is_past_steps and rule.kind in _OF_START_UP:
             return
-        attempt.stage = _STAGE_AFTER.get(row.says, attempt.stage)
-        if row.says is Says.TESTED and attempt.has_taken_all_steps:
+        attempt.stage = _STAGE_AFTER.get(rule.kind, attempt.stage)
+        if rule.kind is Kind.TESTED and attempt.has_taken_all_steps:
             attempt.stage = Stage.SHUTTING_DOWN
-        attempt.is_past_steps |= row.says in (Says.STEPS_DONE, Says.SUCCESS)
-        _note_target(events, match)
+        attempt.is_past_steps |= rule.kind in (Kind.STEPS_DONE, Kind.SUCCESS)
+        _note_target(attempt, match)
         groups, length_ms = match.groupdict(), round(_length_ms(match))
-        if row.says is Says.START and events.start_ms is None:
-            self._start_before_ms = 0
-        elif row.says is Says.LAUNCHED and self._start_before_ms is not None:
-            self._start_before_ms = min(length_ms, MAX_SPAN_SECONDS * 1000)
+        if rule.kind is Kind.START and attempt.start_ms is None:
+            attempt.start_before_ms = 0
+        elif rule.kind is Kind.LAUNCHED and attempt.start_before_ms is not None:
+            attempt.start_before_ms = min(length_ms, MAX_SPAN_SECONDS * 1000)
         if groups.get("step"):
-            events.resumed = int(groups["step"])
+            attempt.resumed = int(groups["step"])
         elif groups.get("next_step"):
-            events.resumed = max(int(groups["next_step"]) - 1, 0)
+            attempt.resumed = max(int(groups["next_step"]) - 1, 0)
         if time_ms is not None:
-            self._start_if_untimed(time_ms)
-        elif row.says is Says.BEGIN:
+            attempt.start_if_untimed(time_ms)
+        elif rule.kind is Kind.BEGIN:
             time_ms = self._clock_or_last_stamp(text, start)
-        elif length_ms and events.clock_ms is not None and length_ms <= MAX_SPAN_SECONDS * 1000:
-            time_ms = events.clock_ms + length_ms
-        follows_its_step = groups.get("after") == str(events.last_step)
-        if follows_its_step and events.clock_ms and (time_ms or 0) > events.clock_ms:
-            events.start_evaluating(events.clock_ms)
+        elif length_ms and attempt.clock_ms is not None and length_ms <= MAX_SPAN_SECONDS * 1000:
+            time_ms = attempt.clock_ms + length_ms
+        follows_its_step = groups.get("after") == str(attempt.last_step)
+        if follows_its_step and attempt.clock_ms and (time_ms or 0) > attempt.clock_ms:
+            attempt.start_evaluating(attempt.clock_ms)
         if time_ms is not None:
-            self._take_timed(row, start, time_ms - length_ms, time_ms)
+            self._take_timed(rule, start, time_ms - length_ms, time_ms)
 
-    def _take_timed(self, row: Row, start: int, start_ms: int, time_ms: int) -> None:
-        events = self._open[-1].events
-        match row.says:
-            case Says.TIME | Says.STEPS_DONE | Says.SUCCESS:
-                events.advance(time_ms)
-            case Says.BEGIN:
-                events.begin(time_ms)
-            case Says.RESTORED if time_ms - start_ms >= _LEAST_RESTORE_MS:
-                events.restore(start_ms, time_ms)
-            case Says.SAVED:
-                events.save(start_ms, time_ms)
-            case Says.SAVE_START:
-                self._save_start_ms = self._save_start_ms or time_ms
-            case Says.SAVE_END if self._save_start_ms:
-                events.save(self._save_start_ms, time_ms)
-                self._save_start_ms = None
-            case Says.EVALUATED if time_ms - start_ms <= MAX_SPAN_SECONDS * 1000:
-                events.start_evaluating(start_ms)
-                events.stop_evaluating(time_ms)
-            case Says.EVAL_START:
-                events.start_evaluating(time_ms)
-            case Says.EVAL_END:
-                events.stop_evaluating(time_ms)
-            case Says.EXIT if events.has_reached_target:
-                events.end(time_ms, Event.SUCCEEDED)
-            case Says.EXIT:
+    def _take_timed(self, rule: Rule, start: int, start_ms: int, time_ms: int) -> None:
+        attempt = self.attempts[-1]
+        match rule.kind:
+            case Kind.TIME | Kind.STEPS_DONE | Kind.SUCCESS:
+                attempt.advance(time_ms)
+            case Kind.BEGIN:
+                attempt.begin(time_ms)
+            case Kind.RESTORED if time_ms - start_ms >= _LEAST_RESTORE_MS:
+                attempt.restore(start_ms, time_ms)
+            case Kind.SAVED:
+                attempt.save(start_ms, time_ms)
+            case Kind.SAVE_START:
+                attempt.save_start_ms = attempt.save_start_ms or time_ms
+            case Kind.SAVE_END if attempt.save_start_ms:
+                attempt.save(attempt.save_start_ms, time_ms)
+                attempt.save_start_ms = None
+            case Kind.EVALUATED if time_ms - start_ms <= MAX_SPAN_SECONDS * 1000:
+                attempt.start_evaluating(start_ms)
+                attempt.stop_evaluating(time_ms)
+            case Kind.EVAL_START:
+                attempt.start_evaluating(time_ms)
+            case Kind.EVAL_END:
+                attempt.stop_evaluating(time_ms)
+            case Kind.EXIT if attempt.has_reached_target:
+                attempt.end(time_ms, Event.SUCCEEDED)
+            case Kind.EXIT:
                 place = self._block.place(self._block.line_at(start))
                 evidence = as_evidence("", "the trainer left before its last step", place)
-                failure = EventBatch.Failure(reason=row.reason.value, evidence=evidence)
-                events.end(time_ms, Event.PREEMPTED, failure)
+                failure = EventBatch.Failure(reason=rule.reason.value, evidence=evidence)
+                attempt.end(time_ms, Event.PREEMPTED, failure)
 
 
 def _line_start(text: str, position: int) -> int:
@@ -313,6 +298,6 @@ def _length_ms(match: re.Match[str]) -> float:
     return float(groups.get("ms") or 0) or float(groups.get("seconds") or 0) * 1000
 
 
-def _note_target(events: AttemptEvents, match: re.Match[str]) -> None:
+def _note_target(attempt: TextAttempt, match: re.Match[str]) -> None:
     if (target := match.groupdict().get("target") or "").isdecimal():
-        events.set_target(int(target[:20]))
+        attempt.set_target(int(target[:20]))

@@ -1,4 +1,4 @@
-"""Finds the lines of a format's rows in a block of text, without a look at each line."""
+"""Finds the lines of a format's rules in a block of text, without a look at each line."""
 
 import re
 import sys
@@ -6,23 +6,23 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, repeat
 from operator import itemgetter
 
-from goodstream.ingest.logs.text_formats import FORMATS, Row, Says, TextFormat
+from goodstream.ingest.logs.text_formats import FORMATS, Kind, Rule, TextFormat
 
 # A user's pattern sees so much of each line.
 _MAX_MATCH_CHARS = 10_000
 # Between two steps of one attempt, nothing else is looked for.
 _RECURRING = {
-    Says.SAVED,
-    Says.SAVE_START,
-    Says.SAVE_END,
-    Says.EVALUATED,
-    Says.EVAL_START,
-    Says.EVAL_END,
-    Says.NOTICE,
+    Kind.SAVED,
+    Kind.SAVE_START,
+    Kind.SAVE_END,
+    Kind.EVALUATED,
+    Kind.EVAL_START,
+    Kind.EVAL_END,
+    Kind.NOTICE,
 }
 
-# Where in the text a row's key is, and where its match ends.
-Hit = tuple[int, int, Row, re.Match[str]]
+# Where in the text a rule's key is, and where its match ends.
+Hit = tuple[int, int, Rule, re.Match[str]]
 
 
 def format_of(text: str, given: TextFormat | None) -> TextFormat | None:
@@ -30,7 +30,7 @@ def format_of(text: str, given: TextFormat | None) -> TextFormat | None:
     if given:
         return given if any(_search_each_line(given.step, text)) else None
     with_steps = (each for each in FORMATS if any(_find([each.step], text)))
-    with_start = (each for each in FORMATS if any(_find(_rows(each, {Says.START}), text)))
+    with_start = (each for each in FORMATS if any(_find(_rules(each, {Kind.START}), text)))
     return next(with_steps, None) or next(with_start, None)
 
 
@@ -38,33 +38,35 @@ def hits_in(text: str, text_format: TextFormat) -> list[Hit]:
     """In the order of the text."""
     step = text_format.step
     steps = list(_find([step], text) if step.key else _search_each_line(step, text))
-    if not steps or any(_find(_rows(text_format, {Says.START}), text)):
+    if not steps or any(_find(_rules(text_format, {Kind.START}), text)):
         others = list(_find(text_format.others, text))
     else:
         first, last = steps[0][0], steps[-1][1]
         others = [
             *_find(text_format.others, text, 0, first),
-            *_find(_rows(text_format, _RECURRING), text, first, last),
+            *_find(_rules(text_format, _RECURRING), text, first, last),
             *_find(text_format.others, text, last),
         ]
     return sorted(steps + others, key=itemgetter(0)) if others else steps
 
 
-def _rows(text_format: TextFormat, wanted: set[Says]) -> list[Row]:
-    return [row for row in text_format.others if row.says in wanted]
+def _rules(text_format: TextFormat, wanted: set[Kind]) -> list[Rule]:
+    return [rule for rule in text_format.others if rule.kind in wanted]
 
 
-def _find(rows: Iterable[Row], text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Hit]:
-    for row in rows:
-        if (first := text.find(row.key, start, end)) >= 0:
-            for match in row.pattern.finditer(text, first, end):
-                yield match.start(), match.end(), row, match
+def _find(
+    rules: Iterable[Rule], text: str, start: int = 0, end: int = sys.maxsize
+) -> Iterator[Hit]:
+    for rule in rules:
+        if (first := text.find(rule.key, start, end)) >= 0:
+            for match in rule.pattern.finditer(text, first, end):
+                yield match.start(), match.end(), rule, match
 
 
-def _search_each_line(row: Row, text: str) -> Iterator[Hit]:
+def _search_each_line(rule: Rule, text: str) -> Iterator[Hit]:
     """For a user's pattern, which has no key."""
     lines = text.split("\n")
-    matches = map(row.pattern.search, lines, repeat(0), repeat(_MAX_MATCH_CHARS))
+    matches = map(rule.pattern.search, lines, repeat(0), repeat(_MAX_MATCH_CHARS))
     for index, (match, chars) in enumerate(zip(matches, accumulate(map(len, lines)), strict=True)):
         if match:
-            yield chars + index - len(lines[index]), chars + index, row, match
+            yield chars + index - len(lines[index]), chars + index, rule, match

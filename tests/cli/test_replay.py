@@ -49,7 +49,6 @@ def write_events(path, events):
         pytest.param(gzip.compress(LINES.encode()), id="gzip"),
         pytest.param(LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"), id="notepad"),
         pytest.param(json.dumps(EXPORTED, indent=2).encode(), id="gcloud"),
-        pytest.param(json.dumps(EXPORTED, indent=2).encode("utf-16"), id="powershell"),
         pytest.param("\n".join(map(json.dumps, EXPORTED)).encode(), id="sink"),
         pytest.param("\n".join(json.dumps(e, indent=2) for e in EXPORTED).encode(), id="jq"),
     ],

@@ -105,13 +105,16 @@ def test_what_is_held_whole_has_a_lower_limit(path, what):
     assert_refused(readers[what], "inflates to over 128 MiB", most_bytes=200e6)
 
 
+@pytest.mark.slow
 def test_large_events_are_archived_in_objects_under_that_limit():
     saves = (
         ("job", Event(kind=Event.CHECKPOINT_SAVE, time_micros=n * 10**6, checkpoint=checkpoint))
         for checkpoint in [{"directory": "a" * 10**6}]
         for n in range(140)
     )
-    counts = [len(part.others) for part in archive.parts_of(gather(saves)["job"])]
+    counts = [
+        len(archive.load(data)) for _, data in archive.objects_of("job", gather(saves)["job"])
+    ]
     assert (sum(counts), max(counts) < 128) == (140, True)
 
 

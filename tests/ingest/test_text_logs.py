@@ -34,19 +34,19 @@ def crashed_and_resumed(trainer):
 @timed
 def test_a_crash_and_its_restart(tmp_path, trainer):
     job = read(crashed_and_resumed(trainer).write(tmp_path / "log"))
-    life = job["cumulative"]
+    run = job["cumulative"]
     assert (job["state"], job["steps_done"], job["settings"]["target_steps"]) == (
         "finished",
         100,
         100,
     )
     # 20 s to start, 70 steps, a save and an evaluation; 300 s down; 24 s to start, 60 steps.
-    assert (job["started_at"], life["elapsed_seconds"]) == (EPOCH, 174 + 300 + 144)
-    assert life["productive_seconds"] == pytest.approx(200, abs=2)
-    assert (life["steps_lost"], life["checkpoint_saves"]) == (30, 1)
-    assert (life["badput_seconds"][SAVE], life["badput_seconds"][RESTORE]) == (6, 4)
-    assert life["badput_seconds"]["TRAINING_PREP"] == 40
-    assert life["custom_badput_seconds"] == {"eval": 8}
+    assert (job["started_at"], run["elapsed_seconds"]) == (EPOCH, 174 + 300 + 144)
+    assert run["productive_seconds"] == pytest.approx(200, abs=2)
+    assert (run["steps_lost"], run["checkpoint_saves"]) == (30, 1)
+    assert (run["badput_seconds"][SAVE], run["badput_seconds"][RESTORE]) == (6, 4)
+    assert run["badput_seconds"]["TRAINING_PREP"] == 40
+    assert run["custom_badput_seconds"] == {"eval": 8}
     ((reason, evidence),) = [(d["reason"], d["evidence"]) for d in job["recent_disruptions"]]
     assert (reason, evidence) == (
         "out_of_memory",
@@ -63,8 +63,8 @@ def test_a_crash_and_its_restart(tmp_path, trainer):
 def test_steps_without_times_add_up_from_the_last_time(tmp_path):
     output = OldMegatron().start().train(30, every=10).wait(600).start(resumed=20)
     job = read(output.train(50, seconds=3, every=10).write(tmp_path / "log"))
-    life = job["cumulative"]
-    assert (life["productive_seconds"], life["steps_lost"]) == (20 * 2 + 50 * 3, 10)
+    run = job["cumulative"]
+    assert (run["productive_seconds"], run["steps_lost"]) == (20 * 2 + 50 * 3, 10)
     assert job["as_of"] == output.now
 
 
@@ -72,16 +72,16 @@ def test_steps_without_times_add_up_from_the_last_time(tmp_path):
 def test_their_time_may_or_may_not_include_a_save(tmp_path, next_steps_seconds):
     output = OldMegatron().start().train(50, every=10).save(30)
     output.train(10, next_steps_seconds, every=10).train(30, every=10)
-    life = read(output.write(tmp_path / "log"))["cumulative"]
-    assert (life["productive_seconds"], life["elapsed_seconds"]) == (180, 230)
+    run = read(output.write(tmp_path / "log"))["cumulative"]
+    assert (run["productive_seconds"], run["elapsed_seconds"]) == (180, 230)
 
 
 def test_upstream_torchtitan_stages_saves_and_logs_only_a_validations_end(tmp_path):
     output = Titan().start().train(20, every=10)
     output.wait(30).log("Finished staging the checkpoint in 30.00 seconds.")
     output.wait(100).log("validate step: 20  loss: 2.6").train(20, every=10)
-    life = read(output.write(tmp_path / "log"))["cumulative"]
-    assert (life["badput_seconds"][SAVE], life["custom_badput_seconds"]) == (30, {"eval": 100})
+    run = read(output.write(tmp_path / "log"))["cumulative"]
+    assert (run["badput_seconds"][SAVE], run["custom_badput_seconds"]) == (30, {"eval": 100})
 
 
 def test_old_maxtext_goes_by_any_earlier_time_or_says_that_there_is_none(tmp_path):
@@ -100,7 +100,7 @@ SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "latin-1": lambda text: text.replace("\n", "\ncafé\n").encode("latin-1"),
     "colours": lambda text: re.sub(r"( \w+)", "\x1b[1;32m\\1\x1b[0m", text).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "no last line end": lambda text: text.rstrip().encode(),
@@ -118,6 +118,17 @@ def test_however_it_was_saved_the_result_is_the_same(tmp_path, trainer, form):
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "log").write_bytes(SAVED_AS[form](clean.read_text()))
     assert read(tmp_path / "other") == read(clean)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "utf-16-le", "utf-16-be"])
+def test_a_log_in_another_encoding_is_left_out_with_the_cause(tmp_path, encoding):
+    log = tmp_path / "log"
+    log.write_text(crashed_and_resumed(Titan).take(), encoding)
+    # In a folder, only its byte order mark tells it from a checkpoint.
+    for path in [log] if encoding.endswith("e") else [log, tmp_path]:
+        said = []
+        assert list(open_logs(path, said=said).read()) == []
+        assert said == [f"left out {log}: it is not UTF-8 text; if it is a log, save it as UTF-8"]
 
 
 @timed
