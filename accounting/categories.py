@@ -1,21 +1,26 @@
-"""What a row can hold, beside the causes of badput. The strings are stored."""
+"""What a row or a tally can hold, beside the causes of badput. The strings are stored."""
+
+from goodstream.common.causes import Cause
 
 # Followed by the event's name.
 CUSTOM_PREFIX = "custom:"
 # Followed by the name of a function that was compiled again.
 RECOMPILING_PREFIX = "recompiling:"
-# From a success to the next start.
+# From the end of a job that nothing waited for to the next start. It is outside elapsed time.
 PAUSE = "pause"
 
-# Step work: productive if lineage keeps those steps, else wasted progress.
+# Step work: productive if those steps survive, else WASTED.
 WORK = "work"
-# What follows an interrupted attempt's last step entry: productive if kept, else recovery.
+WASTED = Cause.WASTED_PROGRESS.value
+# What follows an interrupted attempt's last step event: productive if it survives, else outage.
 LAST_STEP = "last_step"
 # The step that a running job is in.
 UNDER_WAY = "under_way"
 POSITIONED = frozenset({WORK, LAST_STEP})
+# In a tally, what is left of those three.
+PRODUCTIVE = "productive"
 
-# The causes and the categories above cover every millisecond once. These lie beside them.
+# The causes and the categories above cover every millisecond once. These measures lie beside them.
 ASYNC_LOADING = "async_loading"
 ACTIVE_SLICES = "active_slices"
 AVAILABLE_SLICES = "available_slices"
@@ -25,18 +30,46 @@ DROPPED_EVENTS = "dropped_events"
 LOST_EVENTS = "lost_events"
 # Followed by the function's name.
 RECOMPILATIONS_PREFIX = "recompilations:"
+# Followed by the reason.
+FAILURE_PREFIX = "failure:"
+
+# Only tallies have these measures. Steps are counted in positions.
+KEPT_STEPS = "kept_steps"
+LOST_STEPS = "lost_steps"
+# From one step to the next, whether or not the work survived.
+TIMED_MS = "timed_ms"
+TIMED_STEPS = "timed_steps"
+# The elapsed time of a run that has no goodput.
+NO_GOODPUT = "no_goodput"
+# The productive time of a run that records no loads, and loading that the device may have awaited.
+WITHOUT_LOADS = "without_loads"
+UNMEASURED_LOADING = "unmeasured_loading"
+# Followed by a category: how much of it is left out of elapsed time.
+EXCLUDED_PREFIX = "excluded:"
+# Followed by a field of `Hours`: milliseconds times chips, or milliseconds on an unknown number.
+CHIPS_PREFIX = "chips:"
+NO_CHIPS_PREFIX = "no_chips:"
+
 _MEASURES = frozenset(
-    {
-        ASYNC_LOADING,
-        ACTIVE_SLICES,
-        AVAILABLE_SLICES,
-        DISRUPTIONS,
-        SAVES,
-        DROPPED_EVENTS,
-        LOST_EVENTS,
-    }
+    {ASYNC_LOADING, ACTIVE_SLICES, AVAILABLE_SLICES, DISRUPTIONS, SAVES, DROPPED_EVENTS}
+    | {LOST_EVENTS, KEPT_STEPS, LOST_STEPS, TIMED_MS, TIMED_STEPS, NO_GOODPUT, WITHOUT_LOADS}
+    | {UNMEASURED_LOADING}
+)
+_MEASURE_PREFIXES = (
+    RECOMPILATIONS_PREFIX,
+    FAILURE_PREFIX,
+    EXCLUDED_PREFIX,
+    CHIPS_PREFIX,
+    NO_CHIPS_PREFIX,
 )
 
 
 def is_measure(category: str) -> bool:
-    return category in _MEASURES or category.startswith(RECOMPILATIONS_PREFIX)
+    return category in _MEASURES or category.startswith(_MEASURE_PREFIXES)
+
+
+def cause_of(category: str) -> str:
+    """Of a category of badput."""
+    if category.startswith(CUSTOM_PREFIX):
+        return Cause.CUSTOM.value
+    return Cause.PROGRAM_STARTUP.value if category.startswith(RECOMPILING_PREFIX) else category

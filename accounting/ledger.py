@@ -1,7 +1,8 @@
 """One training job's ledger: events in, snapshots out, with time passed in as data."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import repeat
 from operator import itemgetter
 
@@ -9,8 +10,10 @@ from google.protobuf.message import DecodeError
 
 from goodstream.accounting.attempts.endings import Ending
 from goodstream.accounting.cache.codec import decode_facts, decode_state, encode_facts, encode_state
+from goodstream.accounting.cache.history import History
 from goodstream.accounting.cache.migrate import migrate
 from goodstream.accounting.cache.open_time import HORIZON_MS, OpenTime, Update
+from goodstream.accounting.cache.timeline import Timeline, hour_of
 from goodstream.accounting.events.compact import (
     HEARTBEAT,
     JOB_START,
@@ -20,23 +23,21 @@ from goodstream.accounting.events.compact import (
     facts_of,
     to_ms,
 )
-from goodstream.accounting.events.names import start_names_afresh, with_bounded_names
+from goodstream.accounting.events.names import with_bounded_names
 from goodstream.accounting.failures.disruptions import MAX_RECORDS
 from goodstream.accounting.failures.reports import Reports, note_heartbeats
 from goodstream.accounting.options import AccountOptions
-from goodstream.accounting.rows import DAY_MS, SECOND_MS
-from goodstream.accounting.runs.history import OPEN_MS, History
-from goodstream.accounting.runs.lineage import Lineage
-from goodstream.accounting.runs.owners import forget_owners, tenures_of
-from goodstream.accounting.runs.run import present_life
+from goodstream.accounting.rows import DAY_MS, NEVER_MS, SECOND_MS, Row
+from goodstream.accounting.runs.owners import allocations_of, forget_owners, note_owner
+from goodstream.accounting.runs.run import Run, kept_in_all
 from goodstream.accounting.states import OVER
 from goodstream.accounting.thresholds import ABANDON_MS
-from goodstream.accounting.windows.curves import Sample, sample_curves
-from goodstream.accounting.windows.snapshot import build_snapshot
-from goodstream.accounting.windows.timeline import Timeline
+from goodstream.accounting.windows.curves import Sample, samples_of
+from goodstream.accounting.windows.snapshot import build_snapshot, starts_of
+from goodstream.common.formatting import format_time
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
-from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.protos.versions import LEDGER_VERSION, require_version
 
 # So many processes can be named in a warning.
@@ -44,6 +45,8 @@ _MAX_WRITERS = 64
 _MAX_LATE_TIMES = 16
 # Of the attempts that have left the longest window, only so many can still be rolled back.
 _MAX_OLD_ATTEMPTS = 500
+# A rollback changes the totals of this long at most.
+_OPEN_MS = 90 * DAY_MS
 # A process is dead once it has missed two heartbeats, and been silent for at least this long.
 _MISSED_HEARTBEATS = 2
 _MIN_SILENCE_MS = 15 * SECOND_MS
@@ -64,12 +67,12 @@ class Ledger:
             migrate(state)
             self._inbox = decode_facts(state.inbox)
             self._timeline = Timeline(state.timeline)
+            self.history = History(state, self._timeline, options.excluded)
         except (DecodeError, ValueError) as error:
             raise ValueError(f"the ledger is damaged: {error}") from error
         self._state = state
         self._open_time = OpenTime(state)
         self._active_until_ms = 0
-        self.history = History(state, self._timeline, options.excluded)
 
     @property
     def custom_names(self) -> list[str]:
@@ -155,34 +158,64 @@ class Ledger:
         update = self._open_time.update(self._take_visible_facts(), self._present)
         heard_ms = max(update.newest_fact_ms, state.heartbeat_ms)
         self._active_until_ms = 0
-        horizon_ms = update.newest_fact_ms - HORIZON_MS
-        reports = Reports(state, horizon_ms)
-        if not state.attempts:
+        horizon_ms, present = update.newest_fact_ms - HORIZON_MS, update.classification
+        state.history.state = present.state.value
+        self._timeline.replace_from(update.from_ms, present.rows)
+        runs = self.history.runs()
+        reports = Reports(state, runs)
+        kept = LedgerState(failures=reports.worth_keeping(horizon_ms))
+        state.ClearField("failures")
+        state.MergeFrom(kept)
+        if not runs:
             return None
-        if update.classification.state not in OVER:
+        if present.state not in OVER:
             self._active_until_ms = heard_ms + ABANDON_MS
-        lineage = Lineage(state.attempts)
-        self._store(update, lineage)
-        self.history.note_tick(update.from_ms, lineage, update.classification.state)
-        lineage = self._settle(lineage, reports, horizon_ms)
-        present = update.classification
-        life = present_life(state, lineage, self._timeline, present.state, self.history.rules())
-        snapshot = build_snapshot(state, life, present, reports, self._options)
+        self._timeline.replace_from(update.from_ms, self._with_bounded_names(update, runs))
+        self.history.note_tick(update.from_ms, runs)
+        runs = self._settle(runs, reports, horizon_ms)
+
+        can_divide_at = partial(self.history.can_divide_at, runs)
+        sizes = self._options.windows_seconds
+        starts = starts_of(state, runs[-1], present.saved_ms, sizes, can_divide_at)
+        periods, failures = self.history.periods(runs, reports, starts.all_ms)
+        snapshot = build_snapshot(state, periods, starts, failures, present)
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
-        snapshot.earlier_runs.extend(self.history.earlier_runs(lineage))
+        snapshot.earlier_runs.extend(self.history.earlier_runs(runs, periods))
         return snapshot
+
+    def figures(self, since: float, until: float) -> Figures:
+        """Of all runs in a period, as they are known at the last tick. `until` may be infinite.
+
+        Raises ValueError if the period reaches back beyond the detailed history.
+        """
+        if not (runs := self.history.runs()):
+            return Figures()
+        times_ms = [round(min(seconds * SECOND_MS, NEVER_MS)) for seconds in (since, until)]
+        if not all(self.history.can_divide_at(runs, ms) for ms in times_ms):
+            begins = format_time(self.history.detailed_since_ms(runs) / SECOND_MS)
+            raise ValueError(f"the ledger's detailed history begins only at {begins}")
+        periods, _ = self.history.periods(runs, Reports(self._state, runs), times_ms)
+        return periods.figures(*times_ms)
 
     def curves(
         self, windows_seconds: Collection[int], count: int, since: float = 0
     ) -> list[Sample]:
-        """The figures over time, up to the last tick."""
-        if not self._state.attempts:
+        """At most `count` equal stretches that cover the detailed history from a time on."""
+        if not (runs := self.history.runs()):
             return []
-        excluded = self.history.rules().excluded
-        lineage = Lineage(self._state.attempts)
-        return sample_curves(
-            self._timeline, lineage, windows_seconds, excluded, count, round(since * SECOND_MS)
-        )
+        from_ms = max(self.history.detailed_since_ms(runs), round(since * SECOND_MS))
+        length_ms = max(runs[-1].end_ms - from_ms, 0)
+        window_starts = {
+            end_ms: {
+                size: end_ms - size * SECOND_MS
+                for size in windows_seconds
+                if self.history.can_divide_at(runs, end_ms - size * SECOND_MS)
+            }
+            for end_ms in (from_ms + length_ms * n // count for n in range(count + 1))
+        }
+        times_ms = [ms for end, each in window_starts.items() for ms in (end, *each.values())]
+        periods, _ = self.history.periods(runs, Reports(self._state, runs), times_ms)
+        return list(samples_of(periods, window_starts))
 
     def is_idle(self, as_of: float) -> bool:
         return not self._inbox and as_of * SECOND_MS >= self._active_until_ms
@@ -194,7 +227,8 @@ class Ledger:
 
     def _adopt_settings(self, event: Event) -> None:
         state, time_ms = self._state, to_ms(event.time_micros)
-        self.history.note_settings(time_ms, event.settings)
+        if note_owner(state, time_ms, event.settings):
+            state.history.changed_since_ms = 0
         offered, held = (
             settings.SerializeToString(deterministic=True)
             for settings in (event.settings, state.settings)
@@ -213,17 +247,23 @@ class Ledger:
             writers.sort(key=lambda each: (each.started_ms, each.start_id))
             del writers[:-_MAX_WRITERS]
 
-    def _store(self, update: Update, lineage: Lineage) -> None:
-        state, timeline, life_ms = self._state, self._timeline, lineage.start_ms
-        if state.names_since_ms != life_ms:
-            stored = (row for row in timeline.rows([life_ms], {}) if row.start_ms < update.from_ms)
-            start_names_afresh(state, life_ms, stored)
-        timeline.replace_from(update.from_ms, with_bounded_names(update.classification.rows, state))
-        if lineage.is_life_certain:
-            if state.late_ms < life_ms:
-                state.ignored_events = 0
-            if state.shed_ms < life_ms:
-                state.shed_events = 0
+    def _with_bounded_names(self, update: Update, runs: list[Run]) -> list[Row]:
+        """Each run has names of its own. The state holds those of one."""
+        state, rows = self._state, []
+        starts_ms = [run.start_ms for run in runs]
+        parts: list[list[Row]] = [[] for _ in runs]
+        for row in update.classification.rows:
+            parts[bisect_right(starts_ms, row.start_ms) - 1].append(row)
+        for start_ms, part in zip(starts_ms, parts, strict=True):
+            if state.names_since_ms != start_ms and (part or start_ms == starts_ms[-1]):
+                state.names_since_ms = start_ms
+                del state.custom_names[:], state.function_names[:]
+                if start_ms < update.from_ms:
+                    stored = self._timeline.rows([start_ms], {})
+                    own = [row for row in stored if start_ms <= row.start_ms < update.from_ms]
+                    with_bounded_names(own, state)
+            rows += with_bounded_names(part, state)
+        return rows
 
     def _take_visible_facts(self) -> list[Fact]:
         state = self._state
@@ -257,48 +297,52 @@ class Ledger:
     def _forget_heartbeats(self) -> None:
         kept_ms = self._state.heartbeats_ms
         if len(kept_ms) > _MAX_WRITERS:
-            last_of_lives = {each.owner for each in self._state.attempts if each.may_end_life}
+            last_of_lives = {each.owner for each in self._state.attempts if each.may_end_run}
             for writer in sorted(kept_ms, key=kept_ms.__getitem__)[:-_MAX_WRITERS]:
                 if writer not in last_of_lives:
                     del kept_ms[writer]
 
-    def _settle(self, lineage: Lineage, reports: Reports, horizon_ms: int) -> Lineage:
+    def _settle(self, runs: list[Run], reports: Reports, horizon_ms: int) -> list[Run]:
         """Coarsens and forgets what no event can change any more."""
-        attempts, page = self._state.attempts, self._open_time.first_page
-        earlier_lives = len(attempts) - len(lineage.attempts)
-        if earlier_lives and lineage.is_life_certain and lineage.start_ms <= page.start_ms:
-            self.history.close_earlier_lives(lineage, reports)
-            self._timeline.drop_before(lineage.start_ms)
-            del attempts[:earlier_lives]
-        history_ms = self._options.history_seconds * SECOND_MS
-        changes_ms = [tenure.start_ms for tenure in tenures_of(self._state)[1:]]
-        archive_ms = self._timeline.settle(
-            min(horizon_ms, page.start_ms), history_ms, lineage.kept_below, changes_ms
-        )
-        # The first attempt dates the life, and the first with steps says what "from scratch" is.
-        old = {
-            attempt.number
-            for attempt in lineage.with_steps[1:-_MAX_OLD_ATTEMPTS]
-            if attempt.stopped_ms < archive_ms - DAY_MS
-        }
+        state, page = self._state, self._open_time.first_page
+        if runs[-1].is_certain:
+            if state.late_ms < runs[-1].start_ms:
+                state.ignored_events = 0
+            if state.shed_ms < runs[-1].start_ms:
+                state.shed_events = 0
+        settled_ms = hour_of(min(horizon_ms, page.start_ms))
+        detailed_ms = hour_of(settled_ms - self._options.history_seconds * SECOND_MS)
+        self.history.drop_runs_before(detailed_ms)
+        if count := sum(run.is_certain and run.start_ms <= page.start_ms for run in runs[1:]):
+            self.history.close_runs(runs[:count], reports, detailed_ms)
+            del state.attempts[: sum(len(run.attempts) for run in runs[:count])]
+            runs = runs[count:]
+        run, kept_below = runs[-1], kept_in_all(runs)
+        changes_ms = [each.start_ms for each in allocations_of(state)[1:]]
+        cuts_ms = sorted(changes_ms + [ms for r in runs[:-1] for ms in (r.heard_ms, r.next_ms)])
+        self._timeline.settle(settled_ms, detailed_ms, kept_below, cuts_ms)
+        # The first attempt dates the run, and the first with steps says what "from scratch" is.
+        old = [
+            a for a in run.with_steps[1:-_MAX_OLD_ATTEMPTS] if a.stopped_ms < detailed_ms - DAY_MS
+        ]
         # Attempts that are forgotten can no longer judge their hours.
-        old_until_ms = max((a.stopped_ms + DAY_MS for a in attempts if a.number in old), default=0)
-        self.history.close_days(max(old_until_ms, page.start_ms - OPEN_MS), lineage, reports)
-        forget_owners(self._state, horizon_ms)
+        old_until_ms = max((attempt.stopped_ms + DAY_MS for attempt in old), default=0)
+        self.history.close_days(max(old_until_ms, page.start_ms - _OPEN_MS), runs, reports)
+        forget_owners(state, horizon_ms)
         self._forget_heartbeats()
+        forgotten = {attempt.number for attempt in old}
         if old:
-            fixed = {lineage.with_steps[0].number, *old}
-            self._timeline.fix_fate(fixed, lineage.kept_below, changes_ms)
-        forgotten = old | {
+            self._timeline.fix_fate({run.with_steps[0].number, *forgotten}, kept_below, cuts_ms)
+        forgotten.update(
             attempt.number
-            for attempt in lineage.attempts[1 : -MAX_RECORDS - 1]
+            for attempt in run.attempts[1 : -MAX_RECORDS - 1]
             if not attempt.HasField("first_step")
-            and not attempt.may_end_life
+            and not attempt.may_end_run
             and attempt.number < page.carry.attempt
-        }
+        )
         if not forgotten:
-            return lineage
-        for index in reversed(range(len(attempts))):
-            if attempts[index].number in forgotten:
-                del attempts[index]
-        return Lineage(attempts)
+            return runs
+        for index in reversed(range(len(state.attempts))):
+            if state.attempts[index].number in forgotten:
+                del state.attempts[index]
+        return self.history.runs()

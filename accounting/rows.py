@@ -1,9 +1,10 @@
 """Rows: amounts spread over time, which can be split and merged without losing any."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from goodstream.accounting.categories import is_measure
+from goodstream.accounting.categories import DISRUPTIONS, is_measure
 
 # Positions in one step.
 PER_STEP = 1000
@@ -12,6 +13,7 @@ SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
+NEVER_MS = 2**62
 # How finely the newest hours are resolved when there is too much to keep exactly.
 FINE_MS = 10 * SECOND_MS
 
@@ -64,19 +66,27 @@ def _halves(row: Row, share: float, time_ms: int, position: int) -> tuple[Row, R
     )
 
 
-def partition(rows: Iterable[Row], time_ms: int) -> tuple[list[Row], list[Row]]:
-    """What lies up to that time, and what lies after it."""
-    before, after = [], []
+def divide(
+    rows: Iterable[Row], times_ms: list[int], run_starts_ms: Collection[int] = ()
+) -> list[list[Row]]:
+    """What lies up to each of the sorted times in turn, and then the rest.
+
+    A count at one of the times belongs before it, unless a run starts then. It then belongs to that
+    run, except for a disruption: a run's own start is none.
+    """
+    parts: list[list[Row]] = [[] for _ in range(len(times_ms) + 1)]
     for row in rows:
-        if row.end_ms <= time_ms:
-            before.append(row)
-        elif row.start_ms >= time_ms:
-            after.append(row)
-        else:
-            first, second = split(row, time_ms)
-            before.append(first)
-            after.append(second)
-    return before, after
+        last = bisect_left(times_ms, row.end_ms)
+        if last and row.start_ms < times_ms[last - 1]:
+            for index in range(bisect_right(times_ms, row.start_ms), last):
+                part, row = split(row, times_ms[index])
+                parts[index].append(part)
+        elif row.start_ms in run_starts_ms:
+            if row.category == DISRUPTIONS and row.end_ms == row.start_ms:
+                continue
+            last = bisect_right(times_ms, row.start_ms)
+        parts[last].append(row)
+    return parts
 
 
 def by_cell(rows: Iterable[Row], cell_ms: int) -> Iterator[tuple[int, Row]]:

@@ -203,7 +203,7 @@ class Carry(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., disruption_counted: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., has_loads: bool = ..., preempted: bool = ..., cancelled_ms: _Optional[int] = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_life", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms", "has_loads", "disrupted", "cancelled")
+    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_run", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms", "has_loads", "disrupted", "cancelled")
     class Trigger(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         JOB_START: _ClassVar[Attempt.Trigger]
@@ -230,7 +230,7 @@ class Attempt(_message.Message):
     DEVICE_STEP_FIELD_NUMBER: _ClassVar[int]
     DEVICE_CLOCK_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
-    MAY_END_LIFE_FIELD_NUMBER: _ClassVar[int]
+    MAY_END_RUN_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     RIVAL_FIELD_NUMBER: _ClassVar[int]
     RENUMBERED_FIELD_NUMBER: _ClassVar[int]
@@ -254,7 +254,7 @@ class Attempt(_message.Message):
     device_step: int
     device_clock: bool
     ended: bool
-    may_end_life: bool
+    may_end_run: bool
     owner: int
     rival: int
     renumbered: bool
@@ -264,10 +264,10 @@ class Attempt(_message.Message):
     has_loads: bool
     disrupted: bool
     cancelled: bool
-    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_life: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ..., has_loads: bool = ..., disrupted: bool = ..., cancelled: bool = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_run: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ..., has_loads: bool = ..., disrupted: bool = ..., cancelled: bool = ...) -> None: ...
 
 class TimelineState(_message.Message):
-    __slots__ = ("recent", "hour_totals", "hour_details", "archive", "days")
+    __slots__ = ("recent", "hour_totals", "hour_details", "condensed", "days")
     class HourDetailsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -285,17 +285,17 @@ class TimelineState(_message.Message):
     RECENT_FIELD_NUMBER: _ClassVar[int]
     HOUR_TOTALS_FIELD_NUMBER: _ClassVar[int]
     HOUR_DETAILS_FIELD_NUMBER: _ClassVar[int]
-    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    CONDENSED_FIELD_NUMBER: _ClassVar[int]
     DAYS_FIELD_NUMBER: _ClassVar[int]
     recent: bytes
     hour_totals: bytes
     hour_details: _containers.ScalarMap[int, bytes]
-    archive: bytes
+    condensed: bytes
     days: _containers.ScalarMap[int, bytes]
-    def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., archive: _Optional[bytes] = ..., days: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+    def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., condensed: _Optional[bytes] = ..., days: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
 
 class HistoryState(_message.Message):
-    __slots__ = ("owners", "earlier_runs", "closed_until_ms", "closed", "changed_since_ms", "written_digests", "lineage_digest", "state", "unarchived")
+    __slots__ = ("owners", "earlier_runs", "closed_until_ms", "closed", "changed_since_ms", "written_digests", "runs_digest", "state", "unarchived", "closed_runs", "dropped_until_ms")
     class WrittenDigestsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -309,19 +309,23 @@ class HistoryState(_message.Message):
     CLOSED_FIELD_NUMBER: _ClassVar[int]
     CHANGED_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_DIGESTS_FIELD_NUMBER: _ClassVar[int]
-    LINEAGE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    RUNS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     UNARCHIVED_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_RUNS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
     owners: _containers.RepeatedCompositeFieldContainer[Owner]
     earlier_runs: _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.EarlierRun]
     closed_until_ms: int
     closed: _containers.RepeatedCompositeFieldContainer[HourTotal]
     changed_since_ms: int
     written_digests: _containers.ScalarMap[int, int]
-    lineage_digest: int
+    runs_digest: int
     state: str
     unarchived: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, owners: _Optional[_Iterable[_Union[Owner, _Mapping]]] = ..., earlier_runs: _Optional[_Iterable[_Union[_snapshot_pb2.EarlierRun, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., closed: _Optional[_Iterable[_Union[HourTotal, _Mapping]]] = ..., changed_since_ms: _Optional[int] = ..., written_digests: _Optional[_Mapping[int, int]] = ..., lineage_digest: _Optional[int] = ..., state: _Optional[str] = ..., unarchived: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    closed_runs: TimelineState
+    dropped_until_ms: int
+    def __init__(self, owners: _Optional[_Iterable[_Union[Owner, _Mapping]]] = ..., earlier_runs: _Optional[_Iterable[_Union[_snapshot_pb2.EarlierRun, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., closed: _Optional[_Iterable[_Union[HourTotal, _Mapping]]] = ..., changed_since_ms: _Optional[int] = ..., written_digests: _Optional[_Mapping[int, int]] = ..., runs_digest: _Optional[int] = ..., state: _Optional[str] = ..., unarchived: _Optional[_Iterable[bytes]] = ..., closed_runs: _Optional[_Union[TimelineState, _Mapping]] = ..., dropped_until_ms: _Optional[int] = ...) -> None: ...
 
 class Owner(_message.Message):
     __slots__ = ("since_ms", "chips", "accelerator_type", "labels")
@@ -343,20 +347,22 @@ class Owner(_message.Message):
     def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class HourTotal(_message.Message):
-    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures", "lacks_goodput")
+    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures", "lacks_goodput", "is_uncharged")
     START_MS_FIELD_NUMBER: _ClassVar[int]
     END_MS_FIELD_NUMBER: _ClassVar[int]
     RUN_MS_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     FIGURES_FIELD_NUMBER: _ClassVar[int]
     LACKS_GOODPUT_FIELD_NUMBER: _ClassVar[int]
+    IS_UNCHARGED_FIELD_NUMBER: _ClassVar[int]
     start_ms: int
     end_ms: int
     run_ms: int
     owner: Owner
     figures: _snapshot_pb2.Figures
     lacks_goodput: bool
-    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ..., lacks_goodput: bool = ...) -> None: ...
+    is_uncharged: bool
+    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ..., lacks_goodput: bool = ..., is_uncharged: bool = ...) -> None: ...
 
 class FactColumns(_message.Message):
     __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names", "writers", "writer_counts")

@@ -181,14 +181,16 @@ class Figures(_message.Message):
     def __init__(self, elapsed_seconds: _Optional[float] = ..., productive_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., badput_seconds: _Optional[_Mapping[str, float]] = ..., custom_badput_seconds: _Optional[_Mapping[str, float]] = ..., data_loading_async_seconds: _Optional[float] = ..., excluded_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., steps_completed: _Optional[int] = ..., steps_lost: _Optional[int] = ..., checkpoint_saves: _Optional[int] = ..., step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., stepping_slice_efficiency: _Optional[float] = ..., available_slice_efficiency: _Optional[float] = ..., paused_seconds: _Optional[float] = ..., recompilations: _Optional[_Iterable[_Union[Recompilation, _Mapping]]] = ..., failure_seconds: _Optional[_Mapping[str, float]] = ..., goodput_is_upper_bound: bool = ..., chip_hours: _Optional[_Union[Hours, _Mapping]] = ..., hours_without_chips: _Optional[_Union[Hours, _Mapping]] = ...) -> None: ...
 
 class Hours(_message.Message):
-    __slots__ = ("total", "productive", "lost")
+    __slots__ = ("total", "productive", "lost", "uncharged")
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     PRODUCTIVE_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    UNCHARGED_FIELD_NUMBER: _ClassVar[int]
     total: float
     productive: float
     lost: float
-    def __init__(self, total: _Optional[float] = ..., productive: _Optional[float] = ..., lost: _Optional[float] = ...) -> None: ...
+    uncharged: float
+    def __init__(self, total: _Optional[float] = ..., productive: _Optional[float] = ..., lost: _Optional[float] = ..., uncharged: _Optional[float] = ...) -> None: ...
 
 class Recompilation(_message.Message):
     __slots__ = ("function", "count", "seconds")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog
+from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.events.compact import Event
-from goodstream.accounting.rows import HOUR_MS
+from goodstream.accounting.rows import HOUR_MS, NEVER_MS
 from goodstream.accounting.thresholds import ABANDON_MS, STEPS_AFTER_NOTICE_MS
 from goodstream.protos.ledger_pb2 import Attempt, Carry
 
@@ -34,7 +34,7 @@ def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) ->
     busy_until_ms, _ = log.since_last_step(NEVER_MS)
     busy_until_ms = min(max(busy_until_ms, *log.load_edges[-1:], 0), log.end_ms or ending.time_ms)
     attempt.heard_ms = max(log.heard_ms, busy_until_ms)
-    attempt.may_end_life = False
+    attempt.may_end_run = False
     end_ms = _follow(attempt, log, ending)
 
     has_stopped = attempt.ended or not ending.alive
@@ -46,7 +46,7 @@ def conclude(attempt: Attempt, log: AttemptLog, carry: Carry, ending: Ending) ->
     attempt.cancelled = was_told_to_stop or is_closed
     if not attempt.cancelled:
         return end_ms
-    attempt.interrupted, attempt.may_end_life = True, ending.is_restart
+    attempt.interrupted, attempt.may_end_run = True, ending.is_restart
     return log.end_ms or max(attempt.heard_ms, ending.heard_ms)
 
 
@@ -54,13 +54,13 @@ def _follow(attempt: Attempt, log: AttemptLog, ending: Ending) -> int:
     """As `conclude`, for an attempt that nobody cancelled."""
     outcome = attempt.outcome
     if ending.is_restart and log.end_ms is not None and outcome == Event.SUCCEEDED:
-        attempt.interrupted, attempt.may_end_life = False, True
+        attempt.interrupted, attempt.may_end_run = False, True
         return log.end_ms
     if ending.is_restart:
         has_no_outcome = attempt.ended and outcome == Event.OUTCOME_UNKNOWN
         longest_gap_ms = _RETRY_MS if has_no_outcome else ABANDON_MS
         attempt.interrupted = True
-        attempt.may_end_life = ending.time_ms - log.heard_ms > longest_gap_ms
+        attempt.may_end_run = ending.time_ms - log.heard_ms > longest_gap_ms
         return ending.time_ms
     if log.end_ms is None:
         attempt.interrupted = ending.alive is False

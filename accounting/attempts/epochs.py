@@ -1,9 +1,9 @@
 """Step numbers that start again in each epoch, as when a loop passes the batch's index."""
 
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog, Epochs
+from goodstream.accounting.attempts.log import AttemptLog, Epochs
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import Fact, outcome_and_target
-from goodstream.accounting.rows import MINUTE_MS
+from goodstream.accounting.rows import MINUTE_MS, NEVER_MS
 from goodstream.accounting.thresholds import MAX_DISPATCH_MS, PATIENCE_MS, STALL_FACTOR, STALL_MS
 
 # At an epoch's end, a host that ran ahead waits for about this many queued steps.

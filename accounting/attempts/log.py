@@ -7,9 +7,9 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import TIME, Event, Fact
+from goodstream.accounting.rows import NEVER_MS
 from goodstream.protos.ledger_pb2 import Attempt, Carry
 
-NEVER_MS = 2**62
 # So many step entries from before a page come with it. They give the stride.
 _CARRIED_ENTRIES = 6
 

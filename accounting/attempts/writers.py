@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog
+from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import Event, Fact, outcome_and_target
-from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
+from goodstream.accounting.rows import MINUTE_MS, NEVER_MS, SECOND_MS
 
 # How far the rules look, back and ahead, for signs that the old process lives.
 OVERLAP_MS = 10 * MINUTE_MS

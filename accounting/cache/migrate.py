@@ -11,7 +11,7 @@ def migrate(state: LedgerState) -> None:
     """Its rows stay as they were counted. The present rules apply from its last page on."""
     if state.version == 1:
         for attempt in state.attempts:
-            attempt.may_end_life = attempt.outcome == Event.SUCCEEDED
+            attempt.may_end_run = attempt.outcome == Event.SUCCEEDED
             attempt.ended = attempt.outcome != Event.OUTCOME_UNKNOWN
             attempt.device_step = attempt.last_step
         for page in state.pages:

@@ -12,14 +12,14 @@ from functools import partial
 from itertools import accumulate, pairwise, zip_longest
 
 from goodstream.accounting.attempts.endings import Ending, reached_step
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog
+from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.attempts.split import Attempts
 from goodstream.accounting.causes.classify import ClassifiedAttempt
 from goodstream.accounting.causes.measures import SliceShares, async_loading, counts
 from goodstream.accounting.causes.stretches import first_in_each_cell
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import Fact
-from goodstream.accounting.rows import FINE_MS, MINUTE_MS, Row, merge, partition
+from goodstream.accounting.rows import FINE_MS, MINUTE_MS, NEVER_MS, Row, divide, merge
 from goodstream.accounting.states import State
 from goodstream.accounting.thresholds import LOOK_AHEAD, LOOK_BACK, WARM_UP
 from goodstream.protos.ledger_pb2 import Attempt, Carry, Page
@@ -110,7 +110,7 @@ def _pop_before(newest_first: list[Row], time_ms: int) -> list[Row]:
     taken = []
     while newest_first and newest_first[-1].start_ms < time_ms:
         taken.append(newest_first.pop())
-    taken, overhang = partition(taken, time_ms)
+    taken, overhang = divide(taken, [time_ms])
     newest_first += overhang
     return taken
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from goodstream.accounting import categories
 from goodstream.accounting.attempts.endings import Ending, conclude
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog
+from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.causes import device_clock
 from goodstream.accounting.causes.loading import split_by_loading
 from goodstream.accounting.causes.marks import Marks, median, opening_end_ms
@@ -16,7 +16,7 @@ from goodstream.accounting.causes.stretches import first_in_each_cell, length_of
 from goodstream.accounting.guesses import gaps
 from goodstream.accounting.guesses.intervals import Intervals
 from goodstream.accounting.guesses.run_ahead import inferred_marks
-from goodstream.accounting.rows import FINE_MS, PER_STEP, Row
+from goodstream.accounting.rows import FINE_MS, NEVER_MS, PER_STEP, Row
 from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR, STALL_MS
 from goodstream.common.causes import Cause
 from goodstream.protos.ledger_pb2 import Attempt, Carry

@@ -6,13 +6,13 @@ end. In the rest of the time the device was idle.
 
 from bisect import bisect_left, bisect_right
 
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog
+from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.causes.loading import split_by_loading
 from goodstream.accounting.causes.marks import opening_end_ms
 from goodstream.accounting.causes.sheet import Sheet, rows_for
 from goodstream.accounting.causes.spans import Span
 from goodstream.accounting.causes.stretches import length_of
-from goodstream.accounting.rows import Row
+from goodstream.accounting.rows import NEVER_MS, Row
 from goodstream.accounting.thresholds import MAX_QUEUED_STEPS, STALL_MS
 from goodstream.common.causes import Cause
 from goodstream.protos.ledger_pb2 import Carry

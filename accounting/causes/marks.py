@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from operator import sub
 from typing import Self
 
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog, Changing
+from goodstream.accounting.attempts.log import AttemptLog, Changing
 from goodstream.accounting.causes.loading import loading_between
 from goodstream.accounting.causes.sheet import Sheet
+from goodstream.accounting.rows import NEVER_MS
 from goodstream.accounting.thresholds import LOOK_BACK, MAX_DISPATCH_MS, MAX_QUEUED_STEPS, WARM_UP
 
 # Enough to see two waits of a host that queues all that it can.

@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from goodstream.accounting.attempts.log import NEVER_MS, AttemptLog
+from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.categories import CUSTOM_PREFIX, RECOMPILING_PREFIX
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import kind_of
-from goodstream.accounting.rows import HOUR_MS, Row, exact
+from goodstream.accounting.rows import HOUR_MS, NEVER_MS, Row, exact
 from goodstream.common.causes import START_BY_END, Cause
 
 # A span may enclose steps, as a profile does. After this long we take its end to be lost.

@@ -6,15 +6,17 @@ Reports lie beside the facts and change no time, since any rank may send one.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
+from goodstream.accounting.runs.run import Run
 from goodstream.accounting.thresholds import PATIENCE_MS, STEPS_AFTER_NOTICE_MS
 from goodstream.common.reasons import NOTICES, Reason
 from goodstream.protos.ledger_pb2 import Attempt, FailureReport, LedgerState
 
-# So many of the newest attempts keep their reason.
+# So many of a run's newest attempts keep their reason.
 MAX_EXPLAINED = 500
-_MAX_SPARE = 200
+_MAX_UNUSED = 200
 # Steps may go on this long after another rank's error.
 _STEPS_AFTER_ERROR_MS = MINUTE_MS
 # A rank may report that its peer has gone before the peer has said why. Clocks differ, too.
@@ -24,32 +26,30 @@ _ENDS_A_HANG = {*NOTICES, Reason.KILLED, Reason.COLLECTIVE_TIMEOUT, Reason.UNKNO
 
 
 class Reports:
-    """A ledger's reports, as of its tick. Making this forgets those that cannot matter any more."""
+    """A ledger's reports, as of its tick."""
 
-    def __init__(self, state: LedgerState, horizon_ms: int) -> None:
+    def __init__(self, state: LedgerState, runs: list[Run]) -> None:
         # By attempt: the first failure, and the place where it was last found silent.
         self._firsts: dict[int, FailureReport] = {}
         self._hangs: dict[int, FailureReport] = {}
-        if not state.failures:
-            return
+        self._as_of_ms = state.as_of_ms
         by_content = {each.SerializeToString(deterministic=True): each for each in state.failures}
-        reports = [by_content[key] for key in sorted(by_content)]
-        reports.sort(key=lambda each: (each.time_ms, each.alive_ms))
-        attempts = state.attempts[-MAX_EXPLAINED:]
-        visible = [each for each in reports if each.time_ms <= state.as_of_ms]
-        for index, own in _by_attempt(visible, attempts).items():
-            self._choose(attempts[index], own)
+        self._all = [by_content[key] for key in sorted(by_content)]
+        self._all.sort(key=lambda each: (each.time_ms, each.alive_ms))
+        visible = [each for each in self._all if each.time_ms <= state.as_of_ms]
+        found = _by_attempt(visible, state.attempts)
+        for run in runs if found else ():
+            for attempt in run.attempts[-MAX_EXPLAINED:]:
+                self._choose(attempt, found[attempt.number])
 
+    def worth_keeping(self, horizon_ms: int) -> list[FailureReport]:
+        """Those that explain an attempt, and some from after the horizon that may yet."""
         chosen = [*self._firsts.values(), *self._hangs.values()]
-        chosen_ids = set(map(id, chosen))
-        spare = [r for r in reports if r.time_ms >= horizon_ms and id(r) not in chosen_ids]
+        chosen_ids, now_ms = set(map(id, chosen)), self._as_of_ms
+        others = [r for r in self._all if r.time_ms >= horizon_ms and id(r) not in chosen_ids]
         # Of those yet to be seen, the earliest may be the cause.
-        spare.sort(
-            key=lambda each: (each.time_ms <= state.as_of_ms, abs(each.time_ms - state.as_of_ms))
-        )
-        kept = LedgerState(failures=sorted(chosen + spare[:_MAX_SPARE], key=lambda r: r.time_ms))
-        state.ClearField("failures")
-        state.MergeFrom(kept)
+        others.sort(key=lambda each: (each.time_ms <= now_ms, abs(each.time_ms - now_ms)))
+        return sorted(chosen + others[:_MAX_UNUSED], key=lambda each: each.time_ms)
 
     def cause_of(self, attempt: Attempt, is_stalled: bool = False) -> FailureReport | None:
         """The earliest, and the rest are its consequences."""
@@ -88,17 +88,16 @@ def note_heartbeats(state: LedgerState, newest_ms_by_writer: dict[int, int]) -> 
 def _by_attempt(
     reports: list[FailureReport], attempts: Sequence[Attempt]
 ) -> dict[int, list[FailureReport]]:
-    """By index: that of the attempt which was running, unless the process it replaced wrote it."""
-    starts = [attempt.start_ms for attempt in attempts]
+    """By number: that of the attempt which was running, unless the process it replaced wrote it."""
     found = defaultdict(list)
     for report in reports:
-        if not starts or report.time_ms < starts[0]:
+        if not attempts or report.time_ms < attempts[0].start_ms:
             continue
-        index = max(bisect_left(starts, report.time_ms) - 1, 0)
+        index = max(bisect_left(attempts, report.time_ms, key=attrgetter("start_ms")) - 1, 0)
         owner = attempts[index].owner
         if index and report.writer not in (0, owner) and report.writer == attempts[index - 1].owner:
             index -= 1
-        found[index].append(report)
+        found[attempts[index].number].append(report)
     return found
 
 

@@ -15,8 +15,8 @@ _MAX_OWNERS = 200
 _LATE_MS = MINUTE_MS
 
 
-class Tenure(NamedTuple):
-    """An owner, from a time until the next tenure. The first holds from the beginning."""
+class Allocation(NamedTuple):
+    """An owner, from a time until the next allocation. The first holds from the beginning."""
 
     start_ms: int
     owner: Owner
@@ -32,44 +32,44 @@ def note_owner(state: LedgerState, time_ms: int, settings: EventBatch.JobSetting
     return True
 
 
-def tenures_of(state: LedgerState) -> list[Tenure]:
+def allocations_of(state: LedgerState) -> list[Allocation]:
     """At least one, oldest first."""
-    return _tenures(list(state.history.owners) or [_owner(state.settings, 0)], state.attempts)
+    return _allocations(list(state.history.owners) or [_owner(state.settings, 0)], state.attempts)
 
 
-def owner_at(tenures: Sequence[Tenure], time_ms: int) -> Owner:
-    return tenures[bisect_right(tenures, time_ms, key=attrgetter("start_ms")) - 1].owner
+def owner_at(allocations: Sequence[Allocation], time_ms: int) -> Owner:
+    return allocations[bisect_right(allocations, time_ms, key=attrgetter("start_ms")) - 1].owner
 
 
 def forget_owners(state: LedgerState, horizon_ms: int) -> None:
-    """Of those before the horizon, keeps one for each tenure. Late ones may still come after it."""
+    """Of those before the horizon, keeps one for each allocation. Late ones may come after it."""
     owners = state.history.owners
     count = bisect_left(owners, horizon_ms, key=attrgetter("since_ms"))
     if count > 1:
-        kept = [each.owner for each in _tenures(owners[:count], state.attempts)]
+        kept = [each.owner for each in _allocations(owners[:count], state.attempts)]
         del owners[:count]
         for owner in reversed(kept):
             owners.insert(0, owner)
     del owners[:-_MAX_OWNERS]
 
 
-def _tenures(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Tenure]:
+def _allocations(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Allocation]:
     """Chips are detected only once the framework is up. So what an attempt announces while it
     starts holds from its start, and one that died before then had the chips of the one before.
     """
-    tenures: list[Tenure] = []
+    allocations: list[Allocation] = []
     for (start_ms, has_steps), group in groupby(owners, lambda each: _start(each, attempts)):
         announced, owner = list(group), Owner()
-        if tenures and all(_is_same(each, tenures[-1].owner) for each in announced):
+        if allocations and all(_is_same(each, allocations[-1].owner) for each in announced):
             continue
         owner.CopyFrom(announced[-1])
-        if tenures and not has_steps:
-            announced.insert(0, tenures[-1].owner)
+        if allocations and not has_steps:
+            announced.insert(0, allocations[-1].owner)
         if known := next((each for each in reversed(announced) if each.chips), None):
             owner.chips, owner.accelerator_type = known.chips, known.accelerator_type
-        if not tenures or not _is_same(owner, tenures[-1].owner):
-            tenures.append(Tenure(start_ms if tenures else 0, owner))
-    return tenures
+        if not allocations or not _is_same(owner, allocations[-1].owner):
+            allocations.append(Allocation(start_ms if allocations else 0, owner))
+    return allocations
 
 
 def _start(owner: Owner, attempts: Sequence[Attempt]) -> tuple[int, bool]:

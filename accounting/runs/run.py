@@ -1,187 +1,136 @@
-"""Each life that a ledger still holds, and its figures by the hour."""
+"""Groups a job's attempts into runs: the attempts that together train one model."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 from goodstream.accounting.events.compact import Event
-from goodstream.accounting.failures.costs import Setback, with_present
-from goodstream.accounting.failures.disruptions import disruptions_of
-from goodstream.accounting.failures.reports import Reports
-from goodstream.accounting.rows import HOUR_MS, SECOND_MS, Row
-from goodstream.accounting.runs.lineage import Lineage
-from goodstream.accounting.runs.owners import Tenure, owner_at
+from goodstream.accounting.rows import NEVER_MS
+from goodstream.accounting.runs.survival import EVERYTHING, reach, surviving_positions
 from goodstream.accounting.states import OVER, State
-from goodstream.accounting.windows.figures import charge, figures_of
-from goodstream.accounting.windows.tally import Tally, tally_bands, tally_since
-from goodstream.accounting.windows.timeline import Timeline
-from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.ledger_pb2 import Attempt, HourTotal, LedgerState
-from goodstream.protos.snapshot_pb2 import EarlierRun, Figures
-
-# Loads that overlap this share of the time, by nobody's measure, could move the figure.
-_DOUBTFUL_LOAD_SHARE = 0.02
-
-
-class Rules(NamedTuple):
-    """What a job's settings say of how its time counts."""
-
-    excluded: Collection[str]
-    tenures: list[Tenure]
-    measures_waits: bool
-    # Its events come from a trainer or a log that would show any step.
-    shows_steps: bool
+from goodstream.accounting.thresholds import ABANDON_MS
+from goodstream.protos.ledger_pb2 import Attempt, LedgerState
 
 
 @dataclass(frozen=True)
-class Life:
-    """Attributes:
-
-    end_ms: its last sign of life, or the present while it runs. It holds its chips until then.
+class Run:
+    """
+    Attributes:
+        kept_below: by attempt, the position below which its steps survive. Zero for the rest.
+        heard_ms: its last sign of life, or the present while it runs. It holds chips until then.
+        end_ms: where its elapsed time ends. Any time since `heard_ms` is an outage.
+        next_ms: when the next run began, or NEVER_MS.
+        is_certain: False until a step has shown that it did not resume the run before.
     """
 
-    lineage: Lineage
+    attempts: list[Attempt]
+    with_steps: list[Attempt]
+    kept_below: dict[int, int]
     state: State
+    has_goodput: bool
+    heard_ms: int
     end_ms: int
-    rules: Rules
-    timeline: Timeline
+    next_ms: int
+    is_certain: bool
 
     @cached_property
-    def edges_ms(self) -> list[int]:
-        """Its start, each change of its chips or labels, and its end."""
-        start_ms = self.lineage.start_ms
-        changes = (each.start_ms for each in self.rules.tenures)
-        return [start_ms, *(ms for ms in changes if start_ms < ms < self.end_ms), self.end_ms]
+    def start_ms(self) -> int:
+        return self.attempts[0].start_ms
+
+    @cached_property
+    def has_loads(self) -> bool:
+        return any(attempt.has_loads for attempt in self.with_steps)
 
     @property
-    def has_goodput(self) -> bool:
-        """Without a step, only a trainer that would have shown one is known to have lost it all."""
-        return bool(self.lineage.with_steps) or (self.rules.shows_steps and self.state not in OVER)
+    def has_device_clock(self) -> bool:
+        return bool(self.with_steps) and self.with_steps[-1].device_clock
 
-    def figures(self, tally: Tally, ideal_step_ms: float | None = None) -> Figures:
-        """Of a part of it. They say what is not known."""
-        figures, lineage = figures_of(tally, self.rules.excluded, ideal_step_ms), self.lineage
-        if not self.has_goodput:
-            figures.ClearField("goodput_percent")
-        is_measured = lineage.has_device_clock or self.rules.measures_waits
-        overlap = figures.data_loading_async_seconds
-        is_doubtful = not is_measured and overlap > _DOUBTFUL_LOAD_SHARE * figures.elapsed_seconds
-        if figures.productive_seconds:
-            figures.goodput_is_upper_bound = is_doubtful or not lineage.has_loads
-        return figures
-
-    def charge(self, figures: Figures, since: Mapping[int, Tally], start_ms: int) -> None:
-        """Adds the chip-hours from a time on. `since` has that time, and all of `edges_ms`."""
-        for from_ms, until_ms in pairwise(self.edges_ms):
-            if (from_ms := max(from_ms, start_ms)) < until_ms:
-                part = figures_of(since[from_ms] - since[until_ms], self.rules.excluded)
-                chips = owner_at(self.rules.tenures, from_ms).chips
-                productive = part.productive_seconds if self.has_goodput else None
-                charge(figures, chips, part.elapsed_seconds, productive)
-
-    def as_earlier_run(self) -> EarlierRun:
-        since, start_ms = self._tallies, self.lineage.start_ms
-        figures = self.figures(since[start_ms] - since[self.end_ms])
-        self.charge(figures, since, start_ms)
-        badput, stepped = figures.badput_seconds, self.lineage.with_steps
-        return EarlierRun(
-            started_at=start_ms / SECOND_MS,
-            ended_at=self.end_ms / SECOND_MS,
-            state=self.state.value if self.state in OVER else "abandoned",
-            steps_done=steps_done(stepped[-1]) if stepped else 0,
-            elapsed_seconds=figures.elapsed_seconds,
-            goodput_percent=figures.goodput_percent if self.has_goodput else None,
-            goodput_is_upper_bound=figures.goodput_is_upper_bound,
-            disruptions=figures.disruptions,
-            largest_cause=max(sorted(badput), key=lambda cause: badput[cause], default=""),
-            chip_hours=figures.chip_hours,
-            hours_without_chips=figures.hours_without_chips,
-        )
-
-    def hours(self, rows: list[Row], since_ms: int, reports: Reports) -> Iterator[HourTotal]:
-        """Those from a time on in which it was not paused. `rows` may hold other lives' too."""
-        first_ms = max(since_ms, self.lineage.start_ms)
-        if first_ms >= self.end_ms:
-            return
-        whole_hours = range(first_ms - first_ms % HOUR_MS + HOUR_MS, self.end_ms, HOUR_MS)
-        edges_ms = sorted({first_ms, *whole_hours, *(ms for ms in self.edges_ms if ms > first_ms)})
-        # A count at an edge belongs to the time before it.
-        own = [row for row in rows if row.end_ms > since_ms and row.start_ms <= self.end_ms]
-        tallies = tally_bands(own, edges_ms, self.lineage.kept_below)
-        totals = [
-            HourTotal(
-                start_ms=start_ms,
-                end_ms=end_ms,
-                run_ms=self.lineage.start_ms,
-                owner=owner_at(self.rules.tenures, start_ms),
-                figures=self.figures(tally),
-                lacks_goodput=not self.has_goodput,
-            )
-            for (start_ms, end_ms), tally in zip(pairwise(edges_ms), tallies, strict=False)
-        ]
-        for total in totals:
-            total.owner.ClearField("since_ms")
-        for setback in self._setbacks(reports):
-            first = max(bisect_right(edges_ms, setback.start_ms) - 1, 0)
-            for total in totals[first : bisect_left(edges_ms, setback.end_ms)]:
-                ms = min(setback.end_ms, total.end_ms) - max(setback.start_ms, total.start_ms)
-                if ms > 0:
-                    total.figures.failure_seconds[setback.failure.reason] += ms / SECOND_MS
-        yield from (total for total in totals if total.figures.elapsed_seconds)
-
-    @cached_property
-    def _tallies(self) -> dict[int, Tally]:
-        """By each of its edges, the tally from then to its end."""
-        kept_below, edges_ms = self.lineage.kept_below, self.edges_ms
-        rows = self.timeline.rows(edges_ms, kept_below)
-        own = [row for row in rows if edges_ms[0] <= row.end_ms and row.start_ms <= self.end_ms]
-        return tally_since(own, edges_ms, kept_below)
-
-    def _setbacks(self, reports: Reports) -> list[Setback]:
-        settings, whole = EventBatch.JobSettings(), self._tallies[self.lineage.start_ms]
-        _, setbacks = disruptions_of(self.lineage, whole, settings, reports, self.end_ms)
-        return with_present(setbacks, self.lineage.attempts[-1], self.state, reports, self.end_ms)
+    @property
+    def steps_done(self) -> int:
+        """An attempt that ended without an error finished the steps that it had begun."""
+        if not self.with_steps:
+            return 0
+        attempt = self.with_steps[-1]
+        orderly = (Event.SUCCEEDED, Event.STOPPED_SHORT, Event.OUTCOME_UNKNOWN)
+        is_complete = attempt.ended and attempt.outcome in orderly and not attempt.cancelled
+        return reach(attempt) if is_complete else attempt.device_step
 
 
-def present_life(
-    stored: LedgerState, lineage: Lineage, timeline: Timeline, state: State, rules: Rules
-) -> Life:
-    """Only a restart shows that the time since a job's last sign of life was an outage."""
-    last, end_ms = lineage.attempts[-1], timeline.end_ms
-    if state in (State.DOWN, State.FAILED):
-        end_ms = min(_heard_ms(last, stored.heartbeat_ms), end_ms)
-    return Life(lineage, state, max(end_ms, lineage.start_ms), rules, timeline)
-
-
-def earlier_lives(
-    stored: LedgerState, present: Lineage, timeline: Timeline, rules: Rules
-) -> list[Life]:
-    """Oldest first."""
-    lives, following = [], present
-    count = len(stored.attempts) - len(present.attempts)
-    while count:
-        lineage = Lineage(stored.attempts[:count])
-        last = lineage.attempts[-1]
-        if last.cancelled:
-            state, heartbeat_ms = State.CANCELLED, 0
-        elif last.ended and last.outcome in (Event.SUCCEEDED, Event.OUTCOME_UNKNOWN):
-            state, heartbeat_ms = State.FINISHED, 0
+def runs_of(stored: LedgerState, now_ms: int) -> list[Run]:
+    """Of the ledger's attempts, oldest first. The last is the present run, up to `now_ms`."""
+    attempts, settings = list(stored.attempts), stored.settings
+    # Only the recorder and the launcher send heartbeats, and only a trainer has a target.
+    shows_steps = bool(settings.target_steps or not settings.heartbeat_micros)
+    certain, uncertain = _first_attempts(attempts)
+    runs = []
+    for first, following in pairwise([*certain, *uncertain, len(attempts)]):
+        own = attempts[first:following]
+        last, with_steps = own[-1], [each for each in own if each.HasField("first_step")]
+        kept_below = surviving_positions(with_steps)
+        if following < len(attempts):
+            state, next_ms = _final_state(last), attempts[following].start_ms
+            heartbeat_ms = 0 if state in OVER else stored.heartbeats_ms.get(last.owner, 0)
+            heard_ms = min(_heard_ms(last, heartbeat_ms), next_ms)
+            end_ms = heard_ms if state in OVER else min(heard_ms + ABANDON_MS, next_ms)
+            if state == State.FINISHED:
+                kept_below[last.number] = EVERYTHING
         else:
-            state, heartbeat_ms = State.DOWN, stored.heartbeats_ms.get(last.owner, 0)
-        end_ms = min(_heard_ms(last, heartbeat_ms), following.start_ms)
-        lives.append(Life(lineage, state, end_ms, rules, timeline))
-        count, following = count - len(lineage.attempts), lineage
-    return lives[::-1]
+            # A ledger of an earlier release has no state until its next tick.
+            state, next_ms = State(stored.history.state or State.TRAINING), NEVER_MS
+            heard_ms = end_ms = max(now_ms, own[0].start_ms)
+            if state in (State.DOWN, State.FAILED):
+                heard_ms = min(_heard_ms(last, stored.heartbeat_ms), end_ms)
+        # Without a step, only a trainer that would have shown one is known to have lost it all.
+        has_goodput = bool(with_steps) or (shows_steps and state not in OVER)
+        times_ms, is_certain = (heard_ms, end_ms, next_ms), first <= certain[-1]
+        runs.append(Run(own, with_steps, kept_below, state, has_goodput, *times_ms, is_certain))
+    return runs
 
 
-def steps_done(attempt: Attempt) -> int:
-    """An attempt that ended without an error finished the steps that it had begun."""
-    orderly = (Event.SUCCEEDED, Event.STOPPED_SHORT, Event.OUTCOME_UNKNOWN)
-    is_complete = attempt.ended and attempt.outcome in orderly and not attempt.cancelled
-    return attempt.last_step + attempt.stride if is_complete else attempt.device_step
+def kept_in_all(runs: list[Run]) -> dict[int, int]:
+    """Their `kept_below` together."""
+    return {number: position for run in runs for number, position in run.kept_below.items()}
+
+
+def _first_attempts(attempts: list[Attempt]) -> tuple[list[int], list[int]]:
+    """The indices at which runs begin: those that a step has confirmed, and then the others.
+
+    A start that may begin a new run is taken to, until its first step shows that it resumed.
+    Otherwise a daily job would show yesterday's figures for as long as it takes to start.
+    """
+    certain = [0]
+    candidates: list[int] = []
+    # The lowest first step so far, which is what "from scratch" means for this job.
+    scratch_step: int | None = None
+    for index, attempt in enumerate(attempts):
+        if index and attempts[index - 1].may_end_run:
+            (certain if scratch_step is None else candidates).append(index)
+        if attempt.HasField("first_step"):
+            if scratch_step is None or attempt.first_step <= scratch_step:
+                scratch_step = attempt.first_step
+                if candidates:
+                    certain += [*_fresh_starts(attempts, candidates), candidates[-1]]
+            candidates.clear()
+    return certain, _fresh_starts(attempts, [*candidates, len(attempts)])
+
+
+def _fresh_starts(attempts: list[Attempt], indices: list[int]) -> list[int]:
+    """Those of the indices but the last at which a run began. No step was taken between them."""
+    found = []
+    for first, following in reversed(list(pairwise(indices))):
+        # A start that found nothing left to do did not train from scratch.
+        if attempts[following - 1].outcome == Event.SUCCEEDED:
+            break
+        found.append(first)
+    return found[::-1]
+
+
+def _final_state(last: Attempt) -> State:
+    """Of a run that another has followed. DOWN stands for one that was abandoned."""
+    if last.cancelled:
+        return State.CANCELLED
+    is_finished = last.ended and last.outcome in (Event.SUCCEEDED, Event.OUTCOME_UNKNOWN)
+    return State.FINISHED if is_finished else State.DOWN
 
 
 def _heard_ms(attempt: Attempt, heartbeat_ms: int) -> int:

@@ -1,59 +1,57 @@
-"""The published figures of one window."""
+"""A tally as the figures that are published."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 from itertools import accumulate
 from operator import itemgetter
 
 from goodstream.accounting import categories
-from goodstream.accounting.categories import CUSTOM_PREFIX, WORK
+from goodstream.accounting.categories import CUSTOM_PREFIX, PRODUCTIVE, WORK
 from goodstream.accounting.rows import HOUR_MS, PER_STEP, SECOND_MS, Row
-from goodstream.accounting.windows.tally import Tally
-from goodstream.common.causes import Cause
-from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, Recompilation
+from goodstream.accounting.windows.tally import (
+    Tally,
+    badput_of,
+    elapsed_ms,
+    excluded_ms,
+    with_prefix,
+)
+from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, Hours, Recompilation
+
+# Loads that overlap this share of the time, by nobody's measure, could move the figure.
+_DOUBTFUL_LOAD_SHARE = 0.02
 
 
-def figures_of(
-    tally: Tally, excluded: Collection[str], ideal_step_ms: float | None = None
-) -> Figures:
-    """`excluded` names the causes and custom events to leave out of elapsed time."""
-    amounts = tally.by_category
+def figures_of(tally: Tally, ideal_step_ms: float | None = None) -> Figures:
+    badput_ms = Counter({category: ms for category, ms in badput_of(tally).items() if ms > 0})
+    by_cause = Counter[str]()
+    for category, ms in badput_ms.items():
+        by_cause[categories.cause_of(category)] += ms
+    productive = tally[PRODUCTIVE]
+    elapsed = productive + by_cause.total()
     figures = Figures(
-        productive_seconds=tally.productive_ms / SECOND_MS,
-        data_loading_async_seconds=amounts.get(categories.ASYNC_LOADING, 0) / SECOND_MS,
-        disruptions=amounts.get(categories.DISRUPTIONS, 0),
-        checkpoint_saves=amounts.get(categories.SAVES, 0),
-        steps_completed=round(tally.kept_steps / PER_STEP),
-        steps_lost=round(tally.lost_steps / PER_STEP),
-        paused_seconds=amounts.get(categories.PAUSE, 0) / SECOND_MS,
-        recompilations=_recompilations(amounts),
-        chip_hours={},
-        hours_without_chips={},
+        elapsed_seconds=elapsed / SECOND_MS,
+        productive_seconds=productive / SECOND_MS,
+        badput_seconds=_in_seconds(by_cause),
+        custom_badput_seconds=_in_seconds(with_prefix(badput_ms, CUSTOM_PREFIX)),
+        data_loading_async_seconds=tally[categories.ASYNC_LOADING] / SECOND_MS,
+        excluded_seconds=excluded_ms(tally) / SECOND_MS,
+        disruptions=tally[categories.DISRUPTIONS],
+        steps_completed=round(tally[categories.KEPT_STEPS] / PER_STEP),
+        steps_lost=round(tally[categories.LOST_STEPS] / PER_STEP),
+        checkpoint_saves=tally[categories.SAVES],
+        paused_seconds=tally[categories.PAUSE] / SECOND_MS,
+        recompilations=_recompilations(tally),
+        failure_seconds=_in_seconds(with_prefix(tally, categories.FAILURE_PREFIX)),
+        chip_hours=_hours(tally, categories.CHIPS_PREFIX),
+        hours_without_chips=_hours(tally, categories.NO_CHIPS_PREFIX),
     )
-    badput_ms: dict[str, int] = {}
-    excluded_ms = 0
-    for category, amount in amounts.items():
-        if category == categories.PAUSE or categories.is_measure(category) or not amount:
-            continue
-        cause = name = str(category)
-        if category.startswith(CUSTOM_PREFIX):
-            cause, name = Cause.CUSTOM.value, category.removeprefix(CUSTOM_PREFIX)
-        elif category.startswith(categories.RECOMPILING_PREFIX):
-            cause = name = Cause.PROGRAM_STARTUP.value
-        if cause in excluded or name in excluded:
-            excluded_ms += amount
-            continue
-        badput_ms[cause] = badput_ms.get(cause, 0) + amount
-        if cause == Cause.CUSTOM:
-            figures.custom_badput_seconds[name] = amount / SECOND_MS
-    figures.badput_seconds.update({cause: ms / SECOND_MS for cause, ms in badput_ms.items()})
-    elapsed_ms = tally.productive_ms + sum(badput_ms.values())
-    figures.elapsed_seconds = elapsed_ms / SECOND_MS
-    figures.excluded_seconds = excluded_ms / SECOND_MS
-    if elapsed_ms:
-        figures.goodput_percent = round(100 * tally.productive_ms / elapsed_ms, 4)
-    if tally.timed_steps:
-        step_ms = PER_STEP * tally.timed_ms / tally.timed_steps
+    if elapsed > tally[categories.NO_GOODPUT]:
+        figures.goodput_percent = round(100 * productive / elapsed, 4)
+    if productive:
+        is_doubtful = tally[categories.UNMEASURED_LOADING] > _DOUBTFUL_LOAD_SHARE * elapsed
+        figures.goodput_is_upper_bound = is_doubtful or tally[categories.WITHOUT_LOADS] > 0
+    if (step_ms := mean_step_ms(tally)) is not None:
         figures.step_seconds = to_step_seconds(step_ms)
         if ideal_step_ms is not None:
             figures.step_time_deviation_seconds = to_step_seconds(abs(step_ms - ideal_step_ms))
@@ -72,24 +70,35 @@ def charge(
         hours.lost += weight * max(seconds - productive_seconds, 0)
 
 
-def _recompilations(amounts: Mapping[str, int]) -> list[Recompilation]:
-    found = []
-    for category, count in amounts.items():
-        if count and category.startswith(categories.RECOMPILATIONS_PREFIX):
-            function = category.removeprefix(categories.RECOMPILATIONS_PREFIX)
-            seconds = amounts.get(categories.RECOMPILING_PREFIX + function, 0) / SECOND_MS
-            found.append(Recompilation(function=function, count=count, seconds=seconds))
+def _in_seconds(amounts_ms: dict[str, int]) -> dict[str, float]:
+    return {name: ms / SECOND_MS for name, ms in amounts_ms.items()}
+
+
+def _hours(tally: Tally, prefix: str) -> Hours:
+    return Hours(**{field: ms / HOUR_MS for field, ms in with_prefix(tally, prefix).items()})
+
+
+def _recompilations(tally: Tally) -> list[Recompilation]:
+    seconds = _in_seconds(with_prefix(tally, categories.RECOMPILING_PREFIX))
+    found = [
+        Recompilation(function=function, count=count, seconds=seconds.get(function))
+        for function, count in with_prefix(tally, categories.RECOMPILATIONS_PREFIX).items()
+    ]
     return sorted(found, key=lambda each: (-each.seconds, each.function))
 
 
 def add_slice_efficiency(figures: Figures, counted: Tally) -> None:
     """`counted` is the part of the window in which slices had been counted."""
-    if wall_ms := counted.wall_ms:
-        amounts = counted.by_category
-        figures.stepping_slice_efficiency = round(amounts[categories.ACTIVE_SLICES] / wall_ms, 6)
-        figures.available_slice_efficiency = round(
-            amounts[categories.AVAILABLE_SLICES] / wall_ms, 6
-        )
+    if wall_ms := elapsed_ms(counted) + excluded_ms(counted):
+        active_ms = counted[categories.ACTIVE_SLICES]
+        available_ms = counted[categories.AVAILABLE_SLICES]
+        figures.stepping_slice_efficiency = round(active_ms / wall_ms, 6)
+        figures.available_slice_efficiency = round(available_ms / wall_ms, 6)
+
+
+def mean_step_ms(tally: Tally) -> float | None:
+    steps = tally[categories.TIMED_STEPS]
+    return PER_STEP * tally[categories.TIMED_MS] / steps if steps else None
 
 
 def to_step_seconds(step_ms: float) -> float:

@@ -1,124 +1,166 @@
-"""Adds rows up between given times, with step work judged by lineage."""
+"""Adds judged rows up between given times, and charges the time to the chips that a run had."""
 
-import operator
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
+from goodstream.accounting import categories
 from goodstream.accounting.categories import (
     DISRUPTIONS,
+    EXCLUDED_PREFIX,
     LAST_STEP,
     PAUSE,
-    POSITIONED,
-    UNDER_WAY,
+    PRODUCTIVE,
+    WASTED,
     WORK,
     is_measure,
 )
-from goodstream.accounting.rows import Row, split, split_at_position
+from goodstream.accounting.rows import NEVER_MS, Row, divide
+from goodstream.accounting.runs.owners import Allocation, owner_at
+from goodstream.accounting.runs.run import Run
+from goodstream.accounting.states import State
 from goodstream.common.causes import Cause
 
-
-@dataclass
-class Tally:
-    """Amounts are in milliseconds, or counts; steps are in positions."""
-
-    productive_ms: int = 0
-    # Causes of badput, custom events and measures.
-    by_category: Counter[str] = field(default_factory=Counter)
-    wasted_ms_by_attempt: Counter[int] = field(default_factory=Counter)
-    last_step_ms_by_attempt: Counter[int] = field(default_factory=Counter)
-    kept_steps: int = 0
-    lost_steps: int = 0
-    # Between one step entry and the next, whether or not the work survived.
-    timed_ms: int = 0
-    timed_steps: int = 0
-
-    @property
-    def wall_ms(self) -> int:
-        """Elapsed time, with what the job leaves out of it. A pause is not part of it."""
-        badput_ms = sum(
-            amount
-            for category, amount in self.by_category.items()
-            if category != PAUSE and not is_measure(category)
-        )
-        return self.productive_ms + badput_ms
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return self._combined(other, operator.add)
-
-    def __sub__(self, other: "Tally") -> "Tally":
-        return self._combined(other, operator.sub)
-
-    def _combined(self, other: "Tally", combine: Callable[[Any, Any], Any]) -> "Tally":
-        return Tally(*map(combine, vars(self).values(), vars(other).values()))
+# Amounts by category. Those of two stretches add up to that of both, whatever their runs.
+Tally = Counter[str]
 
 
-def _tally_of(rows: list[Row], kept_below: dict[int, int]) -> Tally:
-    tally = Tally()
-    # Nearly all step work survives. It is summed in locals, as this loop is most of a tick.
-    kept_ms = kept_steps = timed_ms = timed_steps = 0
+class Rules(NamedTuple):
+    """What a job's settings say of how its time counts."""
+
+    # Causes and custom events that are left out of elapsed time.
+    excluded: Collection[str]
+    allocations: list[Allocation]
+    measures_waits: bool
+
+
+class Band(NamedTuple):
+    """A stretch that lies in one run, on one allocation."""
+
+    start_ms: int
+    end_ms: int
+    run: Run
+    tally: Tally
+
+
+def edges_of(runs: list[Run], rules: Rules) -> set[int]:
+    """The times that no band may cross."""
+    changes_ms = (each.start_ms for each in rules.allocations)
+    edges_ms = {ms for ms in changes_ms if runs[0].start_ms < ms < runs[-1].next_ms}
+    for run in runs:
+        edges_ms |= {run.start_ms, run.heard_ms, run.end_ms, run.next_ms}
+        if _ended_without_outcome(run):
+            edges_ms.add(run.attempts[-1].start_ms)
+    return edges_ms
+
+
+def bands_of(
+    runs: list[Run], rows: Iterable[Row], times_ms: Iterable[int], rules: Rules
+) -> Iterator[Band]:
+    """The runs' time, oldest first, and cut at each of those times too."""
+    starts_ms = [run.start_ms for run in runs]
+    within = (ms for ms in times_ms if starts_ms[0] < ms < runs[-1].next_ms)
+    edges_ms = sorted(edges_of(runs, rules).union(within))
+    parts = divide(rows, edges_ms, set(starts_ms))
+    for (start_ms, end_ms), part in zip(pairwise(edges_ms), parts[1:], strict=False):
+        run = runs[bisect_right(starts_ms, start_ms) - 1]
+        tally = _with_ending(tally_of(part), run, start_ms, end_ms)
+        _apply_rules(tally, run, start_ms, rules)
+        yield Band(start_ms, end_ms, run, +tally)
+
+
+def tally_of(rows: Iterable[Row]) -> Tally:
     amounts: dict[str, int] = defaultdict(int)
-    waiting = list(rows)
-    for row in waiting:
-        _, _, amount, category, attempt, low, high = row
-        if category not in POSITIONED:
-            amounts[category] += amount
-            continue
-        position = kept_below.get(attempt, 0)
-        if low < position < high:
-            waiting += split_at_position(row, position)
-            continue
-        # Steps that a span encloses say nothing of the step time.
-        if category == WORK and amount:
-            timed_ms += amount
-            timed_steps += high - low
-        # A row without width counts as kept if it stands right at the position.
-        is_kept = position > 0 and high <= position
-        if is_kept:
-            kept_ms += amount
-            kept_steps += high - low
-            if category == LAST_STEP:
-                tally.last_step_ms_by_attempt[attempt] += amount
-        elif category == WORK:
-            amounts[Cause.WASTED_PROGRESS] += amount
-            tally.wasted_ms_by_attempt[attempt] += amount
-            tally.lost_steps += high - low
-        else:
-            amounts[Cause.RECOVERY] += amount
-    tally.productive_ms = kept_ms + amounts.pop(UNDER_WAY, 0)
-    tally.kept_steps, tally.timed_ms, tally.timed_steps = kept_steps, timed_ms, timed_steps
-    tally.by_category.update(amounts)
-    return tally
+    steps: dict[str, int] = defaultdict(int)
+    timed_steps = 0
+    for _, _, amount, category, _, low, high in rows:
+        amounts[category] += amount
+        if high > low:
+            steps[category] += high - low
+            # Steps that a span encloses say nothing of the step time.
+            if amount and category != LAST_STEP:
+                timed_steps += high - low
+    amounts[categories.KEPT_STEPS] += steps[WORK] + steps[LAST_STEP]
+    amounts[categories.LOST_STEPS] += steps[WASTED]
+    amounts[categories.TIMED_STEPS] += timed_steps
+    amounts[categories.TIMED_MS] += amounts[WORK] + amounts[WASTED]
+    for category in WORK, LAST_STEP, categories.UNDER_WAY:
+        amounts[PRODUCTIVE] += amounts.pop(category, 0)
+    return Counter(amounts)
 
 
-def tally_bands(
-    rows: Iterable[Row], edges_ms: list[int], kept_below: dict[int, int]
-) -> list[Tally]:
-    """A tally from each of the sorted times to the next, the last one open-ended.
-
-    A count at an edge belongs to the band that ends there. At the first edge it belongs to
-    the first band, unless it is a disruption: a life's own start is none.
-    """
-    bands: list[list[Row]] = [[] for _ in range(len(edges_ms) + 1)]
-    for row in rows:
-        # Band `n` ends at edge `n`. Band 0 takes what lies before the first edge, and is dropped.
-        last = bisect_left(edges_ms, row.end_ms)
-        if last and row.start_ms < edges_ms[last - 1]:
-            for index in range(bisect_right(edges_ms, row.start_ms), last):
-                part, row = split(row, edges_ms[index])
-                bands[index].append(part)
-        elif not last and row.start_ms == edges_ms[0] and row.category != DISRUPTIONS:
-            last = 1
-        bands[last].append(row)
-    return [_tally_of(band, kept_below) for band in bands[1:]]
+def badput_of(tally: Tally) -> dict[str, int]:
+    """By category, less what is excluded."""
+    return {
+        category: amount - tally[EXCLUDED_PREFIX + category]
+        for category, amount in tally.items()
+        if category not in (PRODUCTIVE, PAUSE) and not is_measure(category)
+    }
 
 
-def tally_since(
-    rows: Iterable[Row], edges_ms: list[int], kept_below: dict[int, int]
-) -> dict[int, Tally]:
-    """By each of the sorted times, the tally from then on."""
-    newest_first = reversed(tally_bands(rows, edges_ms, kept_below))
-    return dict(zip(reversed(edges_ms), accumulate(newest_first), strict=True))
+def elapsed_ms(tally: Tally) -> int:
+    return tally[PRODUCTIVE] + sum(badput_of(tally).values())
+
+
+def with_prefix(tally: Tally, prefix: str) -> dict[str, int]:
+    """By what follows the prefix."""
+    return {key.removeprefix(prefix): tally[key] for key in tally if key.startswith(prefix)}
+
+
+def excluded_ms(tally: Tally) -> int:
+    return sum(with_prefix(tally, EXCLUDED_PREFIX).values())
+
+
+def beside_other_runs(tally: Tally) -> Tally:
+    """Of one run. If it has no goodput, its time is excluded, so that it lowers no other's."""
+    if not tally[categories.NO_GOODPUT]:
+        return tally
+    excluded = {EXCLUDED_PREFIX + category: ms for category, ms in badput_of(tally).items()}
+    return tally + Counter(excluded) - Counter({categories.NO_GOODPUT: NEVER_MS})
+
+
+def _ended_without_outcome(run: Run) -> bool:
+    """Its last attempt was taken for interrupted, until a fresh start showed that it was done."""
+    return run.state == State.FINISHED and run.attempts[-1].interrupted
+
+
+def _with_ending(tally: Tally, run: Run, start_ms: int, end_ms: int) -> Tally:
+    """Rows treat every start as a restart. Where it began a new run, what led up to it changes."""
+    if _ended_without_outcome(run) and start_ms >= run.attempts[-1].start_ms:
+        tally[Cause.OTHER.value] += tally.pop(Cause.RECOVERY, 0)
+        del tally[DISRUPTIONS]
+    if run.next_ms == NEVER_MS or start_ms < run.heard_ms:
+        return tally
+    if start_ms >= run.end_ms or not run.has_goodput:
+        return Counter({PAUSE: end_ms - start_ms})
+    of_the_stop = {key: tally[key] for key in tally if key.startswith(categories.FAILURE_PREFIX)}
+    of_the_stop[DISRUPTIONS] = tally[DISRUPTIONS]
+    return Counter({Cause.RECOVERY.value: end_ms - start_ms, **of_the_stop})
+
+
+def _apply_rules(tally: Tally, run: Run, start_ms: int, rules: Rules) -> None:
+    """Adds the measures that say what is excluded, what is not known, and what is charged."""
+    for category, ms in badput_of(tally).items() if rules.excluded else ():
+        names = categories.cause_of(category), category.removeprefix(categories.CUSTOM_PREFIX)
+        if any(name in rules.excluded for name in names):
+            tally[EXCLUDED_PREFIX + category] = ms
+    elapsed, productive = elapsed_ms(tally), tally[PRODUCTIVE]
+    if not run.has_goodput:
+        tally[categories.NO_GOODPUT] = elapsed
+    if not run.has_loads:
+        tally[categories.WITHOUT_LOADS] = productive
+    if not (run.has_device_clock or rules.measures_waits):
+        tally[categories.UNMEASURED_LOADING] = tally[categories.ASYNC_LOADING]
+
+    if start_ms >= run.heard_ms:
+        # An outage that is still open may yet turn out to be the trainer's silence.
+        charged = {} if run.next_ms == NEVER_MS else {"uncharged": elapsed}
+    elif run.has_goodput:
+        charged = {"total": elapsed, "productive": productive, "lost": elapsed - productive}
+    else:
+        charged = {"total": elapsed}
+    chips = owner_at(rules.allocations, start_ms).chips
+    prefix = categories.CHIPS_PREFIX if chips else categories.NO_CHIPS_PREFIX
+    tally.update({prefix + field: (chips or 1) * ms for field, ms in charged.items()})

@@ -1,9 +1,10 @@
+import tracemalloc
 from collections import Counter
 
 import pytest
 
 from goodstream.accounting.ledger import Ledger
-from support.ledgers import OPTIONS, batch, events_of
+from support.ledgers import OPTIONS, batch, event, events_of, steps
 from support.simulated.simulator import SimulatedJob, eventful_job
 
 DAY = 86_400
@@ -36,3 +37,19 @@ def test_a_window_that_reaches_into_the_archive_has_no_point():
     assert samples[-1].end - samples[0].start == pytest.approx(5 * DAY, abs=4 * 3600)
     assert [DAY in s.windows for s in samples] == [s.end - DAY >= samples[0].start for s in samples]
     assert samples[0].cumulative.elapsed_seconds > 2 * DAY
+
+
+def test_the_memory_of_curves_does_not_grow_with_samples_times_restarts():
+    def peak_bytes(restarts):
+        ledger = Ledger("job", OPTIONS)
+        for n in range(restarts):
+            ledger.add(batch([event(60 * n, "JOB_START"), *steps(60 * n + 10, 0, 3)]))
+        ledger.tick(60 * restarts)
+        tracemalloc.start()
+        ledger.curves([3600], 100)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+
+    # An attempt's rows take 1.5 KB. A number for it in each sample would take several times that.
+    assert peak_bytes(900) - peak_bytes(300) < 600 * 3_000

@@ -142,11 +142,14 @@ def test_every_cause_in_every_window_matches_what_the_job_really_did(seed):
 def test_the_categories_add_up_to_the_wall_time(make, seed):
     events, as_of = make(seed)
     snapshot = replayed([*events, event(as_of - 0.5, "JOB_START")], as_of)
-    for window, figures in [(1e9, snapshot.cumulative), *snapshot.windows.items()]:
+    first_start = min(run.started_at for run in (*snapshot.earlier_runs, snapshot))
+    periods = [(as_of - snapshot.started_at, snapshot.cumulative), *snapshot.windows.items()]
+    for window, figures in periods:
         classified = figures.productive_seconds + sum(figures.badput_seconds.values())
         assert classified == pytest.approx(figures.elapsed_seconds, abs=1e-6)
-        wall = min(window, as_of - snapshot.started_at)
-        assert classified + figures.paused_seconds == pytest.approx(wall, abs=0.01)
+        wall = min(window, as_of - first_start)
+        outside = figures.paused_seconds + figures.excluded_seconds
+        assert classified + outside == pytest.approx(wall, abs=0.01)
         assert min(figures.badput_seconds.values(), default=1) > 0
 
 

@@ -63,6 +63,11 @@ def replayed(events, as_of, options=OPTIONS):
 
 def streamed(deliveries, as_of, tick_seconds=300):
     """The snapshot of a ledger that gets `(seconds, event)` in turn, and is stored at each tick."""
+    return streamed_ledger(deliveries, as_of, tick_seconds).tick(as_of)
+
+
+def streamed_ledger(deliveries, as_of, tick_seconds):
+    """That ledger, before its last tick."""
     waiting = sorted(deliveries, key=lambda delivery: delivery[0], reverse=True)
     now, stored = waiting[-1][0], None
     while True:
@@ -72,9 +77,9 @@ def streamed(deliveries, as_of, tick_seconds=300):
             arrived.append(waiting.pop()[1])
         ledger = Ledger("job", OPTIONS, stored)
         ledger.add(batch(arrived))
-        snapshot = ledger.tick(now)
         if now == as_of:
-            return snapshot
+            return ledger
+        ledger.tick(now)
         stored = ledger.dump()
 
 
