@@ -12,7 +12,7 @@ from goodstream.analysis.promql import Dialect
 from goodstream.analysis.words import format_goodput, in_words, largest_first
 from goodstream.common.formatting import format_duration, format_time
 from goodstream.protos.limits import MAX_LAG_SECONDS
-from goodstream.storage.health import freshness, is_frozen, is_stale, patience_seconds
+from goodstream.storage.health import freshness, is_frozen, is_stale, tick_timeout_seconds
 
 DEFAULT_MIN_GOODPUT_PERCENT = 80
 
@@ -128,7 +128,7 @@ _ROWS = (
         query=_unreported_query,
         wait_minutes=10,
         # After a start or an outage the heartbeat is back before the jobs have ticked.
-        wait_seconds=lambda seen: patience_seconds(seen.health),
+        wait_seconds=lambda seen: tick_timeout_seconds(seen.health),
         inhibits=True,
         opening=lambda seen: Notification(
             f"{literal(seen.job.job)} has stale figures, so it is not watched.",

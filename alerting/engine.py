@@ -54,7 +54,7 @@ class Engine:
 
 def _open(alert: Alert, seen: Observation, held_seconds: float) -> Change | None:
     wait_seconds = alert.wait_seconds(seen) if alert.wait_seconds else 60 * alert.wait_minutes
-    if wait_seconds and held_seconds < wait_seconds:
+    if wait_seconds and held_seconds <= wait_seconds:
         return None
     began_at, closed_at = alert.began_at(seen) or seen.as_of, seen.incident(alert.key).closed_at
     incident = Incident(is_open=True, began_at=began_at, closed_at=closed_at)

@@ -1,8 +1,8 @@
 """Every metric that goodstream writes, and its values in a snapshot."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableSequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from goodstream.accounting.states import State
 from goodstream.common.causes import Cause
@@ -10,7 +10,8 @@ from goodstream.common.formatting import format_window
 from goodstream.common.reasons import Reason
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
-from goodstream.protos.suite_pb2 import SuiteSnapshot
+from goodstream.protos.stream_pb2 import MonitoringMemory
+from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
 
 PREFIX = "custom.googleapis.com/goodstream/"
 RESOURCE_TYPE = "generic_task"
@@ -20,6 +21,8 @@ SUITE_NAMESPACE = "ci"
 PIPELINE_NAMESPACE = "pipeline"
 # The `window` label of a figure for a job's whole run.
 WHOLE_RUN = "life"
+# The `weight` label. A fleet's goodput goes by the first of these that any of its jobs has.
+WEIGHTS = ("chips", "none")
 # By group, the label that names the subject in Prometheus, which keeps `job` for itself.
 SUBJECT_LABELS = {
     "job": "job_name",
@@ -31,7 +34,7 @@ SUBJECT_LABELS = {
 
 @dataclass(frozen=True)
 class Metric:
-    """A gauge. The last part of its name is the snapshot's field."""
+    """A gauge. If the last part of its name is a snapshot's field, that gives its value."""
 
     name: str
     value_type: type[int] | type[float]
@@ -53,13 +56,16 @@ class Metric:
 
 
 _WINDOW = ("window",)
+_WEIGHTED = ("window", "weight")
 
 # One row a line reads better than the formatter's layout.
 # fmt: off
 METRICS = {metric.name: metric for metric in (
     Metric("job/goodput_percent", float, "%", _WINDOW, "Productive share of elapsed time."),
-    Metric("job/elapsed_seconds", float, "s", _WINDOW, "The job's life within the window."),
+    Metric("job/elapsed_seconds", float, "s", _WINDOW, "The job's time within the window."),
     Metric("job/productive_seconds", float, "s", _WINDOW, "Time in steps that were kept."),
+    Metric("job/weighted_elapsed_seconds", float, "s", _WEIGHTED, "Time with a goodput, by chips."),
+    Metric("job/weighted_productive_seconds", float, "s", _WEIGHTED, "The productive part of it."),
     Metric("job/badput_seconds", float, "s", ("window", "cause"), "Time lost, by cause."),
     Metric("job/custom_badput_seconds", float, "s", ("window", "event"), "Time by custom event."),
     Metric("job/failure_seconds", float, "s", ("window", "reason"), "Time lost to failures."),
@@ -99,16 +105,18 @@ AGES = {metric.group: metric for metric in (
 STALE = Metric("pipeline/stale", int, "1", (), "1 if the pipeline is stopped, silent or behind.")
 JOB_STALE = Metric("job/stale", int, "1", (), "1 if the job's figures should move, and do not.")
 DAMAGED = Metric("bucket/damaged_objects", int, "1", (), "Objects that the scrape could not use.")
+FLEET_GOODPUT = Metric("fleet/goodput_percent", float, "%", (), "As the fleet page shows it.")
 # fmt: on
 
 # The 25 series of a job that the alerts and the fleet dashboard need, by metric and labels.
 _ESSENTIAL = {
     *(("job/state", (state,)) for state in State),
     ("job/goodput_percent", ("1h",)),
-    ("job/elapsed_seconds", ("1h",)),
     ("job/elapsed_seconds", (WHOLE_RUN,)),
-    ("job/productive_seconds", ("1h",)),
     ("job/productive_seconds", (WHOLE_RUN,)),
+    # A tick writes only one of the two weights.
+    *(("job/weighted_elapsed_seconds", ("1h", weight)) for weight in WEIGHTS),
+    *(("job/weighted_productive_seconds", ("1h", weight)) for weight in WEIGHTS),
     ("job/disruptions", ("1d",)),
     ("job/unsaved_seconds", ()),
     ("job/badput_seconds", ("1h", Cause.RECOVERY)),
@@ -127,31 +135,39 @@ _ESSENTIAL = {
 _REST = {"job/badput_seconds": Cause.OTHER.value, "job/failure_seconds": "other"}
 
 
-class Value(NamedTuple):
-    metric: Metric
-    # In the order of `metric.labels`.
-    labels: tuple[str, ...]
-    number: float
+# With the values of `metric.labels`, in order. A plain tuple, since a scrape makes 150 a job.
+Value = tuple[Metric, tuple[str, ...], float]
 
 
-def job_values(
-    snapshot: JobSnapshot,
-    causes: Collection[str],
-    custom_events: Collection[str],
-    reasons: Collection[str],
-) -> Iterator[Value]:
-    """Each given cause, event and reason has a value in each window, so none keeps a stale one."""
+def note_losses(snapshot: JobSnapshot, written: MonitoringMemory.Written) -> None:
+    """Adds the snapshot's causes, custom events and reasons to those that have a series.
+
+    Late events can take a cause out of even the whole run, and its series must then go to zero.
+    """
+    every = [snapshot.cumulative, *snapshot.windows.values()]
+    for field, names in _losses(written).items():
+        names[:] = sorted(set(names).union(*(getattr(figures, field) for figures in every)))
+
+
+def job_values(snapshot: JobSnapshot, written: MonitoringMemory.Written) -> Iterator[Value]:
+    """Each loss that was noted has a value in each window, so none keeps a stale one."""
+    losses = [(METRICS[f"job/{field}"], field, [*keys]) for field, keys in _losses(written).items()]
+    fields = _WITHOUT_DEVIATION if snapshot.settings.skip_step_time_deviation else _WINDOW_FIELDS
     windows = {format_window(seconds): figures for seconds, figures in snapshot.windows.items()}
     for window, figures in {WHOLE_RUN: snapshot.cumulative, **windows}.items():
-        for value in _fields(figures, _JOB_WINDOW_METRICS, (window,)):
-            if not (snapshot.settings.skip_step_time_deviation and value.metric is _DEVIATION):
-                yield value
-        yield from _losses(figures, window, causes, custom_events, reasons)
-    yield from _fields(snapshot, _JOB_METRICS, ())
+        yield from _fields(figures, fields, (window,))
+        for metric, field, keys in losses:
+            seconds = getattr(figures, field)
+            for key in keys:
+                yield metric, (window, key), seconds.get(key, 0.0)
+    # Only the fleet's chart needs these, and each series is billed.
+    if "1h" in windows:
+        yield from _weighted(windows["1h"], "1h")
+    yield from _fields(snapshot, _JOB_FIELDS, ())
     for state in map(str, State):
-        yield Value(METRICS["job/state"], (state,), state == snapshot.state)
-    yield Value(_WARNINGS, (), len(snapshot.warnings))
-    yield Value(_UPPER_BOUND, (), snapshot.cumulative.goodput_is_upper_bound)
+        yield METRICS["job/state"], (state,), state == snapshot.state
+    yield METRICS["job/data_warnings"], (), len(snapshot.warnings)
+    yield METRICS["job/goodput_is_upper_bound"], (), snapshot.cumulative.goodput_is_upper_bound
 
 
 def essential_values(values: Iterable[Value]) -> Iterator[Value]:
@@ -163,57 +179,62 @@ def essential_values(values: Iterable[Value]) -> Iterator[Value]:
             series = metric.name, (labels[0], _REST[metric.name])
         if series in _ESSENTIAL:
             sums[series] = sums.get(series, 0) + number
-    return (Value(METRICS[name], labels, number) for (name, labels), number in sums.items())
+    return ((METRICS[name], labels, number) for (name, labels), number in sums.items())
 
 
 def suite_values(snapshot: SuiteSnapshot) -> Iterator[Value]:
     for seconds, figures in snapshot.windows.items():
-        yield from _fields(figures, _SUITE_METRICS, (format_window(seconds),))
+        yield from _fields(figures, _SUITE_FIELDS, (format_window(seconds),))
 
 
 def health_values(health: Health) -> Iterator[Value]:
-    yield Value(METRICS["pipeline/lag_seconds"], (), health.lag_seconds)
-    yield Value(METRICS["pipeline/rejects"], (), health.rejects)
+    yield METRICS["pipeline/lag_seconds"], (), health.lag_seconds
+    yield METRICS["pipeline/rejects"], (), health.rejects
     if health.HasField("last_reject_at"):
         seconds = health.as_of - health.last_reject_at
-        yield Value(METRICS["pipeline/seconds_since_last_reject"], (), seconds)
+        yield METRICS["pipeline/seconds_since_last_reject"], (), seconds
 
 
-def _losses(
-    figures: Figures,
-    window: str,
-    causes: Collection[str],
-    custom_events: Collection[str],
-    reasons: Collection[str],
-) -> Iterator[Value]:
-    for name, keys, seconds in (
-        ("job/badput_seconds", causes, figures.badput_seconds),
-        ("job/custom_badput_seconds", custom_events, figures.custom_badput_seconds),
-        ("job/failure_seconds", reasons, figures.failure_seconds),
-    ):
-        for key in keys:
-            yield Value(METRICS[name], (window, key), seconds.get(key, 0.0))
+def _weighted(figures: Figures, window: str) -> Iterator[Value]:
+    """The two sides of `Usage.goodput_percent`, so that a query can add them up over a fleet."""
+    both = figures.chip_hours, figures.hours_without_chips
+    for weight, hours in zip(WEIGHTS, both, strict=True):
+        if elapsed := hours.productive + hours.lost + hours.uncharged:
+            labels = window, weight
+            yield METRICS["job/weighted_elapsed_seconds"], labels, 3_600 * elapsed
+            yield METRICS["job/weighted_productive_seconds"], labels, 3_600 * hours.productive
+            return
 
 
-def _fields(message: Any, metrics: dict[str, Metric], labels: tuple[str, ...]) -> Iterator[Value]:
-    fields = message.DESCRIPTOR.fields_by_name
-    for name, metric in metrics.items():
-        if not fields[name].has_presence or message.HasField(name):
-            yield Value(metric, labels, getattr(message, name))
-
-
-def _by_field(group: str, labels: tuple[str, ...]) -> dict[str, Metric]:
+def _losses(written: MonitoringMemory.Written) -> dict[str, MutableSequence[str]]:
+    """By the field of Figures that has their seconds."""
     return {
-        name.removeprefix(group): metric
-        for name, metric in METRICS.items()
-        if name.startswith(group) and metric.labels == labels and metric not in _NO_FIELDS
+        "badput_seconds": written.causes,
+        "custom_badput_seconds": written.custom_events,
+        "failure_seconds": written.reasons,
     }
 
 
-_DEVIATION = METRICS["job/step_time_deviation_seconds"]
-_WARNINGS = METRICS["job/data_warnings"]
-_UPPER_BOUND = METRICS["job/goodput_is_upper_bound"]
-_NO_FIELDS = (_WARNINGS, _UPPER_BOUND)
-_JOB_METRICS = _by_field("job/", ())
-_JOB_WINDOW_METRICS = _by_field("job/", _WINDOW)
-_SUITE_METRICS = _by_field("suite/", _WINDOW)
+# A field's name, whether it can be absent, and its metric.
+_Field = tuple[str, bool, Metric]
+
+
+def _fields(message: Any, fields: list[_Field], labels: tuple[str, ...]) -> Iterator[Value]:
+    for name, is_optional, metric in fields:
+        if not is_optional or message.HasField(name):
+            yield metric, labels, getattr(message, name)
+
+
+def _fields_of(kind: Any, group: str, labels: tuple[str, ...]) -> list[_Field]:
+    """Those that have a metric of their name, with just those labels."""
+    return [
+        (field.name, field.has_presence, metric)
+        for field in kind.DESCRIPTOR.fields
+        if (metric := METRICS.get(f"{group}/{field.name}")) and metric.labels == labels
+    ]
+
+
+_JOB_FIELDS = _fields_of(JobSnapshot, "job", ())
+_WINDOW_FIELDS = _fields_of(Figures, "job", _WINDOW)
+_WITHOUT_DEVIATION = [each for each in _WINDOW_FIELDS if each[0] != "step_time_deviation_seconds"]
+_SUITE_FIELDS = _fields_of(SuiteFigures, "suite", _WINDOW)

@@ -16,8 +16,7 @@ from measure import Targets, cpu_seconds
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from goodstream.dashboard.prometheus import scrape
-from goodstream.storage.results import Results
+from goodstream.dashboard.prometheus import Exporter
 from support.bucket import dashboard, store_job
 from support.simulated.simulator import eventful_job
 
@@ -50,7 +49,7 @@ if __name__ == "__main__":
             request = Request(address + "metrics", headers={"Accept-Encoding": "gzip"})
             scraping = slowest_of_five(request)
             sent = urlopen(request).read()
-        scrape_cpu = cpu_seconds(lambda: scrape(Results(folder), time.time()), repeats=5)
+        scrape_cpu = cpu_seconds(lambda: Exporter(folder).scrape(time.time()), repeats=5)
         for number in range(JOBS, CROWDED_JOBS):
             Path(folder, "jobs", f"job-{number}.json").write_text(
                 json.dumps(snapshot | {"job": f"job-{number}", "recent_disruptions": few})

@@ -1,44 +1,125 @@
 """What `/metrics` says of a bucket. See docs/prometheus.md."""
 
+import threading
+import time
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import NamedTuple
 
 from goodstream.analysis import metrics
+from goodstream.analysis.fleet import fleet_of
 from goodstream.analysis.metrics import Value
+from goodstream.analysis.past import BucketPast
+from goodstream.analysis.usage import Usage
+from goodstream.common.formatting import format_window
 from goodstream.dashboard.exposition import Exposition
+from goodstream.protos.health_pb2 import Health
 from goodstream.protos.snapshot_pb2 import JobSnapshot
-from goodstream.storage.health import is_stale
+from goodstream.protos.stream_pb2 import MonitoringMemory
+from goodstream.protos.suite_pb2 import SuiteSnapshot
+from goodstream.storage import layout
+from goodstream.storage.bucket import BucketError, open_bucket
+from goodstream.storage.health import is_stale, mark_if_frozen
 from goodstream.storage.results import Results
+from goodstream.storage.snapshot_cache import SnapshotCache
 
 # A job this far behind the heartbeat has stopped ticking. Its windows cover hours long past,
 # and would be most of the series of a bucket that keeps every job.
 _WINDOWS_KEPT_SECONDS = 86_400
+# Reads are billed, so they stop when nobody has scraped for this long.
+_IDLE_SECONDS = 900
+# The fleet's goodput needs the totals of jobs that have ended, which are read this often.
+_FLEET_SECONDS = 60
 
 
-def scrape(results: Results, now_seconds: float) -> bytes:
-    """Raises BucketError if the bucket cannot be read, so that the scrape fails."""
-    exposition = Exposition()
+class _Contents(NamedTuple):
+    health: Health | None
+    jobs: list[JobSnapshot]
+    suites: list[SuiteSnapshot]
+    fleet_usage: dict[int, Usage]
+    # By group, how many objects could not be used.
+    damaged: dict[str, int]
+
+
+class Exporter:
+    """A scrape reads a folder. Cloud Storage is too slow for that, so a thread keeps up with it."""
+
+    def __init__(self, location: str) -> None:
+        bucket, self._results = open_bucket(location), Results(location)
+        self._jobs = SnapshotCache(bucket, layout.JOBS, JobSnapshot)
+        self._suites = SnapshotCache(bucket, layout.SUITES, SuiteSnapshot)
+        self._lock = threading.Lock()
+        self._refresher: threading.Thread | None = None
+        self._scraped_at = self._fleet_due_at = 0.0
+        self._fleet_usage: dict[int, Usage] = {}
+        self._latest: _Contents | BucketError
+
+    def scrape(self, now: float) -> bytes:
+        """Raises BucketError if the last try to read the bucket failed, so that the scrape does."""
+        with self._lock:
+            self._scraped_at = time.monotonic()
+            if not (self._refresher and self._refresher.is_alive()):
+                self._latest = self._read(now)
+                if self._jobs.is_remote:
+                    self._refresher = threading.Thread(target=self._keep_up, daemon=True)
+                    self._refresher.start()
+            latest = self._latest
+        if isinstance(latest, BucketError):
+            raise BucketError(str(latest))
+        return _text(latest, now)
+
+    def _keep_up(self) -> None:
+        while time.monotonic() - self._scraped_at < _IDLE_SECONDS:
+            time.sleep(self._jobs.poll_seconds)
+            try:
+                self._latest = self._read(time.time())
+            except BucketError as error:
+                self._latest = error
+
+    def _read(self, now: float) -> _Contents:
+        damage: list[str] = []
+        health = self._results.tolerant(damage.append).health()
+        jobs, suites = self._jobs.refresh(now), self._suites.refresh(now)
+        found = {"job": self._jobs.damage(), "suite": self._suites.damage(), "pipeline": damage}
+        if now >= self._fleet_due_at or not self._jobs.is_remote:
+            hours_of = BucketPast(self._results.tolerant(lambda damage: None)).hours
+            self._fleet_usage = fleet_of(jobs, hours_of, health.as_of if health else 0).window_usage
+            self._fleet_due_at = now + _FLEET_SECONDS
+        damaged = {group: len(found[group]) for group in found}
+        return _Contents(health, jobs, suites, self._fleet_usage, damaged)
+
+
+def _text(contents: _Contents, now: float) -> bytes:
+    """Ages and staleness go by the present, however long ago the contents were read."""
+    exposition, health = Exposition(), contents.health
+    jobs = [deepcopy(job) for job in contents.jobs]
 
     def add(group: str, subject: str, as_of: float, values: Iterable[Value]) -> None:
-        age = Value(metrics.AGES[group], (), round(max(now_seconds - as_of, 0), 3))
+        age = metrics.AGES[group], (), round(max(now - as_of, 0), 3)
         exposition.add([age, *values], metrics.SUBJECT_LABELS[group], subject)
 
-    damaged: dict[str, list[str]] = {group: [] for group in metrics.AGES}
-    if health := results.tolerant(damaged["pipeline"].append).health():
-        stale = Value(metrics.STALE, (), is_stale(health, now_seconds))
+    if health:
+        stale = metrics.STALE, (), is_stale(health, now)
         add("pipeline", health.subscription, health.as_of, [stale, *metrics.health_values(health)])
-    for job in results.tolerant(damaged["job"].append).jobs(lambda: now_seconds):
+        for job in jobs:
+            mark_if_frozen(job, health, now)
+    for size, usage in contents.fleet_usage.items():
+        if (percent := usage.goodput_percent) is not None:
+            goodput = metrics.FLEET_GOODPUT, (), percent
+            exposition.add([goodput], "window", format_window(size))
+    for job in jobs:
         if health and health.as_of - job.as_of > _WINDOWS_KEPT_SECONDS:
             job.windows.clear()
         add("job", job.job, job.as_of, _job_values(job))
-    for suite in results.tolerant(damaged["suite"].append).suites():
+    for suite in contents.suites:
         add("suite", suite.flavor, suite.as_of, metrics.suite_values(suite))
-    for group, problems in damaged.items():
-        exposition.add([Value(metrics.DAMAGED, (), len(problems))], "kind", group)
+    for group, count in contents.damaged.items():
+        exposition.add([(metrics.DAMAGED, (), count)], metrics.SUBJECT_LABELS["bucket"], group)
     return exposition.text()
 
 
 def _job_values(job: JobSnapshot) -> Iterator[Value]:
-    life = job.cumulative
-    keys = life.badput_seconds, life.custom_badput_seconds, life.failure_seconds
-    yield Value(metrics.JOB_STALE, (), job.stale)
-    yield from metrics.job_values(job, *map(sorted, keys))
+    yield metrics.JOB_STALE, (), job.stale
+    losses = MonitoringMemory.Written()
+    metrics.note_losses(job, losses)
+    yield from metrics.job_values(job, losses)

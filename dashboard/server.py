@@ -15,9 +15,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from prometheus_client.exposition import gzip_accepted
 
-from goodstream.dashboard import exposition, prometheus
+from goodstream.dashboard import exposition
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.pages import live_page
+from goodstream.dashboard.prometheus import Exporter
 from goodstream.dashboard.render import render
 from goodstream.storage.bucket import BucketError
 from goodstream.storage.results import Results
@@ -33,17 +34,6 @@ class ListenError(Exception):
 
 
 @contextmanager
-def serve_dashboard(results: Results, host: str, port: int | None) -> Iterator[str]:
-    """Serves from a thread, and yields the address. No port means the usual one, or any if busy."""
-    with _listen(results, host, port) as server:
-        threading.Thread(target=server.serve_forever, name="dashboard", daemon=True).start()
-        try:
-            yield f"http://{host}:{server.server_address[1]}/"
-        finally:
-            server.shutdown()
-
-
-@contextmanager
 def serve_apart(
     results: Results, port: int | None
 ) -> Iterator[tuple[str, Callable[[dict[str, str]], None]]]:
@@ -53,19 +43,18 @@ def serve_apart(
     takes the variables by which a trainer reaches the pipeline.
     """
     ours, theirs = multiprocessing.Pipe()
-    with _listen(results, "127.0.0.1", port) as server:
-        address = f"http://127.0.0.1:{server.server_address[1]}/"
+    with listen(results, "127.0.0.1", port) as server:
         context = multiprocessing.get_context("fork")
         child = context.Process(target=_serve_until_closed, args=(server, theirs, ours))
         child.start()
     try:
         with ours:
-            yield address, ours.send
+            yield server.url, ours.send
     finally:
         child.join()
 
 
-def _serve_until_closed(server: "_Server", own: Connection, parents: Connection) -> None:
+def _serve_until_closed(server: "Server", own: Connection, parents: Connection) -> None:
     """The pipe also closes when the parent is killed."""
     parents.close()
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -74,24 +63,26 @@ def _serve_until_closed(server: "_Server", own: Connection, parents: Connection)
             server.environment = own.recv()
 
 
-def _listen(results: Results, host: str, port: int | None) -> "_Server":
+def listen(results: Results, host: str, port: int | None) -> "Server":
+    """No port means the usual one, or any if that is busy."""
     try:
-        return _Server(results, host, _USUAL_PORT if port is None else port)
+        return Server(results, host, _USUAL_PORT if port is None else port)
     except OSError as error:
         if port is None:
-            return _listen(results, host, 0)
+            return listen(results, host, 0)
         raise ListenError(
             f"the dashboard cannot listen on {host}:{port}: {error.strerror}"
         ) from None
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     # Beyond the default of five, a reader would wait a second to connect.
     request_queue_size = 128
 
     def __init__(self, results: Results, host: str, port: int) -> None:
         super().__init__((host, port), _Handler)
-        self.results = results
+        self.url = f"http://{host}:{self.server_port}/"
+        self.results, self.exporter = results, Exporter(results.location)
         self.is_private = _is_loopback(str(self.server_address[0]))
         self.environment: dict[str, str] = {}
         self._lock = threading.Lock()
@@ -116,7 +107,7 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+    server: Server
 
     def do_GET(self) -> None:
         try:
@@ -125,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
                 page = render(Links(), ["Open this page as localhost."])
                 self._send(HTTPStatus.FORBIDDEN, page)
             elif self.path.partition("?")[0] == "/metrics":
-                text = prometheus.scrape(self.server.results, time.time())
+                text = self.server.exporter.scrape(time.time())
                 self._send(HTTPStatus.OK, text, exposition.CONTENT_TYPE)
             else:
                 self._send(*self.server.page(self.path))

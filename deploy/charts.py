@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from goodstream.analysis.metrics import METRICS, WHOLE_RUN
+from goodstream.analysis.metrics import METRICS, WEIGHTS, WHOLE_RUN
 from goodstream.analysis.promql import Dialect
 
 
@@ -20,11 +20,13 @@ def chart(title: str, *queries: str, stacked: bool = False) -> Chart:
 def fleet_charts(dialect: Dialect) -> list[Chart]:
     now, hour = dialect.current, partial(dialect.current, window="1h")
     job, pipeline = dialect.subject("job"), dialect.subject("pipeline")
+    goodput = " or ".join(
+        f"100 * sum({hour('job/weighted_productive_seconds', weight=weight)})"
+        f" / sum({hour('job/weighted_elapsed_seconds', weight=weight)})"
+        for weight in WEIGHTS
+    )
     return [
-        chart(
-            "Goodput of all jobs, last hour (%)",
-            f"100 * sum({hour('job/productive_seconds')}) / sum({hour('job/elapsed_seconds')})",
-        ),
+        chart("Goodput of current jobs, last hour (%)", goodput),
         chart("Jobs by state", f"sum by (state) ({now('job/state')})", stacked=True),
         chart(
             "Lowest goodput, last hour (%)",

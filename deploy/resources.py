@@ -20,7 +20,8 @@ class Target:
 
     Attributes:
         name: Of both the topic and the subscription.
-        bucket: Its bare name. The pipeline writes under `prefix`.
+        bucket: Its bare name.
+        prefix: What the pipeline writes under. It is empty, or ends in a slash.
         archive_days: Zero is for ever, as for `totals_days`.
         channels: Notification channels, by their full paths.
         is_versioned: The bucket keeps each object that is replaced.
@@ -37,11 +38,6 @@ class Target:
     archive_days: int = DEFAULT_ARCHIVE_DAYS
     totals_days: int = DEFAULT_TOTALS_DAYS
     is_versioned: bool = False
-
-    @property
-    def lead(self) -> str:
-        """What the name of each of the pipeline's objects begins with."""
-        return f"{self.prefix}/" if self.prefix else ""
 
     @property
     def project_path(self) -> str:
@@ -83,11 +79,11 @@ def bucket(target: Target) -> dict[str, Any]:
 def _lifecycle_rules(target: Target) -> list[dict[str, Any]]:
     ages = {layout.ARCHIVE: target.archive_days, layout.TOTALS: target.totals_days}
     conditions: list[dict[str, Any]] = [
-        {"age": days, "matchesPrefix": [target.lead + folder]}
+        {"age": days, "matchesPrefix": [target.prefix + folder]}
         for folder, days in (ages | dict.fromkeys(EXPIRING, EXPIRY_DAYS)).items()
         if days
     ]
     if target.is_versioned:
-        prefixes = [target.lead + name for name in _REWRITTEN]
+        prefixes = [target.prefix + name for name in _REWRITTEN]
         conditions.append({"daysSinceNoncurrentTime": 1, "matchesPrefix": prefixes})
     return [{"action": {"type": "Delete"}, "condition": each} for each in conditions]

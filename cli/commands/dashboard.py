@@ -1,7 +1,6 @@
 """`goodstream dashboard`"""
 
 import sys
-import threading
 from contextlib import suppress
 from typing import Annotated
 
@@ -25,15 +24,15 @@ def dashboard(
     ] = "127.0.0.1",
 ) -> None:
     """Serve the fleet, job and CI views from a bucket, until Ctrl-C."""
-    from goodstream.dashboard.server import ListenError, serve_dashboard
+    from goodstream.dashboard.server import ListenError, listen
 
     results = Results(bucket)
     # A wrong bucket is an error now, and not on the page.
     results.tolerant(warn).health()
     try:
-        with serve_dashboard(results, host, port) as address, suppress(KeyboardInterrupt):
-            print(address, flush=True)
+        with listen(results, host, port) as server, suppress(KeyboardInterrupt):
+            print(server.url, flush=True)
             print("Serving until Ctrl-C.", file=sys.stderr)
-            threading.Event().wait()
+            server.serve_forever()
     except ListenError as error:
         raise UsageError(str(error)) from None

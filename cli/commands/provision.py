@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from goodstream.alerting.conditions import DEFAULT_MIN_GOODPUT_PERCENT
 from goodstream.cli.arguments import check_percent
 from goodstream.cli.errors import UsageError, require_extra
 from goodstream.cli.retention import ArchiveDays, TotalsDays
@@ -20,7 +21,6 @@ from goodstream.storage.retention import how_long
 _PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]{4,28}[a-z0-9]"
 _NAME = r"(?!goog)[A-Za-z][A-Za-z0-9._~-]{2,254}"
 _CHANNEL = r"(?:projects/[^/\s]+/notificationChannels/)?\d+"
-_MIN_GOODPUT_PERCENT = 80
 # Pub/Sub's longest.
 _RETENTION_DAYS = 31
 
@@ -44,7 +44,7 @@ def provision(
         typer.Option(
             metavar="PERCENT",
             help="Alert when a job's last hour is below this.",
-            show_default=f"as before, at first {_MIN_GOODPUT_PERCENT}",
+            show_default=f"as before, at first {DEFAULT_MIN_GOODPUT_PERCENT}",
         ),
     ] = None,
     channels: Annotated[
@@ -107,10 +107,10 @@ def provision(
         name,
         bucket_name,
         region,
-        _MIN_GOODPUT_PERCENT,
+        DEFAULT_MIN_GOODPUT_PERCENT,
         _RETENTION_DAYS,
         notified,
-        prefix.strip("/"),
+        f"{prefix.strip('/')}/".lstrip("/"),
     )
     flags = {
         "min_goodput_percent": min_goodput,

@@ -19,7 +19,7 @@ from goodstream.common.formatting import format_time
 from goodstream.deploy.dataflow.options import DeployError
 from goodstream.pipeline.settings import LEDGER_BACKUP_SECONDS
 from goodstream.storage.bucket import Bucket, open_bucket
-from goodstream.storage.health import last_heartbeat, patience_seconds
+from goodstream.storage.health import last_heartbeat, tick_timeout_seconds
 
 _TIMEOUT_SECONDS = 30
 
@@ -84,7 +84,7 @@ def seek_after_crash(subscription: str, location: str, cloud: GoogleCloudOptions
     # A seek also acknowledges all that is older, so a wrong clock's heartbeat is of no use.
     if health.as_of > time.time() or (client := _subscriber(cloud)) is None:
         return
-    seconds = int(health.as_of - patience_seconds(health) - 2 * LEDGER_BACKUP_SECONDS)
+    seconds = int(health.as_of - tick_timeout_seconds(health) - 2 * LEDGER_BACKUP_SECONDS)
     request = {"subscription": subscription, "time": {"seconds": seconds}}
     try:
         with client:

@@ -20,6 +20,7 @@ from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyEx
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 
+from goodstream.common.text import to_text
 from goodstream.deploy.dataflow import package, preflight
 from goodstream.deploy.dataflow.options import DeployError, complete
 from goodstream.pipeline import graph
@@ -117,7 +118,10 @@ def _ship_package(setup: SetupOptions, folder: Path) -> None:
     logging.getLogger("apache_beam.runners.portability.stager").addFilter(
         lambda record: str(folder) not in record.getMessage()
     )
-    theirs = Path(setup.requirements_file).read_text("utf-8-sig") if setup.requirements_file else ""
+    try:
+        theirs = to_text(Path(file).read_bytes()) if (file := setup.requirements_file) else ""
+    except ValueError as error:
+        raise DeployError(f"{file}: {error}") from None
     if lines := [*package.pinned_requirements(), *theirs.splitlines()]:
         requirements = folder / "requirements.txt"
         requirements.write_text("\n".join(lines), "utf-8")

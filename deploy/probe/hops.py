@@ -72,7 +72,7 @@ class Probe:
         self.tell(heartbeat)
         started = time.monotonic()
         try:
-            synthetic.publish_life(self.topic, job, _PUBLISH_SECONDS)
+            synthetic.publish_start(self.topic, job, _PUBLISH_SECONDS)
         except DestinationError as error:
             self._not_published(job, error, sinks)
             return

@@ -12,7 +12,7 @@ from goodstream.trainers.delivery.destination import Destination, DestinationErr
 
 Event = EventBatch.Event
 
-_LIFE_SECONDS = 10
+_RUN_SECONDS = 10
 _HEARTBEAT_SECONDS = 5
 _END_AHEAD_SECONDS = 5
 _END_TRIES = 4
@@ -22,14 +22,14 @@ def new_name() -> str:
     return f"{PROBE_PREFIX}{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
-def publish_life(topic: Destination, job: str, timeout_seconds: float) -> None:
+def publish_start(topic: Destination, job: str, timeout_seconds: float) -> None:
     """It started a moment ago and promised heartbeats, and this is its last."""
     now = time.time()
     # With no step and every cause left out, it has no elapsed time for totals or a fleet to count.
     settings = EventBatch.JobSettings(
         heartbeat_micros=_micros(_HEARTBEAT_SECONDS), excluded=Cause, skip_windows=True
     )
-    started_micros = _micros(now - _LIFE_SECONDS)
+    started_micros = _micros(now - _RUN_SECONDS)
     events = [
         Event(kind=Event.SETTINGS, time_micros=started_micros, settings=settings),
         Event(kind=Event.JOB_START, time_micros=started_micros),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from string import ascii_uppercase
 from typing import Any
 
-from goodstream.analysis.metrics import AGES, SUBJECT_LABELS
+from goodstream.analysis.metrics import AGES, FLEET_GOODPUT, SUBJECT_LABELS
 from goodstream.analysis.promql import PROMETHEUS
 from goodstream.deploy.charts import Chart, chart, ci_charts, fleet_charts, job_charts
 
@@ -43,8 +43,13 @@ def _variable(group: str) -> dict[str, Any]:
 
 def _panels() -> Iterator[dict[str, Any]]:
     heartbeat = f"max by ({SUBJECT_LABELS['pipeline']}) ({AGES['pipeline'].prometheus_name})"
+    goodput = f"max by (window) ({FLEET_GOODPUT.prometheus_name})"
     rows = {
-        "Fleet": [*fleet_charts(PROMETHEUS), chart("Age of the heartbeat (s)", heartbeat)],
+        "Fleet": [
+            chart("Goodput of the fleet by window (%)", goodput),
+            *fleet_charts(PROMETHEUS),
+            chart("Age of the heartbeat (s)", heartbeat),
+        ],
         f"Job ${SUBJECT_LABELS['job']}": job_charts(PROMETHEUS),
         f"CI ${SUBJECT_LABELS['suite']}": ci_charts(PROMETHEUS),
     }

@@ -119,10 +119,10 @@ def _each_once(*channels: str) -> list[str]:
 
 def _ours(wanted: Any, listed: list[Any], label_field: str) -> Any:
     """Found by its label, which survives renaming. Someone's copy can have the label too."""
-    marks = dict(getattr(wanted, label_field)).items()
-    marked = [each for each in listed if marks <= dict(getattr(each, label_field)).items()]
-    named = [each for each in marked if each.display_name == wanted.display_name]
-    if len(marked) > 1 and not named:
-        titles = ", ".join(repr(each.display_name) for each in marked)
+    labels = dict(getattr(wanted, label_field)).items()
+    labelled = [each for each in listed if labels <= dict(getattr(each, label_field)).items()]
+    named = [each for each in labelled if each.display_name == wanted.display_name]
+    if len(labelled) > 1 and not named:
+        titles = ", ".join(repr(each.display_name) for each in labelled)
         raise ProvisionError(f"{titles} all have its label. Give one of them that name")
-    return next(iter(named or marked), None)
+    return next(iter(named or labelled), None)

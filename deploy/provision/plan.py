@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from goodstream.deploy import resources
 from goodstream.deploy.cloud_monitoring import alert_policies, dashboards, metric_descriptors
 from goodstream.deploy.provision import transport
-from goodstream.deploy.provision.clients import connect
+from goodstream.deploy.provision.clients import Clients
 from goodstream.deploy.provision.monitoring import MonitoringSteps
 from goodstream.deploy.provision.steps import STORAGE, Step, explained
 from goodstream.deploy.provision.stored import chosen_target, stored_fields
@@ -51,7 +51,7 @@ class Plan:
     ) -> None:
         """`given` has the fields of `Target` that flags set. Raises ProvisionError."""
         with explained("connect"):
-            clients = connect(defaults.project)
+            clients = Clients(defaults.project)
         monitoring = MonitoringSteps(clients, defaults.project_path)
         path = resources.subscription(defaults).name
         with explained(f"read the subscription {path!r}"):

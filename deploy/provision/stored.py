@@ -39,7 +39,7 @@ def stored_fields(
     if bucket is not None:
         ages = ages_in(bucket)
         for field, folder in ("archive_days", layout.ARCHIVE), ("totals_days", layout.TOTALS):
-            prefix = target.lead + folder
+            prefix = target.prefix + folder
             # No rule means for ever, unless the bucket is new to goodstream.
             if prefix in ages or subscription is not None or _may_have_objects(bucket, prefix):
                 stored[field] = ages.get(prefix, 0)

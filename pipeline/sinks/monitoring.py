@@ -1,9 +1,9 @@
-"""Ticks' results to Cloud Monitoring, within its limits."""
+"""Ticks' reports to Cloud Monitoring, within its limits."""
 
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from goodstream.pipeline.sinks import time_series
 from goodstream.pipeline.sinks.sink import MAX_DELIVERY_SECONDS, Delivery, snapshot_in
 from goodstream.protos.stream_pb2 import MonitoringMemory, Report
 
-# In an outage, how far back a key's waiting results reach from its newest.
+# In an outage, how far back a key's waiting reports reach from its newest.
 MAX_BACKLOG_SECONDS = 600
 # Failed deliveries in a row after which points that fail beside good ones are dropped.
 _MAX_PARTIAL_RETRIES = 3
@@ -21,7 +21,7 @@ _SPACING_MICROS = time_series.MIN_SPACING_SECONDS * 1_000_000
 
 class Gauge(NamedTuple):
     metric_type: str
-    labels: Iterable[tuple[str, str]]
+    labels: dict[str, str]
     # An `int` is written as INT64.
     number: float
 
@@ -55,7 +55,7 @@ class MonitoringSink:
             delivery.failure = str(error)
             delivery.written += error.stored
         delivery.left = [
-            result.SerializeToString() for queue in queues.values() for result in queue
+            report.SerializeToString() for queue in queues.values() for report in queue
         ]
         delivery.memory = remembered.SerializeToString()
         return delivery
@@ -68,9 +68,9 @@ class MonitoringSink:
         failures: int,
         deadline: float,
     ) -> None:
-        """Sends each key's oldest result, so that no request holds a series twice."""
+        """Sends each key's oldest report, so that no request holds a series twice."""
         request = time_series.Request(name=f"projects/{self.project}")
-        # Keys whose result is done once the request is sent, with their points' time.
+        # Keys whose report is done once the request is sent, with their points' time.
         complete: dict[str, int] = {}
 
         def send() -> None:
@@ -87,106 +87,82 @@ class MonitoringSink:
             complete.clear()
 
         for key, queue in list(queues.items()):
-            result, written = queue[0], remembered.written[key]
-            point_micros = round(snapshot_in(result).as_of * 1e6)
+            report, written = queue[0], remembered.written[key]
+            point_micros = round(snapshot_in(report).as_of * 1e6)
             if point_micros < written.point_micros + _SPACING_MICROS:
                 repeated = point_micros <= written.point_micros - _SPACING_MICROS
-                if not result.last or repeated:
+                if not report.last or repeated:
                     complete[key] = written.point_micros
                     continue
                 # No later tick will stand in for it, so it takes the first time allowed.
                 point_micros = written.point_micros + _SPACING_MICROS
-            template = self._series(result, point_micros)
-            _note_causes(result, written)
-            for sample in self._samples(result, written):
-                if not math.isfinite(sample.number):
+            resource, interval = self._resource(report), time_series.Interval()
+            interval.end_time.FromMicroseconds(point_micros)
+            metrics.note_losses(report.job, written)
+            for gauge in self._gauges(report, written):
+                if not math.isfinite(gauge.number):
                     delivery.dropped += 1
                     continue
                 if len(request.time_series) == time_series.MAX_SERIES_PER_REQUEST:
                     send()
-                _add_series(request, template, sample)
+                _add_series(request, gauge, resource, interval)
             complete[key] = point_micros
             if time.monotonic() > deadline:
                 break
         send()
 
-    def _series(self, result: Report, point_micros: int) -> Any:
-        """What all series of a result have in common."""
-        series = time_series.Request().time_series.add()
-        self._set_resource(series.resource, result)
-        series.points.add().interval.end_time.FromMicroseconds(point_micros)
-        return series
-
-    def _set_resource(self, resource: Any, result: Report) -> None:
-        namespace, _, name = _key(result).partition("/")
-        resource.type = metrics.RESOURCE_TYPE
-        resource.labels.update(
-            project_id=self.project, location="global", namespace=namespace, job=name, task_id="0"
+    def _resource(self, report: Report) -> Any:
+        namespace, _, name = _key(report).partition("/")
+        labels = {"project_id": self.project, "location": "global", "task_id": "0"}
+        return time_series.Resource(
+            type=metrics.RESOURCE_TYPE, labels={"namespace": namespace, "job": name, **labels}
         )
 
-    def _samples(self, result: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
-        if result.HasField("job"):
-            values = metrics.job_values(
-                result.job, [*written.causes], [*written.custom_events], [*written.reasons]
-            )
+    def _gauges(self, report: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
+        if report.HasField("job"):
+            values = metrics.job_values(report.job, written)
             if self.essential:
                 values = metrics.essential_values(values)
-        elif result.HasField("suite"):
-            values = metrics.suite_values(result.suite)
+        elif report.HasField("suite"):
+            values = metrics.suite_values(report.suite)
         else:
-            values = metrics.health_values(result.health)
+            values = metrics.health_values(report.health)
         for metric, labels, number in values:
-            pairs = zip(metric.labels, labels, strict=True)
+            pairs = dict(zip(metric.labels, labels, strict=True))
             yield Gauge(metric.type, pairs, metric.value_type(number))
 
     def _queues(
         self, items: list[bytes], oldest_seconds: float, delivery: Delivery
     ) -> dict[str, deque[Report]]:
-        """Each key's results, oldest first. Those too old to wait for are counted as dropped."""
+        """Each key's reports, oldest first. Those too old to wait for are counted as dropped."""
         by_key: dict[str, dict[float, Report]] = defaultdict(dict)
-        for result in map(Report.FromString, items):
-            by_key[_key(result)][snapshot_in(result).as_of] = result
+        for report in map(Report.FromString, items):
+            by_key[_key(report)][snapshot_in(report).as_of] = report
         queues: dict[str, deque[Report]] = {}
         for key, by_time in by_key.items():
             start_seconds = max(oldest_seconds, max(by_time) - MAX_BACKLOG_SECONDS)
-            for as_of, result in sorted(by_time.items()):
+            for as_of, report in sorted(by_time.items()):
                 if as_of >= start_seconds:
-                    queues.setdefault(key, deque()).append(result)
+                    queues.setdefault(key, deque()).append(report)
                 else:
                     written = MonitoringMemory.Written()
-                    _note_causes(result, written)
-                    delivery.dropped += sum(1 for _ in self._samples(result, written))
+                    metrics.note_losses(report.job, written)
+                    delivery.dropped += sum(1 for _ in self._gauges(report, written))
         return queues
 
 
-def _note_causes(result: Report, written: MonitoringMemory.Written) -> None:
-    """Late events can take a cause out of even the whole life, and its series must go to zero."""
-    every = [result.job.cumulative, *result.job.windows.values()]
-    written.causes[:] = sorted(set(written.causes).union(*(each.badput_seconds for each in every)))
-    written.custom_events[:] = sorted(
-        set(written.custom_events).union(*(each.custom_badput_seconds for each in every))
-    )
-    written.reasons[:] = sorted(
-        set(written.reasons).union(*(each.failure_seconds for each in every))
+def _add_series(request: Any, gauge: Gauge, resource: Any, interval: Any) -> None:
+    value = {"int64_value" if isinstance(gauge.number, int) else "double_value": gauge.number}
+    request.time_series.add(
+        metric={"type": gauge.metric_type, "labels": gauge.labels},
+        resource=resource,
+        points=[{"interval": interval, "value": value}],
     )
 
 
-def _add_series(request: Any, template: Any, sample: Gauge) -> None:
-    series = request.time_series.add()
-    series.CopyFrom(template)
-    series.metric.type = sample.metric_type
-    labels = series.metric.labels
-    for key, text in sample.labels:
-        labels[key] = text
-    if isinstance(sample.number, int):
-        series.points[0].value.int64_value = sample.number
-    else:
-        series.points[0].value.double_value = sample.number
-
-
-def _key(result: Report) -> str:
-    if result.HasField("job"):
-        return f"{metrics.JOB_NAMESPACE}/{result.job.job}"
-    if result.HasField("suite"):
-        return f"{metrics.SUITE_NAMESPACE}/{result.suite.flavor}"
-    return f"{metrics.PIPELINE_NAMESPACE}/{result.health.subscription}"
+def _key(report: Report) -> str:
+    if report.HasField("job"):
+        return f"{metrics.JOB_NAMESPACE}/{report.job.job}"
+    if report.HasField("suite"):
+        return f"{metrics.SUITE_NAMESPACE}/{report.suite.flavor}"
+    return f"{metrics.PIPELINE_NAMESPACE}/{report.health.subscription}"

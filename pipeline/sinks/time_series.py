@@ -5,10 +5,10 @@ from functools import cache
 from typing import Any
 
 import grpc
+from google.api import monitored_resource_pb2  # type: ignore[import-untyped]
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import monitoring_v3
-from google.cloud.monitoring_v3.services.metric_service.transports import MetricServiceGrpcTransport
 
 # https://docs.cloud.google.com/monitoring/quotas
 MAX_SERIES_PER_REQUEST = 200
@@ -21,6 +21,8 @@ MAX_LABEL_VALUE_BYTES = 1_024
 
 # The plain protobuf classes: building the client's wrappers costs many times as much.
 Request: Any = monitoring_v3.CreateTimeSeriesRequest.pb()
+Interval: Any = monitoring_v3.TimeInterval.pb()
+Resource: Any = monitored_resource_pb2.MonitoredResource
 Summary: Any = monitoring_v3.CreateTimeSeriesSummary.pb()
 
 _TIMEOUT_SECONDS = 15
@@ -49,12 +51,12 @@ class TransientError(Exception):
 
 
 @cache
-def client(host: str | None) -> monitoring_v3.MetricServiceClient:
+def client(host: str | None, kind: Any = monitoring_v3.MetricServiceClient) -> Any:
     """For a plain-text endpoint, with no credentials, or for Google's if the host is None."""
     if host is None:
-        return monitoring_v3.MetricServiceClient()
+        return kind()
     channel = grpc.insecure_channel(host, [("grpc.enable_http_proxy", 0)])
-    return monitoring_v3.MetricServiceClient(transport=MetricServiceGrpcTransport(channel=channel))
+    return kind(transport=kind.get_transport_class("grpc")(channel=channel))
 
 
 def write(request: Any, host: str | None, retry_partial: bool = True) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from goodstream.common.causes import Cause
 from goodstream.pipeline.sinks.monitoring import Gauge, MonitoringSink
+from goodstream.pipeline.sinks.time_series import Resource
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.stream_pb2 import MonitoringMemory, Report
 
@@ -26,35 +27,35 @@ class WorkloadSink(MonitoringSink):
     def pack(self, element: Report) -> tuple[str, bytes] | None:
         return super().pack(element) if element.HasField("job") else None
 
-    def _set_resource(self, resource: Any, result: Report) -> None:
-        resource.type = _RESOURCE_TYPE
-        resource.labels.update(location=self.location, workload_id=result.job.job, replica_id="0")
+    def _resource(self, report: Report) -> Any:
+        labels = {"location": self.location, "workload_id": report.job.job, "replica_id": "0"}
+        return Resource(type=_RESOURCE_TYPE, labels=labels)
 
-    def _samples(self, result: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
-        job = result.job
+    def _gauges(self, report: Report, written: MonitoringMemory.Written) -> Iterator[Gauge]:
+        job = report.job
         common = {"accelerator_type": job.settings.accelerator_type or "UNKNOWN"}
         if cluster := job.settings.labels.get("cluster_name"):
             common["cluster_name"] = cluster
-        for name, labels, number in _rows(result, written):
-            yield Gauge(_PREFIX + name, {**common, **labels}.items(), number)
+        for name, labels, number in _rows(report, written):
+            yield Gauge(_PREFIX + name, common | labels, number)
         if job.HasField("ideal_step_seconds"):
-            yield Gauge(f"{_PREFIX}performance", (), job.ideal_step_seconds)
+            yield Gauge(f"{_PREFIX}performance", {}, job.ideal_step_seconds)
 
 
-def _rows(result: Report, written: MonitoringMemory.Written) -> Iterator[_Row]:
-    job, life = result.job, result.job.cumulative
+def _rows(report: Report, written: MonitoringMemory.Written) -> Iterator[_Row]:
+    job, run = report.job, report.job.cumulative
     cumulative = {"window_type": "cumulative"}
-    yield "goodput_time", {"goodput_source": "TOTAL"}, life.productive_seconds
-    for source, seconds in _badput(life, written.causes, written.custom_events).items():
+    yield "goodput_time", {"goodput_source": "TOTAL"}, run.productive_seconds
+    for source, seconds in _badput(run, written.causes, written.custom_events).items():
         yield "badput_time", {"badput_source": source}, seconds
-    yield "disruptions", cumulative, life.disruptions
-    yield "total_elapsed_time", cumulative, life.elapsed_seconds
+    yield "disruptions", cumulative, run.disruptions
+    yield "total_elapsed_time", cumulative, run.elapsed_seconds
     if job.HasField("highest_surviving_step"):
         yield "max_productive_steps", {}, job.highest_surviving_step
     if job.HasField("step_time_deviation_seconds") and not job.settings.skip_step_time_deviation:
         yield "step_time_deviation", {}, job.step_time_deviation_seconds
     # The library spells the window's type in capitals for these alone.
-    yield from _slices(life, {"window_type": "CUMULATIVE", "rolling_window_size": "0"})
+    yield from _slices(run, {"window_type": "CUMULATIVE", "rolling_window_size": "0"})
 
     for size_seconds, figures in job.windows.items():
         if not figures.HasField("goodput_percent"):

@@ -2,13 +2,20 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import yaml
 
+from goodstream.alerting.alert import Alert
+from goodstream.alerting.conditions import ALERTS
 from goodstream.alerting.watcher import Watcher
 from goodstream.alerting.webhook import Webhook
 from goodstream.common.formatting import format_time
+from goodstream.deploy.cloud_monitoring import alert_policies
+from goodstream.deploy.prometheus.rules import rules_yaml
+from goodstream.deploy.resources import Target
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.snapshot_pb2 import JobSnapshot
@@ -25,7 +32,10 @@ V1 = Path(__file__).parents[1] / "formats/v1"
 
 
 class Scene:
-    """Times are seconds after T. Each job ticks once a minute, as of a minute before."""
+    """Times are seconds after T. Each job ticks once a minute, as of a minute before.
+
+    The pipeline has a heartbeat every 20 s.
+    """
 
     def __init__(self, folder, server):
         self.folder, self.server, self.bucket = folder, server, open_bucket(folder)
@@ -53,7 +63,8 @@ class Scene:
         return self.server.texts[known:]
 
     def _tick(self, poll_seconds):
-        self.store(Health(version=1, as_of=T + self.now))
+        if self.now % 20 < poll_seconds:
+            self.store(Health(version=1, as_of=T + self.now))
         for index, (name, job) in enumerate(self.jobs.items()):
             if (self.now - 5 * index) % 60 >= poll_seconds:
                 continue
@@ -255,6 +266,7 @@ def test_goodput_that_hovers_is_told_again_only_after_a_good_hour(scene):
     assert len(scene.until(5 * HOUR, poll_seconds=60)) == 1
 
 
+@pytest.mark.slow
 def test_the_hours_of_start_up_and_of_a_told_outage_are_not_low(scene):
     scene.start(min_goodput=80)
     job = [*attempt(0, 6_000, startup=1_500), *failure(6_000), *attempt(7_800, 16_000, 450)]
@@ -284,7 +296,7 @@ def test_a_silent_pipeline_and_its_return(scene):
 
 
 @pytest.mark.parametrize(("with_pipeline", "count"), [(False, 1), (True, 0)])
-def test_what_a_stopped_pipeline_left_is_not_news_of_jobs(scene, with_pipeline, count):
+def test_what_a_stopped_pipeline_left_says_nothing_of_jobs(scene, with_pipeline, count):
     scene.store(Health(version=1, as_of=T - HOUR, stopped=True))
     scene.store(
         JobSnapshot(version=1, job="a", state="down", as_of=T - HOUR, last_event_at=T - HOUR)
@@ -315,7 +327,7 @@ def test_a_damaged_snapshot_neither_hides_others_nor_repeats_its_incident(scene)
     assert [each.split()[2] for each in scene.warnings] == ["jobs/b.json", "jobs/a.json"]
 
 
-def test_a_failing_webhook_is_retried_until_it_takes_the_news(scene):
+def test_a_failing_webhook_is_retried_until_it_takes_the_message(scene):
     scene.jobs["a"] = [*attempt(0, 60), *failure(60)]
     scene.server.refusals += [(429, {"Retry-After": "100"}), (503, {}), (503, {}), (404, {})]
     assert scene.until(220) == []
@@ -364,7 +376,8 @@ def test_a_newer_memory_is_left_alone(scene):
         remember(scene, b'{"version": 99}')
 
 
-def test_cloud_storage_is_read_about_twice_a_tick_and_news_is_no_later(scene, monkeypatch):
+@pytest.mark.slow
+def test_cloud_storage_is_read_about_twice_a_tick_and_messages_are_no_later(scene, monkeypatch):
     class Counted(dict):
         reads = 0
 
@@ -412,3 +425,55 @@ def test_two_pipelines_are_told(scene):
     (told,) = scene.until(60)
     assert told.startswith("goodstream is running twice, so no job is watched.")
     assert "Two pipelines are writing to this bucket." in told
+
+
+def test_one_new_row_is_an_alert_in_the_chat_the_rules_and_the_policies(scene, monkeypatch):
+    row = Alert(
+        key="work-at-risk",
+        title="work at risk",
+        severity="WARNING",
+        group="job",
+        advice="Save more often.",
+        test=lambda seen: seen.job.unsaved_seconds > 100,
+        query=lambda dialect, _: f"{dialect.newest('job/unsaved_seconds')} > 100",
+        wait_minutes=2,
+    )
+    monkeypatch.setitem(ALERTS, row.key, row)
+
+    rule = yaml.safe_load(rules_yaml())["groups"][0]["rules"][-1]
+    assert (rule["alert"], rule["for"]) == ("GoodstreamWorkAtRisk", "2m")
+    assert "goodstream_job_unsaved_seconds{job_name!~" in rule["expr"]
+    assert rule["annotations"] == {
+        "summary": "goodstream: work at risk: {{ $labels.job_name }}",
+        "description": "Save more often.",
+    }
+
+    policy = alert_policies(Target("my-proj", "events", "my-bucket", "us-central1", 80, 31))[-1]
+    condition = policy.conditions[0].condition_prometheus_query_language
+    assert (policy.display_name, condition.duration.seconds) == ("goodstream: work at risk", 120)
+    assert "custom_googleapis_com:goodstream_job_unsaved_seconds{" in condition.query
+
+    def snapshot_at(as_of):
+        """At risk for a minute, which is too short, and later for ten."""
+        snapshot = hourly(lambda _: 100)(as_of)
+        snapshot.unsaved_seconds = 200 * (as_of - T == 60 or 300 <= as_of - T < 900)
+        return snapshot
+
+    scene.jobs["a"] = snapshot_at
+    assert scene.until(470, poll_seconds=10) == []
+    assert scene.until(520, poll_seconds=10) == ["`a`: work at risk. Save more often."]
+    scene.start()
+    assert scene.until(1_000, poll_seconds=10) == ["`a`: work at risk is resolved."]
+
+
+def test_a_new_row_for_the_pipeline_waits_while_that_is_silent(scene, monkeypatch):
+    row = replace(ALERTS["rejects"], test=lambda seen: seen.health.rejects > 0)
+    monkeypatch.setitem(ALERTS, row.key, row)
+    scene.has_pipeline = False
+    scene.store(Health(version=1, as_of=T - HOUR, rejects=1))
+    (silent,) = scene.until(60)
+    assert silent.startswith("goodstream has gone silent")
+    scene.store(Health(version=1, as_of=T + 60, rejects=1))
+    back, rejects = scene.until(120)
+    assert back.startswith("goodstream is back")
+    assert rejects.startswith("goodstream: rejects. The pipeline could not use some of its input.")

@@ -5,11 +5,12 @@ import time
 
 import pytest
 
+from goodstream.cli.main import main
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.storage.bucket import open_bucket
 from goodstream.storage.results import Results
 from goodstream.storage.snapshots import snapshot_object
-from support.commands import GOODSTREAM, goodstream
+from support.commands import GOODSTREAM
 from support.launched import started, under_exec
 from support.services.local_mode import eventually, up
 from support.services.webhook import SECRET, chat
@@ -36,13 +37,19 @@ with goodput_job(GoodputConfig(run_name="llama", enable_goodput_recording=True))
         (["--webhook", "URL"], "there is no folder"),
     ],
 )
-def test_bad_usage_exits_2_without_the_url(tmp_path, flags, words):
+def test_bad_usage_exits_2_without_the_url(tmp_path, flags, words, monkeypatch, capsys):
+    # The handlers would outlive the command.
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
     with chat() as server:
         flags = [server.url if each == "URL" else each for each in flags]
-        done = goodstream("watch", "--bucket", tmp_path / "missing", *flags)
-    assert done.returncode == 2
-    assert words in done.stderr
-    assert SECRET not in done.stdout + done.stderr
+        argv = ["goodstream", "watch", "--bucket", str(tmp_path / "missing"), *flags]
+        monkeypatch.setattr(sys, "argv", argv)
+        with pytest.raises(SystemExit) as stopped:
+            main()
+    out, err = capsys.readouterr()
+    assert stopped.value.code == 2
+    assert words in err
+    assert SECRET not in out + err
 
 
 def test_it_takes_the_variable_retries_and_ends_on_sigterm(tmp_path):

@@ -1,6 +1,7 @@
 """What `/metrics` says. tests/deploy/test_prometheus.py has a real Prometheus read it."""
 
 import gzip
+import threading
 import time
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -9,19 +10,26 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from goodstream.analysis.metrics import AGES, DAMAGED, JOB_STALE, METRICS, STALE
-from goodstream.dashboard.server import serve_dashboard
+from goodstream.analysis.metrics import AGES, DAMAGED, FLEET_GOODPUT, JOB_STALE, METRICS, STALE
+from goodstream.dashboard.server import listen
 from goodstream.protos.health_pb2 import Health
+from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.storage.results import Results
-from support.bucket import store_job
+from support.bucket import dashboard, store_job, words
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
+from support.services import cloud_storage
+from support.services.local_mode import eventually
 from support.simulated.simulator import SimulatedJob
 
 
 @pytest.fixture
 def get(tmp_path):
-    with serve_dashboard(Results(str(tmp_path)), "127.0.0.1", 0) as address:
-        yield lambda headers={}: urlopen(Request(address + "metrics", headers=headers), timeout=60)
+    with listen(Results(str(tmp_path)), "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield lambda headers={}, path="metrics": urlopen(
+            Request(server.url + path, headers=headers), timeout=60
+        )
+        server.shutdown()
 
 
 @pytest.fixture
@@ -51,10 +59,93 @@ def test_a_jobs_figures_even_if_it_skips_cloud_monitoring(tmp_path, read):
     assert 99 < read("job_snapshot_age_seconds", "job_name")["run"] < 400
 
 
+def test_the_fleets_goodput_is_weighted_by_chips_as_on_its_page(tmp_path, get, read):
+    assert read("fleet_goodput_percent", "window") == {}
+    for name, chips, lost_steps in ("large", 30, 0), ("small", 10, 50), ("no chips", 0, 90):
+        job = SimulatedJob(name, start=time.time() - 3_700, step_seconds=36, jitter=0)
+        job.log(job_start_time=job.now)
+        job.train(1).evaluate(36 * lost_steps, "eval").train(99 - lost_steps)
+        store_job(tmp_path, job, chips=chips)
+    percent = read("fleet_goodput_percent", "window")
+    assert percent == pytest.approx(dict.fromkeys(["1h", "1d", "3d", "5d"], 87.5), abs=0.3)
+    assert f"{percent['1d']:.1f}%" in words(get(path="").read().decode())
+
+
+def test_a_folder_shows_each_change_at_the_next_scrape(tmp_path, read):
+    for state in "training", "down":
+        store(tmp_path, JobSnapshot(job="a", state=state, as_of=time.time()))
+        assert read("job_state", "state")[state] == 1
+    (tmp_path / "jobs/a.json").unlink()
+    assert read("job_state", "state") == {}
+
+
+class Objects(dict):
+    """Counts the reads of objects, and holds them up while it is not `open`."""
+
+    def __init__(self):
+        self.reads, self.open = [], threading.Event()
+        self.open.set()
+
+    def __contains__(self, name):
+        self.open.wait()
+        self.reads.append(name)
+        return super().__contains__(name)
+
+
+@pytest.fixture
+def cloud(monkeypatch):
+    """The objects of a bucket in Cloud Storage, its location, and a scrape of one job's metric."""
+    location = f"gs://{cloud_storage.BUCKET}"
+    with cloud_storage.cloud_storage() as server:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        server.objects = Objects()
+        with dashboard(location) as address:
+
+            def scrape(name):
+                found = samples(urlopen(address + "metrics", timeout=60).read())
+                return {x.labels["job_name"]: x.value for x in found if x.name.endswith(name)}
+
+            yield server.objects, location, scrape
+        server.objects.open.set()
+
+
+def test_scrapes_of_cloud_storage_wait_for_no_read_and_their_ages_grow(cloud):
+    objects, location, scrape = cloud
+    store(location, *(JobSnapshot(job=f"{n}", state="down", as_of=time.time()) for n in range(5)))
+    first = scrape("snapshot_age_seconds")
+    assert {f"jobs/{n}.json" for n in range(5)} <= set(objects.reads)
+    objects.open.clear()
+    reads = len(objects.reads)
+    later = [scrape("snapshot_age_seconds") for _ in range(10)]
+    assert all(each.keys() == first.keys() for each in later)
+    assert all(later[-1][job] > first[job] for job in first)
+    # A refresh that was under way may have had one read of each object past the gate.
+    assert len(objects.reads) - reads <= 5
+
+
+@pytest.mark.slow
+def test_the_cache_keeps_up_and_fails_the_scrape_while_the_bucket_is_gone(cloud, monkeypatch):
+    _, location, scrape = cloud
+
+    def steps():
+        try:
+            return scrape("highest_surviving_step")
+        except HTTPError as error:
+            return error.code
+
+    store(location, JobSnapshot(job="a", as_of=time.time(), highest_surviving_step=1))
+    assert steps() == {"a": 1}
+    with monkeypatch.context() as gone:
+        gone.setattr(cloud_storage, "BUCKET", "another-bucket")
+        eventually(lambda: steps() == 502)
+    store(location, JobSnapshot(job="a", as_of=time.time(), highest_surviving_step=2))
+    eventually(lambda: steps() == {"a": 2})
+
+
 def test_it_has_the_whole_catalogue_and_leaves_prometheus_its_labels(tmp_path, get):
     store_every_figure(tmp_path, "a", time.time())
     found = samples(get().read())
-    wanted = [*METRICS.values(), *AGES.values(), STALE, JOB_STALE, DAMAGED]
+    wanted = [*METRICS.values(), *AGES.values(), STALE, JOB_STALE, DAMAGED, FLEET_GOODPUT]
     assert {sample.name for sample in found} == {metric.prometheus_name for metric in wanted}
     assert not any({"job", "instance"} & set(sample.labels) for sample in found)
 
@@ -87,7 +178,7 @@ def test_the_pipelines_health(tmp_path, read, age, fields, stale):
     assert age <= read("pipeline_heartbeat_age_seconds", "subscription")["events"] < age + 200
 
 
-def test_a_job_that_stopped_ticking_over_a_day_ago_keeps_only_its_life(tmp_path, read):
+def test_a_job_that_stopped_ticking_over_a_day_ago_keeps_only_its_whole_run(tmp_path, read):
     for name, hours in (("old", 25), ("recent", 23), ("running", 0)):
         store_every_figure(tmp_path, name, time.time() - hours * 3_600)
     assert set(read("job_goodput_percent", "job_name", window="1h")) == {"recent", "running"}

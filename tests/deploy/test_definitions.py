@@ -22,31 +22,36 @@ from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS, MAX_WINDOWS
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures
-from support.services.recorded_points import every_figure, recorded_series
+from support.services.recorded_points import (
+    as_prometheus,
+    every_figure,
+    recorded_series,
+    with_hours,
+)
 from support.simulated.alert_story import START, SUBSCRIPTION, story
 
 TARGET = Target("my-proj", SUBSCRIPTION, "my-bucket", "us-central1", 80, 31)
 SINK = MonitoringSink(TARGET.project)
 ESSENTIAL = MonitoringSink(TARGET.project, essential=True)
-
-
-def as_prometheus(series):
-    """By Cloud Monitoring's rules for PromQL."""
-    name = re.sub(r"[./]", "_", series.metric.type.replace("/", ":", 1))
-    resource = series.resource
-    return name, {"monitored_resource": resource.type, **resource.labels, **series.metric.labels}
+WITHOUT_CHIPS = Report(
+    job={"job": "b", "as_of": START, "windows": {3_600: {"hours_without_chips": {"lost": 1}}}}
+)
 
 
 @pytest.fixture(scope="module")
 def written():
-    def windows(kind):
-        return dict.fromkeys(DEFAULT_WINDOWS_SECONDS, every_figure(kind))
+    def windows(figures):
+        return dict.fromkeys(DEFAULT_WINDOWS_SECONDS, figures)
 
+    figures = with_hours(every_figure(Figures))
     job = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
     return recorded_series(
         SINK,
-        Report(job={"job": "a", "as_of": START, "windows": windows(Figures), **job}),
-        Report(suite={"flavor": "a", "as_of": START, "windows": windows(SuiteFigures)}),
+        Report(job={"job": "a", "as_of": START, "windows": windows(figures), **job}),
+        WITHOUT_CHIPS,
+        Report(
+            suite={"flavor": "a", "as_of": START, "windows": windows(every_figure(SuiteFigures))}
+        ),
         Report(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START}),
     )
 
@@ -102,7 +107,7 @@ def busiest_job():
     """Every window, cause and reason at once, and new custom events at each tick."""
     sizes = [*DEFAULT_WINDOWS_SECONDS, *range(60, 60 + MAX_WINDOWS - len(DEFAULT_WINDOWS_SECONDS))]
     for tick, state in enumerate(State):
-        figures = every_figure(Figures) | {
+        figures = with_hours(every_figure(Figures)) | {
             "badput_seconds": {cause: 2**index for index, cause in enumerate(Cause)},
             "failure_seconds": {reason: 2**index for index, reason in enumerate([*Reason, "new"])},
             "custom_badput_seconds": {f"event-{tick}-{index}": 1 for index in range(32)},
@@ -116,7 +121,7 @@ def both_choices():
     """What `--metrics all` and `--metrics essential` write for the same ticks."""
     *_, last = busiest_job()
     beat = Report(health={"subscription": TARGET.name, "as_of": START, "last_reject_at": START})
-    return recorded_series(SINK, last, beat), recorded_series(ESSENTIAL, last, beat)
+    return [recorded_series(sink, last, WITHOUT_CHIPS, beat) for sink in (SINK, ESSENTIAL)]
 
 
 def test_the_essential_series_of_any_job_are_at_most_25():
@@ -176,6 +181,7 @@ def test_the_descriptors_declare_just_what_the_sink_writes(written):
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
+@pytest.mark.slow
 @pytest.mark.parametrize("sink", [SINK, ESSENTIAL], ids=["all", "essential"])
 def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path, sink):
     poor = ["poor", "poor-no-windows"]

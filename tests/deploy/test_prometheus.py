@@ -14,14 +14,21 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
-from goodstream.dashboard.prometheus import scrape
+from goodstream.analysis.promql import PROMETHEUS, CloudMonitoring
+from goodstream.analysis.usage import Usage, total_of
+from goodstream.dashboard.prometheus import Exporter
+from goodstream.deploy.charts import fleet_charts
 from goodstream.deploy.prometheus.grafana import dashboard_json
 from goodstream.deploy.prometheus.rules import rules_yaml
+from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.sinks.sink import snapshot_in
+from goodstream.protos.stream_pb2 import Report
 from goodstream.storage.results import Results
-from support.bucket import dashboard
+from support.bucket import dashboard, store_job
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
+from support.services.recorded_points import as_prometheus, recorded_series
 from support.simulated.alert_story import START, heartbeats, job, story
+from support.simulated.simulator import SimulatedJob
 
 FOLDER = Path(__file__).parents[2] / "deploy/prometheus"
 RULES, GRAFANA = FOLDER / "alerts.yml", FOLDER / "grafana.json"
@@ -46,7 +53,11 @@ def test_promtool_finds_no_fault_in_the_rules_or_the_metrics(tmp_path):
     promtool("check", "rules", "--lint-fatal", RULES)
     for name in AWKWARD_NAMES:
         store_every_figure(tmp_path, name, START)
-    promtool("check", "metrics", stdin=scrape(Results(str(tmp_path)), START))
+    promtool("check", "metrics", stdin=Exporter(str(tmp_path)).scrape(START))
+
+
+def selector(name, labels):
+    return name + "{" + ",".join(f'{key}="{text}"' for key, text in labels.items()) + "}"
 
 
 def check_alerts(folder, ticks, firing, failed_scrapes=(), damaged=()):
@@ -54,6 +65,7 @@ def check_alerts(folder, ticks, firing, failed_scrapes=(), damaged=()):
     by_minute = defaultdict(list)
     for snapshot in map(snapshot_in, ticks):
         by_minute[(snapshot.as_of - START) // 60].append(snapshot)
+    exporter = Exporter(str(folder))
     values = defaultdict(lambda: ["stale"] * (max(firing) + 1))
     for minute in range(1, max(firing) + 1):
         store(folder, *by_minute[minute])
@@ -62,11 +74,8 @@ def check_alerts(folder, ticks, firing, failed_scrapes=(), damaged=()):
         else:
             (folder / "jobs/torn.json").unlink(missing_ok=True)
         if minute not in failed_scrapes:
-            for name, labels, value, *_ in samples(
-                scrape(Results(str(folder)), START + 60 * minute)
-            ):
-                selector = ",".join(f'{key}="{text}"' for key, text in labels.items())
-                values[f"{name}{{{selector}}}"][minute] = str(value)
+            for name, labels, value, *_ in samples(exporter.scrape(START + 60 * minute)):
+                values[selector(name, labels)][minute] = str(value)
 
     def expected(rule, subject):
         # Each rule's result has at most one label, which is the first that it groups by.
@@ -145,6 +154,44 @@ def test_alerts_outlast_one_failed_scrape_and_tell_of_many_or_of_damage(tmp_path
     check_alerts(tmp_path, ticks, firing, {10, *range(20, 27)}, damaged=range(30, 40))
 
 
+@needs_promtool
+@pytest.mark.parametrize("chips", [(0, 8, 64, 16), (0, 0, 0, 0)], ids=["by chips", "without chips"])
+def test_both_fleet_charts_show_the_goodput_of_usage(tmp_path, chips):
+    """One job trains, one went down half an hour ago, one is slow to start, one has no steps."""
+    jobs = [SimulatedJob(name, start=time.time() - 4_000, step_seconds=20) for name in "abcd"]
+    jobs[0].start().train(190)
+    jobs[1].start().train(100).crash(1_800)
+    jobs[2].start(init=2_000).train(90)
+    jobs[3].start(init=3_800)
+    for each, count in zip(jobs, chips, strict=True):
+        store_job(tmp_path, each, chips=count)
+    snapshots = Results(str(tmp_path)).jobs()
+    percent = total_of(Usage.of(each.windows[3_600]) for each in snapshots).goodput_percent
+    assert 0 < percent < 100
+
+    scraped = samples(Exporter(str(tmp_path)).scrape(time.time()))
+    series = [(name, labels, value) for name, labels, value, *_ in scraped]
+    sink = MonitoringSink("my-proj", essential=True)
+    for each in recorded_series(sink, *(Report(job=snapshot) for snapshot in snapshots)):
+        series.append((*as_prometheus(each), each.points[0].value.double_value))
+    case = {
+        "interval": "1m",
+        "input_series": [
+            {"series": selector(name, labels), "values": str(value)}
+            for name, labels, value in series
+        ],
+        "promql_expr_test": [
+            {
+                "expr": f"abs(({fleet_charts(dialect)[0].queries[0]}) - {percent}) < bool 1e-6",
+                "exp_samples": [{"labels": "{}", "value": 1}],
+            }
+            for dialect in (PROMETHEUS, CloudMonitoring("events"))
+        ],
+    }
+    (tmp_path / "test").write_text(json.dumps({"tests": [case]}))
+    promtool("test", "rules", tmp_path / "test")
+
+
 @pytest.fixture(scope="module")
 def query(tmp_path_factory):
     """Asks a Prometheus that has the shipped rules and has scraped `goodstream dashboard`."""
@@ -215,7 +262,7 @@ def test_every_query_of_the_grafana_dashboard_finds_figures(query):
             assert len(legends) == len(found) > 0, panel["title"]
     # The frozen job is left out of the fleet.
     assert ({"state": "training"}, 1 + len(AWKWARD_NAMES)) in results["Jobs by state"]
-    assert results["Goodput of all jobs, last hour (%)"] == [({}, 100)]
+    assert results["Goodput of current jobs, last hour (%)"] == [({}, 100)]
     assert results["Time lost to failures, whole run (s)"] == [
         ({"job_name": "a", "reason": "x"}, 1)
     ]

@@ -16,7 +16,7 @@ import pytest
 from google.cloud.monitoring_v3 import ListTimeSeriesRequest
 from google.pubsub_v1.types import PublishRequest
 
-from goodstream.deploy.probe.job import new_name, publish_life
+from goodstream.deploy.probe.job import new_name, publish_start
 from goodstream.local.broker import TOPIC, Broker
 from goodstream.local.monitoring import MonitoringEndpoint
 from goodstream.local.points import read_points
@@ -167,9 +167,9 @@ def test_ctrl_c_cleans_up_and_what_a_kill_leaves_counts_nowhere_until_it_is_clea
 
 
 def test_a_job_that_was_cleaned_up_stays_gone_after_a_seek_and_a_restart(tmp_path):
-    job, life = new_name(), EventBatch(version=EVENTS_VERSION)
-    publish_life(SimpleNamespace(send=lambda each, _: life.MergeFrom(each)), job, 1)
-    sent = life.SerializeToString()
+    job, start = new_name(), EventBatch(version=EVENTS_VERSION)
+    publish_start(SimpleNamespace(send=lambda each, _: start.MergeFrom(each)), job, 1)
+    sent = start.SerializeToString()
     results = Results(str(tmp_path / "bucket"))
 
     def read_again(local, name):

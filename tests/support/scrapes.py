@@ -8,7 +8,7 @@ from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
 from goodstream.storage.bucket import open_bucket
 from goodstream.storage.snapshots import snapshot_object
-from support.services.recorded_points import every_figure
+from support.services.recorded_points import every_figure, with_hours
 
 AWKWARD_NAMES = ['say "hi"', "two\r\nlines", "back\\slash\\", "🚀 {a} 1", 'job_name=""', "nul\0"]
 
@@ -23,13 +23,14 @@ def store(folder, *snapshots):
 def store_every_figure(folder, name, as_of):
     """A job and a flavor of that name, and a heartbeat. Each figure is 1."""
 
-    def windows(kind):
-        return dict.fromkeys(DEFAULT_WINDOWS_SECONDS, every_figure(kind))
+    def windows(figures):
+        return dict.fromkeys(DEFAULT_WINDOWS_SECONDS, figures)
 
-    job = JobSnapshot(job=name, as_of=as_of, state="training", windows=windows(Figures))
-    job.cumulative.CopyFrom(Figures(**every_figure(Figures)))
+    figures = with_hours(every_figure(Figures))
+    job = JobSnapshot(job=name, as_of=as_of, state="training", windows=windows(figures))
+    job.cumulative.CopyFrom(Figures(**figures))
     job.seconds_since_last_step = job.highest_surviving_step = job.ideal_step_seconds = 1
-    suite = SuiteSnapshot(flavor=name, as_of=as_of, windows=windows(SuiteFigures))
+    suite = SuiteSnapshot(flavor=name, as_of=as_of, windows=windows(every_figure(SuiteFigures)))
     store(folder, job, suite, Health(subscription="events", as_of=as_of, last_reject_at=as_of))
 
 

@@ -20,7 +20,7 @@ def test_a_batch_job_is_submitted_with_the_running_code(tmp_path):
     assert job["name"] == "goodstream-rebuild"
     assert job["environment"]["version"]["job_type"] == "FNAPI_BATCH"
     (wheel,) = tmp_path.glob("goodstream-*.whl")
-    assert zipfile.Path(wheel, "goodstream/pipeline/rebuild.py").exists()
+    assert zipfile.Path(wheel, "goodstream/pipeline/repair/rebuild.py").exists()
 
 
 @pytest.mark.parametrize(

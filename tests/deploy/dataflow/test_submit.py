@@ -72,6 +72,7 @@ def test_a_running_job_is_replaced_only_by_an_update(service):
     assert service.jobs[2]["replaceJobId"] == "old"
 
 
+@pytest.mark.slow
 def test_a_refusal_is_passed_on(service):
     service.refusal = "Current user cannot act as service account"
     with pytest.raises(DeployError, match=service.refusal):

@@ -15,7 +15,7 @@ from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures
-from support.services.recorded_points import every_figure
+from support.services.recorded_points import every_figure, with_hours
 
 NOW = int(time.time()) - 3_000
 
@@ -64,9 +64,8 @@ def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(ho
         suite={"flavor": "a", "as_of": NOW, "windows": {86_400: every_figure(SuiteFigures)}}
     )
     health = Report(health={"subscription": "a", "as_of": NOW, "last_reject_at": NOW})
-    attempt = deliver(
-        host, tick(0, windows={3600: every_figure(Figures)}, **optional), suite, health
-    )
+    job = tick(0, windows={3600: with_hours(every_figure(Figures))}, **optional)
+    attempt = deliver(host, job, suite, health)
     points = read_points(host)
     assert (attempt.written, attempt.dropped) == (len(points), 0)
     assert {point.metric for point in points} == set(METRICS)

@@ -26,15 +26,15 @@ def sent_by_the_library():
     sender = mock.Mock()
     options = library.GCPOptions("my-proj", "us-central2-b", acc_type="v5p", cluster_name="c")
     config = {"job_name": "a", "gcp_options": options, "include_slice_efficiency": True}
-    life, window = library.MetricType, library.IntervalMetricType
+    run, window = library.MetricType, library.IntervalMetricType
     cumulative = {
-        life.GOODPUT_TIME.value: {library.GoodputType.TOTAL: 160},
-        life.BADPUT_TIME.value: badput(1),
-        life.DISRUPTION_COUNT.value: 2,
-        life.MAX_PRODUCTIVE_STEP.value: 40,
-        life.TOTAL_ELAPSED_TIME.value: 200,
-        life.IDEAL_STEP_TIME.value: 4,
-        life.STEP_TIME_DEVIATION.value: {1: 0.25},
+        run.GOODPUT_TIME.value: {library.GoodputType.TOTAL: 160},
+        run.BADPUT_TIME.value: badput(1),
+        run.DISRUPTION_COUNT.value: 2,
+        run.MAX_PRODUCTIVE_STEP.value: 40,
+        run.TOTAL_ELAPSED_TIME.value: 200,
+        run.IDEAL_STEP_TIME.value: 4,
+        run.STEP_TIME_DEVIATION.value: {1: 0.25},
     }
     interval = {
         window.INTERVAL_SIZE.value: 3_600,

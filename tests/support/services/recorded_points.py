@@ -1,5 +1,6 @@
 """The series that a Monitoring sink really sends."""
 
+import re
 from dataclasses import replace
 
 from google.protobuf.empty_pb2 import Empty
@@ -19,6 +20,18 @@ def recorded_series(sink, *reports):
             assert (attempt.left, attempt.dropped) == ([], 0)
             memory = attempt.memory
     return sent
+
+
+def as_prometheus(series):
+    """Its name and labels, by Cloud Monitoring's rules for PromQL."""
+    name = re.sub(r"[./]", "_", series.metric.type.replace("/", ":", 1))
+    resource = series.resource
+    return name, {"monitored_resource": resource.type, **resource.labels, **series.metric.labels}
+
+
+def with_hours(figures):
+    """They have no metrics of their own, but the weighted ones come from them."""
+    return figures | {"chip_hours": {"total": 1, "productive": 1}}
 
 
 def every_figure(kind):

@@ -34,9 +34,9 @@ def job(name, *phases, hourly=True):
     for minutes, state, share in phases:
         for _ in range(minutes):
             shares.append(share)
-            life = {"elapsed_seconds": 60 * len(shares), "productive_seconds": 60 * sum(shares)}
+            run = {"elapsed_seconds": 60 * len(shares), "productive_seconds": 60 * sum(shares)}
             hour = {3_600: {"goodput_percent": 100 * sum(shares[-60:]) / len(shares[-60:])}}
-            fields = {"state": state, "cumulative": life, "windows": hour if hourly else {}}
+            fields = {"state": state, "cumulative": run, "windows": hour if hourly else {}}
             yield Report(job={"job": name, "as_of": START + 60 * len(shares), **fields})
 
 
