@@ -17,7 +17,7 @@ from statistics import median
 from measure import Targets
 
 from goodstream.ci.gate.policy import Policy
-from goodstream.ci.junit import read_junit_file
+from goodstream.ci.junit.report import read_junit_file
 from support.ci import HOUR, START
 from support.gate import JudgedHistory, last_run_rule
 

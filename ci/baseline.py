@@ -2,83 +2,21 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
 
 import orjson
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from goodstream.ci.gate.slowdowns import lasting_slowdowns
-from goodstream.ci.history import (
-    DEFAULT_WINDOW_SECONDS,
-    IMPORTED_RUN_ID,
-    History,
-    RunTotal,
-    Slowdown,
-)
-from goodstream.ci.runs import FailedRun, Part, Run, Shard, Split
-from goodstream.protos.limits import MAX_BASELINE_BYTES, MAX_TEST_SECONDS
+from goodstream.ci.history import DEFAULT_WINDOW_SECONDS, IMPORTED_RUN_ID, History
+from goodstream.ci.plain_entries import HISTORY_KEY, parse_json, plain_entries
+from goodstream.ci.runs import Run
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_BASELINE_BYTES
 from goodstream.protos.versions import BASELINE_VERSION, require_version
 
-# It has no `::`, so MaxText's tools pass over it.
-_OUR_KEY = "goodstream"
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-
-_Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_Whole = Annotated[int, Field(ge=0, lt=2**63)]
-
-
-class _StoredPart(BaseModel):
-    # Tests are indexes into the flavor's `tests`.
-    passed: list[NonNegativeInt]
-    seconds: list[_Seconds]
-    not_passed: list[NonNegativeInt]
-    compile_seconds: list[_Seconds] = []
-    fixture_seconds: list[_Seconds] = []
-    not_passed_split: tuple[_Seconds, _Seconds] = (0, 0)
-
-
-class _StoredShard(BaseModel):
-    parts: dict[int, _StoredPart]
-    last_part: _Whole
-    expected_shards: _Whole
-    attempt: _Whole
-    read_micros: _Whole
-    corrupt: bool
-    cut_short: bool = False
-
-
-class _StoredRun(BaseModel):
-    id: str
-    time: _Seconds
-    commit: str
-    shards: dict[str, _StoredShard]
-
-
-class _StoredFailedRun(_StoredRun):
-    slow: frozenset[str]
-
-
-class _StoredFlavor(BaseModel):
-    tests: list[str]
-    runs: list[_StoredRun]
-    # The time and duration of runs that are still in a window, but no longer in `runs`.
-    older_totals: list[tuple[_Seconds, _Seconds | None]]
-    # Earlier times of tests that have too few in `runs`.
-    older_seconds: dict[str, Annotated[list[_Seconds], Field(min_length=1)]]
-    # The time of the newest run that has left `runs`. Events of older runs are ignored.
-    trimmed_until: _Seconds | None
-    # A few of those runs, by which the gate sees a test creep.
-    landmarks: list[_StoredRun] = []
-    # The fields of each `Slowdown`.
-    slowdowns: list[tuple[str, str, _Seconds, str, _Seconds, _Seconds, bool]] = []
-    # Apart from `runs`, so that no reader takes their times for main's.
-    failed_runs: list[_StoredFailedRun] = []
-
-
-class _Stored(BaseModel):
-    flavors: dict[str, _StoredFlavor]
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def load_baseline(
@@ -91,32 +29,19 @@ def load_baseline(
     Raises:
         ValueError: the data is no baseline, is damaged, or is of a newer version.
     """
-    if len(data) > MAX_BASELINE_BYTES:
-        raise ValueError(f"the baseline is larger than {MAX_BASELINE_BYTES // 10**6} MB")
-    try:
-        # Not orjson, which refuses the NaN that Python writes and a byte-order mark.
-        text = data.decode(json.detect_encoding(data))
-        document = json.loads(text)
-        if _SURROGATE.search(text):
-            # Half of a pair is no character, and could not be written again.
+    document = parse_json(data, "the baseline")
+    plain, left_out = plain_entries(document, "the baseline")
+    if _SURROGATE.search(data):
+        try:
             json.dumps(document, ensure_ascii=False).encode()
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"the baseline is not JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise ValueError("the baseline is not a JSON object of <flavor>::<test> and seconds")
-    histories = _load_histories(document[_OUR_KEY]) if _OUR_KEY in document else {}
-
-    plain: dict[str, dict[str, float]] = defaultdict(dict)
-    left_out = []
-    for key, value in document.items():
-        flavor, _, test = key.partition("::")
-        if flavor and test and type(value) in (int, float) and 0 <= value <= MAX_TEST_SECONDS:
-            plain[flavor][test] = float(value)
-        elif key != _OUR_KEY:
-            left_out.append(key)
+        except (UnicodeError, RecursionError) as error:
+            # Half of a pair is no character, and could not be written again.
+            raise ValueError(f"the baseline is not JSON: {error}") from None
+    histories = _load_histories(document[HISTORY_KEY]) if HISTORY_KEY in document else {}
     if left_out:
         on_left_out(left_out)
-    return {flavor: _imported(seconds) for flavor, seconds in plain.items()} | histories
+    imported = {name: _imported(plain[name]) for name in plain if name not in histories}
+    return imported | histories
 
 
 def dump_baseline(
@@ -149,7 +74,7 @@ def _dump(histories: Mapping[str, History], window_seconds: float) -> bytes:
     for flavor, history in histories.items():
         for test, seconds in history.usual_seconds(window_seconds).items():
             document[f"{flavor}::{test}"] = seconds
-    document[_OUR_KEY] = {
+    document[HISTORY_KEY] = {
         "version": BASELINE_VERSION,
         "flavors": {flavor: _dump_history(history) for flavor, history in histories.items()},
     }
@@ -157,91 +82,49 @@ def _dump(histories: Mapping[str, History], window_seconds: float) -> bytes:
 
 
 def _imported(seconds: dict[str, float]) -> History:
-    shard = Shard({0: Part(list(seconds), list(seconds.values()))})
-    return History({IMPORTED_RUN_ID: Run(IMPORTED_RUN_ID, 0.0, shards={"1": shard})})
+    event = EventBatch.CiShard(
+        run_id=IMPORTED_RUN_ID, name="1", passed=seconds.keys(), passed_seconds=seconds.values()
+    )
+    return History([Run.of([event])])
 
 
-def _load_histories(ours: object) -> dict[str, History]:
+def _load_histories(ours: Any) -> dict[str, History]:
     version = ours.get("version") if isinstance(ours, dict) else None
     require_version("the baseline", version, BASELINE_VERSION)
     try:
-        stored = _Stored.model_validate(ours)
+        return _HISTORIES.validate_python(ours.get("flavors"))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"]))
+        place = ".".join(map(str, ("flavors", *first["loc"])))
         raise ValueError(f"the baseline is damaged at {place!r}: {first['msg']}") from None
-    return {name: _load_history(flavor) for name, flavor in stored.flavors.items()}
-
-
-def _load_history(stored: _StoredFlavor) -> History:
-    def load(run: _StoredRun) -> Run:
-        shards = {name: _load_shard(shard, stored.tests) for name, shard in run.shards.items()}
-        return Run(run.id, run.time, run.commit, shards)
-
-    return History(
-        {run.id: load(run) for run in stored.runs},
-        [RunTotal(*total) for total in stored.older_totals],
-        stored.older_seconds,
-        stored.trimmed_until,
-        [load(run) for run in stored.landmarks],
-        [Slowdown(*each) for each in stored.slowdowns],
-        {run.id: FailedRun(load(run), run.slow) for run in stored.failed_runs},
-    )
-
-
-def _load_shard(stored: _StoredShard, tests: list[str]) -> Shard:
-    parts = {}
-    for number, part in stored.parts.items():
-        highest = max(part.passed + part.not_passed, default=-1)
-        split = {len(part.compile_seconds), len(part.fixture_seconds)}
-        lengths_agree = len(part.seconds) == len(part.passed) and split in ({0}, {len(part.passed)})
-        if highest >= len(tests) or not lengths_agree:
-            raise ValueError("the baseline is damaged: a run's times do not match its tests")
-        parts[number] = Part(
-            [tests[index] for index in part.passed],
-            part.seconds,
-            [tests[index] for index in part.not_passed],
-            part.compile_seconds,
-            part.fixture_seconds,
-            Split(*part.not_passed_split),
-        )
-    return Shard(parts, **stored.model_dump(exclude={"parts"}))
 
 
 def _dump_history(history: History) -> dict[str, Any]:
-    failures = history.ordered_failures
-    runs = [*history.runs, *history.landmarks, *(each.run for each in failures)]
-    shards = (shard for run in runs for shard in run.shards.values())
-    parts = [part for shard in shards for part in shard.parts.values()]
-    tests = sorted(set[str]().union(*(p.passed for p in parts), *(p.not_passed for p in parts)))
+    """A name is stored once, in `tests`, and the runs have indexes into that list."""
+    stored: dict[str, Any] = _HISTORIES.dump_python({"": history}, mode="json")[""]
+    lists = list(_lists_of_tests(stored))
+    tests = sorted(set[str]().union(*lists))
     indexes = {test: index for index, test in enumerate(tests)}
-
-    def dump(run: Run) -> dict[str, Any]:
-        shards = {name: _dump_shard(shard, indexes) for name, shard in run.shards.items()}
-        return {"id": run.id, "time": run.time, "commit": run.commit, "shards": shards}
-
-    return {
-        "tests": tests,
-        "runs": [dump(run) for run in history.runs],
-        "older_totals": [tuple(total) for total in history.older_totals],
-        "older_seconds": history.older_seconds,
-        "trimmed_until": history.trimmed_until,
-        "landmarks": [dump(run) for run in history.landmarks],
-        "slowdowns": [tuple(each) for each in history.slowdowns],
-        "failed_runs": [dump(each.run) | {"slow": sorted(each.slow)} for each in failures],
-    }
+    for each in lists:
+        each[:] = [indexes[test] for test in each]
+    return stored | {"tests": tests}
 
 
-def _dump_shard(shard: Shard, indexes: dict[str, int]) -> dict[str, Any]:
-    parts = {
-        str(number): {
-            "passed": [indexes[test] for test in part.passed],
-            "seconds": part.seconds,
-            "not_passed": [indexes[test] for test in part.not_passed],
-            "compile_seconds": part.compile_seconds,
-            "fixture_seconds": part.fixture_seconds,
-            "not_passed_split": tuple(part.not_passed_split),
-        }
-        for number, part in shard.parts.items()
-    }
-    return {name: getattr(shard, name) for name in _StoredShard.model_fields} | {"parts": parts}
+def _with_names(stored: Any) -> Any:
+    try:
+        names = dict(enumerate(stored["tests"]))
+        for each in _lists_of_tests(stored):
+            each[:] = [names[index] for index in each]
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError("its runs do not match its list of tests") from None
+    return stored
+
+
+def _lists_of_tests(stored: dict[str, Any]) -> Iterator[list[Any]]:
+    for run in *stored["runs"], *stored.get("landmarks", []), *stored.get("failed_runs", []):
+        for shard in run["shards"].values():
+            for part in shard["parts"].values():
+                yield from (part["passed"], part["not_passed"])
+
+
+_HISTORIES = TypeAdapter(dict[str, Annotated[History, BeforeValidator(_with_names)]])

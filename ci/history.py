@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from goodstream.ci.runs import FailedRun, Run
+from pydantic import Field
+
+from goodstream.ci.runs import FailedRun, Run, Seconds, in_order, with_id
 from goodstream.ci.shard import feeds_baseline
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
@@ -28,11 +30,13 @@ MAX_LANDMARKS = 10
 # A plain MaxText file is one run, with this ID and time 0. No event has an empty ID.
 IMPORTED_RUN_ID = ""
 
+_SomeSeconds = Annotated[list[Seconds], Field(min_length=1)]
+
 
 class RunTotal(NamedTuple):
-    time: float
+    time: Seconds
     # None if the run is incomplete.
-    seconds: float | None
+    seconds: Seconds | None
 
 
 class Slowdown(NamedTuple):
@@ -40,27 +44,33 @@ class Slowdown(NamedTuple):
 
     test: str
     run_id: str
-    time: float
+    time: Seconds
     commit: str
-    before_seconds: float
+    before_seconds: Seconds
     # It lasts while the test takes longer than this.
-    limit_seconds: float
+    limit_seconds: Seconds
     is_own_time: bool
 
 
 @dataclass
 class History:
-    """Times are seconds since the Unix epoch, and every list is oldest first."""
+    """A baseline stores it. Times are seconds since the Unix epoch, and runs are oldest first."""
 
-    runs_by_id: dict[str, Run] = field(default_factory=dict)
-    # What `trim` saved of the runs that it removed.
+    runs: list[Run] = field(default_factory=list)
+    # The time and duration of runs that are still in a window, but no longer in `runs`.
     older_totals: list[RunTotal] = field(default_factory=list)
-    older_seconds: dict[str, list[float]] = field(default_factory=dict)
-    trimmed_until: float | None = None
+    # Earlier times of tests that have too few in `runs`.
+    older_seconds: dict[str, _SomeSeconds] = field(default_factory=dict)
+    # The time of the newest run that has left `runs`. Events of older runs are ignored.
+    trimmed_until: Seconds | None = None
+    # A few of those runs, by which the gate sees a test creep.
     landmarks: list[Run] = field(default_factory=list)
     slowdowns: list[Slowdown] = field(default_factory=list)
-    # By ID. They are no part of what is usual.
-    failed_runs: dict[str, FailedRun] = field(default_factory=dict)
+    # Apart from `runs`, so that no reader takes their times for main's.
+    failed_runs: list[FailedRun] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.runs, self.failed_runs = in_order(self.runs), in_order(self.failed_runs)
 
     def add(self, events: Iterable[EventBatch.CiShard]) -> bool:
         """Takes in the events that may enter a baseline. Returns whether anything changed."""
@@ -69,22 +79,15 @@ class History:
             events_by_run[event.run_id].append(event)
         changed = False
         for run_id, run_events in events_by_run.items():
-            old = self.runs_by_id.get(run_id)
+            old = with_id(run_id, self.runs)
             new = old.joined(run_events) if old else Run.of(run_events)
             # A run that was trimmed and is delivered again would count twice.
-            if old is None and self.trimmed_until is not None and new.time <= self.trimmed_until:
-                continue
-            changed |= new != old
-            self.runs_by_id[run_id] = new
+            if new != old and (old or not self.has_trimmed(new)):
+                self.runs, changed = in_order([*self.runs, new]), True
         return changed
 
-    @property
-    def runs(self) -> list[Run]:
-        return sorted(self.runs_by_id.values(), key=_order)
-
-    @property
-    def ordered_failures(self) -> list[FailedRun]:
-        return sorted(self.failed_runs.values(), key=lambda each: _order(each.run))
+    def has_trimmed(self, run: Run) -> bool:
+        return self.trimmed_until is not None and run.time <= self.trimmed_until
 
     @property
     def has_split(self) -> bool:
@@ -94,7 +97,7 @@ class History:
     def own(self) -> "History":
         """The runs that have the split, with each test's own time."""
         return History(
-            {run.id: run.own for run in self.runs if run.has_split},
+            [run.own for run in self.runs if run.has_split],
             landmarks=[run.own for run in self.landmarks if run.has_split],
             slowdowns=self.slowdowns,
         )
@@ -106,17 +109,22 @@ class History:
     def until(self, time: float) -> "History":
         return replace(
             self,
-            runs_by_id={run.id: run for run in self.runs if run.time <= time},
-            failed_runs={id: f for id, f in self.failed_runs.items() if f.run.time <= time},
+            runs=[run for run in self.runs if run.time <= time],
+            failed_runs=[run for run in self.failed_runs if run.time <= time],
         )
 
-    def complete_runs(self) -> list[Run]:
-        return _complete(self.runs)
+    def incomplete_runs(self) -> dict[str, str]:
+        """Why each is, by its ID."""
+        return _incomplete(self.runs)
 
-    def is_complete(self, run: Run) -> bool:
+    def complete_runs(self) -> list[Run]:
+        incomplete = self.incomplete_runs()
+        return [run for run in self.runs if run.id not in incomplete]
+
+    def why_incomplete(self, run: Run) -> str | None:
         """Judges any run, such as a pull request's, by the runs before it."""
         earlier = [other for other in self.runs if other.id != run.id and other.time <= run.time]
-        return any(other is run for other in _complete([*earlier, run]))
+        return _incomplete([*earlier, run]).get(run.id)
 
     def totals(self) -> list[RunTotal]:
         """The duration of every run whose time is known."""
@@ -137,14 +145,8 @@ class History:
 
         Gone tests are here while their runs are kept, so one that comes back is not new.
         """
-        inside: dict[str, list[float]] = defaultdict(list)
-        before = []
-        for run in self.runs:
-            if run.time > as_of - window_seconds:
-                for test, seconds in run.seconds.items():
-                    inside[test].append(seconds)
-            else:
-                before.append(run)
+        inside = _seconds_by_test(run for run in self.runs if run.time > as_of - window_seconds)
+        before = [run for run in self.runs if run.time <= as_of - window_seconds]
         for test, older in self._top_up(inside, before).items():
             inside[test][:0] = older
         return dict(inside)
@@ -153,8 +155,7 @@ class History:
         self, window_seconds: float = DEFAULT_WINDOW_SECONDS
     ) -> dict[str, list[float]]:
         """Each test's times in the window that ends at the newest run."""
-        newest = max((run.time for run in self.runs_by_id.values()), default=0)
-        return self.recent_seconds(newest, window_seconds)
+        return self.recent_seconds(self.runs[-1].time if self.runs else 0, window_seconds)
 
     def usual_seconds(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> dict[str, float]:
         """The median of those, for each test that is not gone."""
@@ -164,57 +165,48 @@ class History:
     def trim(self, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> None:
         """Bounds the history. It ages by its own runs, not by a clock, so it never empties."""
         runs = self.runs
-        self.failed_runs = {
-            each.run.id: each
-            for each in self.ordered_failures[-MAX_RUNS:]
-            if self.trimmed_until is None or each.run.time > self.trimmed_until
-        }
+        self.failed_runs = [
+            run for run in self.failed_runs[-MAX_RUNS:] if not self.has_trimmed(run)
+        ]
         if len(runs) <= MIN_RUNS:
             return
         # Not from the newest run: after a quiet week, or one wrong clock, that would drop the rest.
         start = runs[-MIN_RUNS].time - window_seconds
         cut = max(sum(run.time <= start for run in runs), len(runs) - MAX_RUNS)
         # The oldest run has no earlier one to reveal a missing shard, so begin with a complete one.
-        complete = {run.id for run in self.complete_runs()}
+        incomplete = self.incomplete_runs()
         candidates = range(cut, max(cut - SHARD_MEMORY_RUNS, 0) - 1, -1)
-        cut = next((index for index in candidates if runs[index].id in complete), cut)
+        cut = next((index for index in candidates if runs[index].id not in incomplete), cut)
         if cut > 0:
             self._remove_oldest(cut, start)
 
     def halve(self) -> bool:
         """Makes room in a baseline that is too large. Returns whether there was any to make."""
         if self.failed_runs:
-            failures = self.ordered_failures
-            self.failed_runs = {each.run.id: each for each in failures[(len(failures) + 1) // 2 :]}
+            self.failed_runs = self.failed_runs[(len(self.failed_runs) + 1) // 2 :]
             return True
-        can_shrink = len(self.runs_by_id) > 1 or bool(self.landmarks or self.older_seconds)
-        if len(self.runs_by_id) > 1:
-            self._remove_oldest(len(self.runs_by_id) // 2, 0)
+        can_shrink = len(self.runs) > 1 or bool(self.landmarks or self.older_seconds)
+        if len(self.runs) > 1:
+            self._remove_oldest(len(self.runs) // 2, 0)
         self.landmarks, self.older_seconds = [], {}
         return can_shrink
 
     def _remove_oldest(self, count: int, totals_since: float) -> None:
-        runs = self.runs
-        removed, kept = runs[:count], runs[count:]
+        removed, kept = self.runs[:count], self.runs[count:]
         for run in removed:
             due = self.landmarks[-1].time + LANDMARK_SECONDS if self.landmarks else 0
             if run.seconds and run.id != IMPORTED_RUN_ID and run.time >= due:
                 self.landmarks = [*self.landmarks, run][-MAX_LANDMARKS:]
         totals = [*self.older_totals, *self._totals(removed)]
         self.older_totals = [total for total in totals if total.time > totals_since][-MAX_TOTALS:]
-        self.runs_by_id = {run.id: run for run in kept}
-        self.trimmed_until = removed[-1].time
+        self.runs, self.trimmed_until = kept, removed[-1].time
         # A test that is skipped for weeks, or whose shard is missing, keeps its last times.
-        kept_seconds = defaultdict(list)
-        for run in kept:
-            for test, seconds in run.seconds.items():
-                kept_seconds[test].append(seconds)
-        self.older_seconds = self.without_gone(self._top_up(kept_seconds, removed))
+        self.older_seconds = self.without_gone(self._top_up(_seconds_by_test(kept), removed))
 
     def _totals(self, runs: list[Run]) -> list[RunTotal]:
-        complete = {run.id for run in self.complete_runs()}
+        incomplete = self.incomplete_runs()
         return [
-            RunTotal(run.time, run.total_seconds if run.id in complete else None)
+            RunTotal(run.time, None if run.id in incomplete else run.total_seconds)
             for run in runs
             if run.id != IMPORTED_RUN_ID
         ]
@@ -237,23 +229,28 @@ class History:
         complete = self.complete_runs()
         if len(complete) < GONE_AFTER_RUNS:
             return seconds
-        since = _order(complete[-GONE_AFTER_RUNS])
-        present = frozenset().union(*(run.tests for run in self.runs if _order(run) >= since))
+        since = self.runs.index(complete[-GONE_AFTER_RUNS])
+        present = frozenset().union(*(run.tests for run in self.runs[since:]))
         return {test: times for test, times in seconds.items() if test in present}
 
 
-def _order(run: Run) -> tuple[float, str]:
-    return run.time, run.id
+def _seconds_by_test(runs: Iterable[Run]) -> dict[str, list[float]]:
+    by_test = defaultdict(list)
+    for run in runs:
+        for test, seconds in run.seconds.items():
+            by_test[test].append(seconds)
+    return by_test
 
 
-def _complete(runs: list[Run]) -> list[Run]:
-    complete: list[Run] = []
+def _incomplete(runs: list[Run]) -> dict[str, str]:
+    found = {}
+    last_complete: Run | None = None
     incomplete_in_a_row = 0
     for run in runs:
-        remembered = complete and incomplete_in_a_row < SHARD_MEMORY_RUNS
-        if run.is_complete(complete[-1] if remembered else None):
-            complete.append(run)
-            incomplete_in_a_row = 0
-        else:
+        earlier = last_complete if incomplete_in_a_row < SHARD_MEMORY_RUNS else None
+        if why := run.why_incomplete(earlier):
+            found[run.id] = why
             incomplete_in_a_row += 1
-    return complete
+        else:
+            last_complete, incomplete_in_a_row = run, 0
+    return found

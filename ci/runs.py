@@ -1,19 +1,27 @@
-"""One CI run of one flavor, joined from the events of its shards."""
+"""One CI run of one flavor, joined from the events of its shards.
+
+A baseline stores these classes under their fields' names, and checks the fields as it is read.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Self, TypeVar
+
+from pydantic import Field, PlainSerializer
 
 from goodstream.protos.events_pb2 import EventBatch
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Whole = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Split(NamedTuple):
     """The seconds of a test's time that any other test might have paid. The rest is its own."""
 
-    compilation: float
-    shared_fixtures: float
+    compilation: Seconds
+    shared_fixtures: Seconds
 
 
 NO_SPLIT = Split(0, 0)
@@ -27,13 +35,18 @@ def split_sum(splits: Iterable[Split]) -> Split:
 class Part:
     """The tests of one event."""
 
-    passed: Sequence[str]
-    seconds: Sequence[float]
-    not_passed: Sequence[str] = ()
+    passed: list[str]
+    seconds: list[Seconds]
+    not_passed: list[str]
     # Both are empty if the report has no split.
-    compile_seconds: Sequence[float] = ()
-    fixture_seconds: Sequence[float] = ()
+    compile_seconds: list[Seconds] = field(default_factory=list)
+    fixture_seconds: list[Seconds] = field(default_factory=list)
     not_passed_split: Split = NO_SPLIT
+
+    def __post_init__(self) -> None:
+        split = {len(self.compile_seconds), len(self.fixture_seconds)}
+        if len(self.seconds) != len(self.passed) or split not in ({0}, {len(self.passed)}):
+            raise ValueError("the times do not match the tests")
 
     def own(self) -> "Part":
         times = zip(self.seconds, self.compile_seconds, self.fixture_seconds, strict=True)
@@ -46,15 +59,15 @@ class Shard:
     """One JUnit file. The fields are those of `EventBatch.CiShard`."""
 
     parts: dict[int, Part]
-    last_part: int = 0
-    expected_shards: int = 0
-    attempt: int = 0
-    read_micros: int = 0
-    corrupt: bool = False
+    last_part: _Whole
+    expected_shards: _Whole
+    attempt: _Whole
+    read_micros: _Whole
+    corrupt: bool
     cut_short: bool = False
 
     @property
-    def rank(self) -> tuple[bool, int, int]:
+    def precedence(self) -> tuple[bool, int, int]:
         """The higher replaces the lower. A corrupt file never replaces a readable one."""
         return not self.corrupt, self.attempt, self.read_micros
 
@@ -64,27 +77,27 @@ class Run:
     """The shards that have arrived, by name. `time` is in seconds since the Unix epoch."""
 
     id: str
-    time: float
-    commit: str = ""
-    shards: dict[str, Shard] = field(default_factory=dict)
+    time: Seconds
+    commit: str
+    shards: dict[str, Shard]
 
     @classmethod
-    def of(cls, events: Sequence[EventBatch.CiShard]) -> "Run":
+    def of(cls, events: Sequence[EventBatch.CiShard]) -> Self:
         """Joins one or more events of the same run."""
-        return cls(events[0].run_id, math.inf).joined(events)
+        return cls(events[0].run_id, math.inf, "", {}).joined(events)
 
-    def joined(self, events: Sequence[EventBatch.CiShard]) -> "Run":
+    def joined(self, events: Sequence[EventBatch.CiShard]) -> Self:
         """This run with more of its events. Their order and repeats do not matter."""
         time, commit, shards = self.time, self.commit, dict(self.shards)
         for event in events:
             time, commit = min(time, event.run_micros / 1e6), max(commit, event.commit)
             new = _shard(event)
             old = shards.get(event.name)
-            if old is None or new.rank > old.rank:
+            if old is None or new.precedence > old.precedence:
                 shards[event.name] = new
-            elif new.rank == old.rank:
+            elif new.precedence == old.precedence:
                 shards[event.name] = replace(old, parts=new.parts | old.parts)
-        return Run(self.id, time, commit, shards)
+        return replace(self, time=time, commit=commit, shards=shards)
 
     @cached_property
     def corrupt(self) -> bool:
@@ -144,33 +157,25 @@ class Run:
         }
         return replace(self, shards=shards)
 
-    def is_complete(self, earlier: "Run | None") -> bool:
-        """Whether the run holds its whole suite. `earlier` is the last complete run before it."""
-        shards = self.shards.values()
-        # A run in which nothing passed, as after a collection error, says nothing of the suite.
-        if not any(part.passed for part in self._parts()):
-            return False
-        if any(shard.cut_short or len(shard.parts) <= shard.last_part for shard in shards):
-            return False
-        if expected := max(shard.expected_shards for shard in shards):
-            return len(shards) >= expected
-        # The same tests on fewer shards lack nothing.
-        return earlier is None or len(shards) >= len(earlier.shards) or self.tests >= earlier.tests
-
-    def why_incomplete(self) -> str:
-        """For a run that is known to be."""
+    def why_incomplete(self, earlier: "Run | None") -> str | None:
+        """None if it holds its whole suite. `earlier` is the last complete run before it."""
         shards = self.shards.values()
         if self.corrupt:
             return "a report is corrupt"
-        if not self.seconds:
+        # Such a run, as after a collection error, says nothing of the suite.
+        if not any(part.passed for part in self._parts()):
             return "no test passed"
         if any(shard.cut_short for shard in shards):
             return "some tests did not run"
         if any(len(shard.parts) <= shard.last_part for shard in shards):
             return "part of a report has not arrived"
-        expected = max(shard.expected_shards for shard in shards)
-        wanted = f"of {expected}" if expected else "and earlier runs had more"
-        return f"a shard is missing (found {len(shards)} {wanted})"
+        missing = f"a shard is missing (found {len(shards)}"
+        if expected := max(shard.expected_shards for shard in shards):
+            return f"{missing} of {expected})" if len(shards) < expected else None
+        # The same tests on fewer shards lack nothing.
+        if earlier and len(shards) < len(earlier.shards) and not self.tests >= earlier.tests:
+            return f"{missing} and earlier runs had more)"
+        return None
 
     def _parts(self) -> Iterator[Part]:
         if not self.corrupt:
@@ -178,12 +183,24 @@ class Run:
                 yield from (part for _, part in sorted(shard.parts.items()))
 
 
-class FailedRun(NamedTuple):
+@dataclass(frozen=True)
+class FailedRun(Run):
     """A run that the gate failed for its times."""
 
-    run: Run
     # The slow tests, and "the suite" if a total was slow.
-    slow: frozenset[str]
+    slow: Annotated[frozenset[str], PlainSerializer(sorted)] = frozenset()
+
+
+_AnyRun = TypeVar("_AnyRun", bound=Run)
+
+
+def in_order(runs: Iterable[_AnyRun]) -> list[_AnyRun]:
+    """Oldest first. Of those with one ID, the last given replaces the others."""
+    return sorted({run.id: run for run in runs}.values(), key=lambda run: (run.time, run.id))
+
+
+def with_id(run_id: str, runs: Iterable[_AnyRun]) -> _AnyRun | None:
+    return next((run for run in runs if run.id == run_id), None)
 
 
 def _shard(event: EventBatch.CiShard) -> Shard:

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from goodstream.ci.context import RunContext
-from goodstream.ci.events import shard_events
+from goodstream.ci.context import only_warns, run_context
 from goodstream.ci.gate.policy import Policy, load_policy
-from goodstream.ci.junit_folder import JUnitFolder, read_junit_folder
+from goodstream.ci.junit.events import shard_events
+from goodstream.ci.junit.folder import JUnitFolder, read_junit_folder
 from goodstream.cli.arguments import parse_time
 from goodstream.cli.errors import UsageError, warn
 from goodstream.common.formatting import format_time
@@ -44,14 +44,19 @@ Config = Annotated[
 @dataclass(frozen=True)
 class CiRun:
     policy: Policy
-    context: RunContext
+    context: EventBatch.CiShard
     folder: JUnitFolder
     # By flavor.
     events: dict[str, list[EventBatch.CiShard]]
 
     @property
     def only_warns(self) -> bool:
-        return self.context.only_warns(os.environ, self.policy)
+        return only_warns(self.context, os.environ, self.policy)
+
+    @property
+    def has_landed(self) -> bool:
+        """Whether the run is known to be main's. Outside GitHub Actions it may be a change's."""
+        return self.context.enters_baseline and bool(self.context.github_event)
 
     def why_not_kept(self) -> str:
         """For a run that does not enter the baseline."""
@@ -80,7 +85,7 @@ def read_ci_run(
     run_seconds = None if run_time is None else parse_time(run_time, "--run-time")
     try:
         policy = load_policy(config)
-        context = RunContext.detect(os.environ, time.time(), run_seconds, policy)
+        context = run_context(os.environ, policy, time.time(), run_seconds)
         folder = read_junit_folder(xml_dir, flavor)
         events = {
             name: shard_events(name, shards, context, expected_shards)

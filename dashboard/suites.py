@@ -129,14 +129,14 @@ def test_view(flavor: str, history: History, test: str) -> TestView | None:
 
 def _run_rows(history: History) -> list[RunRow]:
     runs = [run for run in history.runs if run.id != IMPORTED_RUN_ID]
-    complete = {run.id for run in history.complete_runs()}
-    shares = {run.id: len(run.seconds) / len(run.tests) for run in runs if run.id in complete}
+    incomplete = history.incomplete_runs()
+    shares = {run.id: len(run.seconds) / len(run.tests) for run in runs if run.id not in incomplete}
     # Many suites always skip some tests. The best run shows how many.
     best_share = max(shares.values(), default=0)
 
     def flaw(run: Run) -> str | None:
-        if run.id not in complete:
-            return run.why_incomplete()
+        if run.id in incomplete:
+            return incomplete[run.id]
         if shares[run.id] < _LEAST_PASSED * best_share:
             return f"only {len(run.seconds):,} of {len(run.tests):,} tests passed"
         return None

@@ -10,7 +10,7 @@ from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Limit, Policy, module_of
 from goodstream.ci.gate.rule import Finding, Main
 from goodstream.ci.history import History
-from goodstream.ci.junit import PassedTest
+from goodstream.ci.junit.report import PassedTest
 from goodstream.ci.runs import Run, Split, split_sum
 
 
@@ -44,8 +44,8 @@ class Comparison:
         self.noise = Noise.of(flavor, judged, policy)
         self._whole = Main(history, run.time, flavor, policy, self.noise)
         self._own = Main(own, run.time, flavor, policy, self.noise)
-        complete = {each.id for each in history.complete_runs()} if self.uses_split else set()
-        self._split_runs = [each for each in self._recent if each.has_split and each.id in complete]
+        complete = history.complete_runs() if self.uses_split else []
+        self._split_runs = [each for each in self._recent if each.has_split and each in complete]
 
         own_seconds = run.own.seconds if self.uses_split else {}
         self._by_own_time = {
@@ -56,17 +56,12 @@ class Comparison:
         self._by_whole_time = {
             test: result for test, result in tests.items() if test not in self._by_own_time
         }
-
-    def known_tests(self) -> int:
-        return sum(map(self._whole.knows, self._tests))
-
-    def new_tests(self) -> dict[str, float]:
-        """Those that main lacks, but for ones that only scheduled runs have."""
-        return {
+        self.known_tests = {test: each for test, each in tests.items() if self._whole.knows(test)}
+        # But for those that only scheduled runs have.
+        self.new_tests = {
             test: result.seconds
-            for test, result in self._tests.items()
-            if not self._whole.knows(test)
-            and result.markers.isdisjoint(self._policy.scheduled_markers)
+            for test, result in tests.items()
+            if test not in self.known_tests and result.markers.isdisjoint(policy.scheduled_markers)
         }
 
     def findings(self) -> list[Finding]:
@@ -81,7 +76,7 @@ class Comparison:
         """
         if not self._split_runs:
             return {}
-        known = (self._run.split[test] for test in self._tests if self._whole.knows(test))
+        known = (self._run.split[test] for test in self.known_tests)
         paid = split_sum([*known, self._run.not_passed_split])
         # Each shard sets up the session's fixtures, and compiles common functions, anew.
         usual = _usual(
@@ -103,7 +98,7 @@ class Comparison:
 
     def suite(self) -> TotalCheck | None:
         """None if main has none of the tests, so that there is nothing to compare with."""
-        known = [result.seconds for test, result in self._tests.items() if self._whole.knows(test)]
+        known = [result.seconds for result in self.known_tests.values()]
         if not known:
             return None
         if shared := self.shared_totals:
@@ -117,7 +112,7 @@ class Comparison:
         # Noise may excuse what main's tests took longer, but not what new tests add.
         widest = self.noise.total_limit(limit).above(usual)
         allowed = min(limit.above(usual) + max(sum(known) - usual, 0), widest)
-        return TotalCheck(sum(known) + sum(self.new_tests().values()), usual, allowed)
+        return TotalCheck(sum(known) + sum(self.new_tests.values()), usual, allowed)
 
     def absent_seconds(self) -> float:
         """What main's last run spent on tests that did not pass here."""

@@ -8,6 +8,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
+from goodstream.common.text import to_text
+
 TABLE = ("tool", "goodstream", "gate")
 # Among `failing_events`, a push to any branch but the baseline's.
 BRANCH_PUSH = "branch_push"
@@ -106,7 +108,7 @@ def load_policy(path: Path | None) -> Policy:
     if path is None and not file.exists():
         return Policy()
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = to_text(file.read_bytes())
         if _DEEP_KEY.search(text):
             raise ValueError("a key has over 100 parts")
         table = tomllib.loads(text)
@@ -128,7 +130,7 @@ def load_policy(path: Path | None) -> Policy:
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{file} is not valid TOML: {error}") from None
+        raise ValueError(f"{file} is not valid TOML in UTF-8: {error}") from None
 
 
 def module_of(test: str) -> str:

@@ -11,7 +11,7 @@ from statistics import fmean, median
 from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Limit, Policy, module_of
 from goodstream.ci.history import History
-from goodstream.ci.junit import PassedTest
+from goodstream.ci.junit.report import PassedTest
 from goodstream.ci.runs import Run
 
 # A module is compared with this many newest runs.

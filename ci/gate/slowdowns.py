@@ -9,7 +9,7 @@ from goodstream.ci.gate.noise import Noise
 from goodstream.ci.gate.policy import Policy, module_of
 from goodstream.ci.gate.rule import Finding, Kind, Main
 from goodstream.ci.history import History, Slowdown
-from goodstream.ci.junit import PassedTest
+from goodstream.ci.junit.report import PassedTest
 from goodstream.ci.runs import Run
 
 # A slowdown has lasted once there are this many runs since, and this share of them is slow.
@@ -66,10 +66,11 @@ def _has_lasted(times: list[float], limit: float) -> bool:
 def _new_slowdowns(flavor: str, history: History) -> Iterator[Slowdown]:
     judged = history.as_judged()
     runs = judged.runs
+    runs_by_id = {run.id: run for run in runs}
 
     @cache
     def slow_in(run_id: str) -> dict[str, Finding]:
-        findings = _findings(flavor, judged, judged.runs_by_id[run_id])
+        findings = _findings(flavor, judged, runs_by_id[run_id])
         return {each.test: each for each in findings if each.kind == Kind.SLOW}
 
     long_tests = {
@@ -103,7 +104,7 @@ def _new_slowdowns(flavor: str, history: History) -> Iterator[Slowdown]:
 
 
 def _findings(flavor: str, history: History, run: Run) -> list[Finding]:
-    earlier = {each.id: each for each in history.runs if each.time < run.time}
+    earlier = [each for each in history.runs if each.time < run.time]
     # What has lasted is no noise, so the limits are those of a quiet flavor.
-    main = Main(replace(history, runs_by_id=earlier), run.time, flavor, _POLICY, Noise())
+    main = Main(replace(history, runs=earlier), run.time, flavor, _POLICY, Noise())
     return main.check_tests({test: PassedTest(seconds) for test, seconds in run.seconds.items()})

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.gate.acceptance import add_failed_run
 from goodstream.ci.history import History
+from goodstream.ci.runs import in_order, with_id
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_BASELINE_BYTES
 from goodstream.storage import layout
@@ -106,12 +107,12 @@ def _merged(stored: dict[str, History], read: Mapping[str, History]) -> dict[str
     """`read` is from before the lock was taken, or from a bucket."""
     for flavor, history in read.items():
         saved = stored.get(flavor, History())
-        history.failed_runs |= saved.failed_runs
+        history.failed_runs = in_order([*history.failed_runs, *saved.failed_runs])
         for run in saved.runs:
-            if history.trimmed_until is None or run.time > history.trimmed_until:
-                known = history.runs_by_id.get(run.id)
-                if known is None or len(run.shards) > len(known.shards):
-                    history.runs_by_id[run.id] = run
+            known = with_id(run.id, history.runs)
+            is_fuller = known is None or len(run.shards) > len(known.shards)
+            if is_fuller and not history.has_trimmed(run):
+                history.runs = in_order([*history.runs, run])
     return stored | dict(read)
 
 

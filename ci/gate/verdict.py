@@ -1,48 +1,65 @@
 """One flavor's verdict: its files, judged by the rule and the policy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from goodstream.ci import plans
-from goodstream.ci.gate.compare import Comparison, TotalCheck
-from goodstream.ci.gate.noise import Noise
+from goodstream.ci.gate.compare import Comparison
 from goodstream.ci.gate.policy import Policy
 from goodstream.ci.gate.rule import Finding, Kind
 from goodstream.ci.history import History
-from goodstream.ci.junit import JUnitFile
+from goodstream.ci.junit import plans
+from goodstream.ci.junit.report import JUnitFile
 from goodstream.ci.runs import Run
 
 SUITE = "the suite"
 
 
-@dataclass(frozen=True)
 class Verdict:
-    flavor: str
-    passed: int
-    passed_seconds: float
-    # The word of `report_only_flavors` that the flavor's name has, if any.
-    not_gated_by: str | None
-    has_baseline: bool
-    # The passed tests that main has times of.
-    compared: int
-    noise: Noise
-    # Why the run is not the whole suite, if it is not.
-    incomplete: str | None
-    # Why its shards cannot have run each test, if they cannot.
-    lost_tests: str | None
-    findings: list[Finding]
-    warn_only_modules: frozenset[str]
-    suite: TotalCheck | None
-    # Compilation and shared fixtures, if both this run and main have the split.
-    shared: dict[str, TotalCheck]
-    # Which side lacks the split, if only one does.
-    lacks_split: str | None
-    # What main's last run spent on tests that did not pass here.
-    absent_seconds: float
-    # Slowest first, with their seconds.
-    new_tests: list[tuple[str, float]]
-    flaky_tests: list[str]
-    untimed_tests: list[str]
+    def __init__(
+        self,
+        flavor: str,
+        files: Mapping[str, JUnitFile | None],
+        run: Run,
+        history: History,
+        policy: Policy,
+    ) -> None:
+        """`run` is made of `files`, in which None stands for a corrupt one."""
+        # A re-run is not its own baseline.
+        history = replace(history, runs=[each for each in history.runs if each.id != run.id])
+        readable = [file for file in files.values() if file]
+        results = [item for file in readable for item in file.passed.items()]
+        tests = dict(results)
+
+        self.flavor = flavor
+        # The word of `report_only_flavors` that the flavor's name has, if any.
+        self.not_gated_by = policy.report_only_word(flavor)
+        self.passed = sum(result.cases for _, result in results)
+        self.passed_seconds = round(sum(result.seconds for _, result in results), 6)
+        # A retry may also be in a report of its own.
+        retried = {test for file in readable for test in file.retried_or_failed}
+        self.flaky_tests = sorted(retried & tests.keys())
+        self.untimed_tests = sorted(test for file in readable for test in file.untimed)
+        # Why the run is not the whole suite, and why its shards cannot have run each test.
+        self.incomplete = history.why_incomplete(run)
+        self.lost_tests = None if run.corrupt else _why_tests_are_lost(readable, run, policy)
+
+        comparison = Comparison(flavor, tests, run, history, policy)
+        self.has_baseline = bool(history.recent_runs(run.time))
+        self.compared = len(comparison.known_tests)
+        self.noise = comparison.noise
+        self.findings = comparison.findings()
+        modules = {finding.module for finding in self.findings}
+        self.warn_only_modules = set(filter(policy.only_warns_of, modules))
+        self.suite = comparison.suite()
+        self.shared = comparison.shared_totals
+        self.absent_seconds = comparison.absent_seconds()
+        new_tests = comparison.new_tests if self.has_baseline else {}
+        # Slowest first, with their seconds.
+        self.new_tests = sorted(new_tests.items(), key=lambda item: (-item[1], item[0]))
+        # Which side lacks the split, if only one does.
+        self.lacks_split = None
+        if self.has_baseline and tests and run.has_split != history.has_split:
+            self.lacks_split = "main" if run.has_split else "this run"
 
     @property
     def gated(self) -> bool:
@@ -65,48 +82,6 @@ class Verdict:
     @property
     def failed(self) -> bool:
         return self.lost_tests is not None or (self.gated and bool(self.slower))
-
-
-def judge(
-    flavor: str, files: Mapping[str, JUnitFile | None], run: Run, history: History, policy: Policy
-) -> Verdict:
-    """`run` is made of `files`, in which None stands for a corrupt one."""
-    # A re-run is not its own baseline.
-    earlier = {run_id: each for run_id, each in history.runs_by_id.items() if run_id != run.id}
-    history = replace(history, runs_by_id=earlier)
-    readable = [file for file in files.values() if file]
-    results = [item for file in readable for item in file.passed.items()]
-    tests = dict(results)
-    comparison = Comparison(flavor, tests, run, history, policy)
-    has_baseline = bool(history.recent_runs(run.time))
-    incomplete = None if history.is_complete(run) else run.why_incomplete()
-    findings = comparison.findings()
-    new_tests = comparison.new_tests() if has_baseline else {}
-    lacks_split = None
-    if has_baseline and tests and run.has_split != history.has_split:
-        lacks_split = "main" if run.has_split else "this run"
-    # A retry may also be in a report of its own.
-    flaky = {test for file in readable for test in file.retried_or_failed if test in tests}
-    return Verdict(
-        flavor,
-        passed=sum(result.cases for _, result in results),
-        passed_seconds=round(sum(result.seconds for _, result in results), 6),
-        not_gated_by=policy.report_only_word(flavor),
-        has_baseline=has_baseline,
-        compared=comparison.known_tests(),
-        noise=comparison.noise,
-        incomplete=incomplete,
-        lost_tests=None if run.corrupt else _why_tests_are_lost(readable, run, policy),
-        findings=findings,
-        warn_only_modules=frozenset(filter(policy.only_warns_of, {f.module for f in findings})),
-        suite=comparison.suite(),
-        shared=comparison.shared_totals,
-        lacks_split=lacks_split,
-        absent_seconds=comparison.absent_seconds(),
-        new_tests=sorted(new_tests.items(), key=lambda item: (-item[1], item[0])),
-        flaky_tests=sorted(flaky),
-        untimed_tests=sorted(test for file in readable for test in file.untimed),
-    )
 
 
 def _why_tests_are_lost(files: Sequence[JUnitFile], run: Run, policy: Policy) -> str | None:

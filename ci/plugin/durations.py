@@ -1,17 +1,10 @@
-"""The durations file of a split: a baseline's top-level entries, or pytest-split's file.
+"""The durations file of a split: a baseline's top-level entries, or pytest-split's file."""
 
-It runs inside the user's tests, so unlike `baseline` it loads neither protobuf nor pydantic, whose
-versions and settings belong to the code under test.
-"""
-
-import json
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from goodstream.ci.plain_entries import check_size, parse_json, plain_entries
 from goodstream.ci.plugin.split import parse_node_id
-from goodstream.protos.limits import MAX_BASELINE_BYTES, MAX_TEST_SECONDS
 
 
 @dataclass(frozen=True)
@@ -51,38 +44,18 @@ class Durations:
 def read_durations(path: Path) -> Durations:
     """Raises ValueError with the cause if the file is missing, unreadable or of another kind."""
     try:
-        if path.stat().st_size > MAX_BASELINE_BYTES:
-            raise ValueError(f"it is larger than {MAX_BASELINE_BYTES // 10**6} MB")
-        data = path.read_bytes()
+        check_size(path.stat().st_size, "it")
+        document = parse_json(path.read_bytes(), "it")
     except OSError as error:
         raise ValueError(f"it cannot be read: {error.strerror}") from None
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not JSON: {error}") from None
     # Early versions of pytest-split wrote a list of pairs.
     if isinstance(document, list) and all(map(_is_pair, document)):
         document = dict(document)
-    if not isinstance(document, dict):
-        raise ValueError("it is not a JSON object of tests and seconds")
-    return _filtered(document)
-
-
-def _filtered(document: dict[str, Any]) -> Durations:
-    entries: dict[str, dict[str, float]] = defaultdict(dict)
-    left_out = 0
-    for key, value in document.items():
-        head, _, rest = key.partition("::")
-        if not (head and rest):
-            continue
-        if type(value) in (int, float) and 0 <= value <= MAX_TEST_SECONDS:
-            entries[head][rest] = float(value)
-        else:
-            left_out += 1
+    entries, left_out = plain_entries(document, "it")
     # `{}`, and a baseline with a history but no passed test, are merely empty.
-    if not entries and document.keys() - {"goodstream"}:
+    if left_out and not entries:
         raise ValueError("no entry is <flavor>::<test> or <file>::<test> with a number of seconds")
-    return Durations(dict(entries), left_out)
+    return Durations(entries, sum("::" in key for key in left_out))
 
 
 def _is_pair(entry: object) -> bool:

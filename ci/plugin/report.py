@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from goodstream.ci import properties
+from goodstream.ci.junit import properties
 
 
 class ReportWriter:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from goodstream.ci import properties
-from goodstream.ci.plans import Plan
+from goodstream.ci.junit import properties
+from goodstream.ci.junit.plans import Plan
 from goodstream.ci.plugin.durations import Durations, read_durations
 from goodstream.ci.plugin.report import add_suite_property
 from goodstream.ci.plugin.split import PlannedShard, split

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from goodstream.ci import properties
+from goodstream.ci.junit import properties
 from goodstream.common.imports import when_imported
 
 Span = tuple[float, float]

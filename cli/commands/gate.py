@@ -1,7 +1,6 @@
 """`goodstream gate`"""
 
 import json
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 from goodstream.ci.gate import github
 from goodstream.ci.gate.acceptance import LANDED_HOURS, LANDED_RUNS
 from goodstream.ci.gate.storage import is_spelled_alike, read_baselines, save_baselines, write_file
-from goodstream.ci.gate.verdict import Verdict, judge
+from goodstream.ci.gate.verdict import Verdict
 from goodstream.ci.history import History
 from goodstream.ci.runs import Run
 from goodstream.cli import ci_run
@@ -58,7 +57,7 @@ def gate(
     newest_time = time.time() + MAX_RUN_AHEAD_SECONDS
     only_warns = warn_only or run.only_warns
     # Such a run's times are main's, whatever the verdict.
-    is_accepted = only_warns or run.context.has_landed
+    is_accepted = only_warns or run.has_landed
     if baseline is None and save_baseline and save_baseline.exists():
         # Or a slow run would enter it unjudged.
         baseline = str(save_baseline)
@@ -68,7 +67,7 @@ def gate(
             histories = read_baselines(baseline, run.events, save_baseline, warn)
         histories = _without_future(histories, newest_time)
         verdicts = [
-            judge(
+            Verdict(
                 name,
                 run.folder.flavors[name],
                 Run.of(events),
@@ -83,7 +82,7 @@ def gate(
         for problem in problems:
             warn(problem)
         problems = [*run.folder.problems, *problems]
-        show_verdicts(verdicts, only_warns, warn_only, problems, as_json, os.environ)
+        show_verdicts(verdicts, only_warns, warn_only, problems, as_json)
         if output_benchmark:
             entries = github.benchmark_entries(verdicts)
             write_file(output_benchmark, json.dumps(entries, indent=2).encode() + b"\n")
@@ -161,7 +160,7 @@ def _save(
     failures = {} if is_accepted else {each.flavor: each.slower for each in failed}
     if readable or histories:
         save_baselines(path, histories, readable, failures, newest_time)
-        tell_workflow("saved=true", os.environ)
+        tell_workflow("saved=true")
     if failures:
         warn(
             f"this run of {', '.join(failures)} is kept as history only. Its slowdown is accepted "

@@ -8,7 +8,7 @@ import typer
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
-from goodstream.ci.junit import JUnitFile
+from goodstream.ci.junit.report import JUnitFile
 from goodstream.ci.runs import Run
 from goodstream.cli import ci_run
 from goodstream.cli.arguments import DESTINATION_VARIABLES
@@ -63,7 +63,7 @@ def publish_tests(
 
 def _check_size(flavor: str, events: list[EventBatch.CiShard]) -> None:
     try:
-        dump_baseline({flavor: History({"": Run.of(events)})}, max_bytes=MAX_FLAVOR_BYTES)
+        dump_baseline({flavor: History([Run.of(events)])}, max_bytes=MAX_FLAVOR_BYTES)
     except ValueError as error:
         raise UsageError(f"the pipeline cannot keep {flavor}: {error}") from None
 

@@ -1,8 +1,9 @@
 """The gate's verdicts in the terminal, as JSON, and in GitHub Actions."""
 
 import json
+import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from goodstream.ci.gate import github
@@ -32,7 +33,6 @@ def show_verdicts(
     warn_only: bool,
     problems: Sequence[str],
     as_json: bool,
-    environment: Mapping[str, str],
 ) -> None:
     """`only_warns` excuses the verdicts. Only the flag `warn_only` excuses the problems too."""
     sections = [(each.flavor, headline(each), remarks(each, only_warns)) for each in verdicts]
@@ -48,20 +48,20 @@ def show_verdicts(
     if as_json:
         suites = {each.flavor: _as_json(each) for each in verdicts}
         print(json.dumps({"suites": suites, "problems": problems}))
-    if environment.get("GITHUB_ACTIONS") == "true":
+    if os.environ.get("GITHUB_ACTIONS") == "true":
         if problems:
             level = Level.WARNING if warn_only else Level.ERROR
             unusable = [Remark(level, "input:", problem) for problem in problems]
             sections.insert(0, ("reports", "Reports that cannot be judged", unusable))
         for annotation in github.annotations(sections):
             print(annotation, file=stream)
-        if summary_path := environment.get("GITHUB_STEP_SUMMARY"):
+        if summary_path := os.environ.get("GITHUB_STEP_SUMMARY"):
             _append_summary(Path(summary_path), sections, outcome)
 
 
-def tell_workflow(output: str, environment: Mapping[str, str]) -> None:
+def tell_workflow(output: str) -> None:
     """Sets an output of the step, in GitHub Actions."""
-    if path := environment.get("GITHUB_OUTPUT"):
+    if path := os.environ.get("GITHUB_OUTPUT"):
         try:
             with Path(path).open("a") as file:
                 print(output, file=file)

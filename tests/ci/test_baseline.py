@@ -76,6 +76,12 @@ def test_other_files_are_no_baseline(data):
         load_baseline(data)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
+def test_another_encoding_is_refused_with_the_cause(encoding):
+    with pytest.raises(ValueError, match="not JSON in UTF-8"):
+        load_baseline('{"unit::café": 1}'.encode(encoding))
+
+
 @pytest.mark.parametrize(
     ("event", "ref", "enters"),
     [
@@ -117,8 +123,8 @@ def test_a_missing_shard_has_no_total_but_its_other_tests_count():
 def test_earlier_runs_reveal_a_missing_shard():
     history = history_of([*two_shards(0), shard(4, {"a": 10}), shard(8, {"a": 10})])
     assert durations(history) == [30, None, None]
-    assert history.is_complete(Run.of(two_shards(9)))
-    assert not history.is_complete(Run.of(two_shards(9)[:1]))
+    assert history.why_incomplete(Run.of(two_shards(9))) is None
+    assert "a shard is missing" in history.why_incomplete(Run.of(two_shards(9)[:1]))
 
 
 def test_fewer_shards_are_complete_if_declared_or_no_test_is_lacking_or_it_lasts():

@@ -64,6 +64,7 @@ def test_a_file_may_have_no_tests_yet(read, content):
     ("content", "cause"),
     [
         (b"", "not JSON"),
+        ('{"m.py::a": 1}'.encode("utf-16"), "save the file as UTF-8"),
         (b'{"m.py::a": 1', "not JSON"),
         pytest.param(b"[" * 100_000, "not JSON", id="deep"),
         ([{"name": "Total", "value": 3}], "not a JSON object"),

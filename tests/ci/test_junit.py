@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from goodstream.ci.junit import MAX_FILE_BYTES, read_junit_file
+from goodstream.ci.junit.report import MAX_FILE_BYTES, read_junit_file
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
 from support.ci import case, junit
 

@@ -1,6 +1,6 @@
 import pytest
 
-from goodstream.ci.junit_folder import read_junit_folder
+from goodstream.ci.junit.folder import read_junit_folder
 from support.ci import case, junit
 
 GOOD = junit(case("a", 1))

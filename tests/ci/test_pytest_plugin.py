@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from goodstream.ci.junit import read_junit_file
+from goodstream.ci.junit.report import read_junit_file
 
 pytest_plugins = ["pytester"]
 

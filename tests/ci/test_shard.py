@@ -2,9 +2,8 @@ import math
 
 import pytest
 
-from goodstream.ci.context import RunContext
-from goodstream.ci.events import shard_events
-from goodstream.ci.junit import JUnitFile, PassedTest
+from goodstream.ci.junit.events import shard_events
+from goodstream.ci.junit.report import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
 from goodstream.ci.shard import check_shard
 from goodstream.protos.events_pb2 import EventBatch
@@ -44,11 +43,11 @@ def test_a_big_shard_goes_in_parts_and_is_whole_only_with_all_of_them():
     passed = {f"{number}{'é' * 990}": PassedTest(2.0) for number in range(3_000)}
     report = JUnitFile(passed, frozenset({"skipped"}))
 
-    events = shard_events("unit", {"1": report}, RunContext("7", 1, 1))
+    events = shard_events("unit", {"1": report}, EventBatch.CiShard(run_id="7"))
 
     assert len(events) == 2
     assert all(EventBatch(ci_shard=event).ByteSize() < MAX_MESSAGE_BYTES for event in events)
-    assert not Run.of(events[1:]).is_complete(None)
+    assert Run.of(events[1:]).why_incomplete(None) == "part of a report has not arrived"
     run = Run.of(events[::-1] * 2)
-    assert run.is_complete(None)
+    assert run.why_incomplete(None) is None
     assert (run.total_seconds, len(run.tests)) == (6_000, 3_001)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from goodstream.ci.junit import read_junit_file
+from goodstream.ci.junit.report import read_junit_file
 from support.ci import HOUR, START
-from support.commands import goodstream
+from support.in_process import goodstream
 
 pytest_plugins = ["pytester"]
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from goodstream.ci.junit import read_junit_file
-from support.commands import goodstream
+from goodstream.ci.junit.report import read_junit_file
+from support.in_process import goodstream
 
 pytest_plugins = ["pytester"]
 

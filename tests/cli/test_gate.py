@@ -8,6 +8,7 @@ import pytest
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.history import History
 from support.ci import HOUR, START, case, junit, shard
+from support.commands import goodstream
 from support.gate import gate, on_github, run_on
 from support.services.local_mode import eventually, up
 
@@ -232,7 +233,7 @@ def test_gates_that_save_at_once_keep_every_flavor(tmp_path):
     runs = [{f"{flavor}-1": many} for flavor in "abcd"]
     flags = "--baseline", file, "--save-baseline", file
     with ThreadPoolExecutor(4) as pool:
-        assert not any(pool.map(lambda each: gate(each, *flags).returncode, runs))
+        assert not any(pool.map(lambda each: gate(each, *flags, run=goodstream).returncode, runs))
     assert sorted(load_baseline(file.read_bytes())) == list("abcd")
 
 

@@ -8,6 +8,7 @@ from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.gate.acceptance import add_failed_run
 from goodstream.ci.history import MAX_RUNS, History
 from support.ci import HOUR, START, case, junit, shard
+from support.commands import goodstream
 from support.gate import gate, on_github
 from support.services.cloud_storage import BUCKET, cloud_storage
 
@@ -58,7 +59,7 @@ def test_a_prefix_is_right_if_a_pipeline_writes_to_it(prefix, status):
         env = {"STORAGE_EMULATOR_HOST": server.url}
         name = "goodstream/health.json"
         server.objects[name] = {"name": name}, b"{}"
-        done = gate(SLOW, "--baseline", f"gs://{BUCKET}/{prefix}", env=env)
+        done = gate(SLOW, "--baseline", f"gs://{BUCKET}/{prefix}", env=env, run=goodstream)
     assert (done.returncode, f"gs://{BUCKET}/{prefix}" in done.stderr) == (status, True)
 
 
@@ -102,8 +103,8 @@ def test_other_names_fail_until_main_has_saved_them(file, reports, cause):
 def test_a_failed_run_is_kept_but_trying_again_does_not_pass(file):
     assert [gate(SLOW, *saving(file, hour)).returncode for hour in (1, 2)] == [1, 1]
     assert usual(file) == 100
-    failures = load_baseline(file.read_bytes())["unit"].ordered_failures
-    assert [each.run.seconds for each in failures] == [{"m.C.a": 200}] * 2
+    failures = load_baseline(file.read_bytes())["unit"].failed_runs
+    assert [each.seconds for each in failures] == [{"m.C.a": 200}] * 2
 
 
 def test_a_run_is_judged_by_the_file_that_it_is_saved_to(file):
@@ -120,7 +121,6 @@ def test_a_slowdown_that_is_known_to_have_landed_blames_no_later_change(file, tm
     assert (gate(SLOW, "--baseline", file).returncode, usual(file)) == (0, 150)
 
 
-@pytest.mark.slow
 def test_a_slowdown_that_lasts_is_accepted(file):
     statuses = [gate(SLOW, *saving(file, hour)).returncode for hour in (4, 8, 12, 16)]
     assert (statuses, usual(file)) == ([1, 1, 1, 0], 200)

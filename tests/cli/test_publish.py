@@ -10,7 +10,9 @@ import time
 import pytest
 
 from goodstream.storage.results import Results
-from support.commands import GOODSTREAM, goodstream
+from support import commands
+from support.commands import GOODSTREAM
+from support.in_process import goodstream
 from support.launched import snapshots, started
 from support.ledgers import write_log
 from support.services.local_mode import eventually, up
@@ -81,7 +83,7 @@ def test_what_the_pipeline_would_reject_or_misdate_is_not_sent(tmp_path, age_day
     log = Titan(start=time.time() - age_days * 86_400).start().train(5).write(tmp_path / "log")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env = {"PUBSUB_EMULATOR_HOST": f"127.0.0.1:{silent.getsockname()[1]}"}
-        done = goodstream("publish", log, "--destination", TOPIC, *flags, env=env, timeout=60)
+        done = commands.goodstream("publish", log, "--destination", TOPIC, *flags, env=env)
     assert (done.returncode, words in done.stderr, "was sent" in done.stderr) == (2, True, True)
 
 

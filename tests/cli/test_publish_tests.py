@@ -6,8 +6,8 @@ import pytest
 from goodstream.ci.history import History
 from goodstream.protos.events_pb2 import EventBatch
 from support.ci import START, case, junit
-from support.commands import goodstream
 from support.gate import on_github
+from support.in_process import goodstream
 
 SCHEDULED = {
     "GITHUB_ACTIONS": "true",

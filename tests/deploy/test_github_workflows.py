@@ -11,7 +11,7 @@ import yaml
 
 from goodstream.ci.baseline import dump_baseline
 from goodstream.ci.history import History
-from goodstream.ci.junit_folder import read_junit_folder
+from goodstream.ci.junit.folder import read_junit_folder
 from support.ci import case, junit, shard
 from support.gate import on_github
 

@@ -44,7 +44,7 @@ def assert_refused(read, words, most_bytes=100e6):
 @pytest.mark.parametrize(
     ("head", "piece", "words"),
     [
-        (b'[{"a":[', b"0,", "inflates to over 250 times"),
+        pytest.param(b'[{"a":[', b"0,", "inflates to over 250 times", marks=pytest.mark.slow),
         (b"", b"\0", "inflates to over 250 times"),
         (archive.FIRST_LINE, b"\0", "inflates to over 250 times"),
         pytest.param(b"[", b"{},\n", "too short to be log entries", marks=pytest.mark.slow),

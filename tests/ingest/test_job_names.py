@@ -7,7 +7,7 @@ import pytest
 
 from goodstream.accounting.events.gathered import gather
 from goodstream.ingest.reader import LogError
-from support.commands import goodstream
+from support.in_process import goodstream
 from support.read_logs import open_logs
 from support.simulated.outputs import Megatron, Titan, traceback, write_board
 from support.simulated.simulator import EPOCH

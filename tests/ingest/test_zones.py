@@ -9,7 +9,7 @@ import pytest
 
 from goodstream.ingest.reader import LogError
 from goodstream.results import Jobs
-from support.commands import goodstream
+from support.in_process import goodstream
 from support.ledgers import write_log
 from support.read_logs import read
 from support.simulated.outputs import Megatron, Titan, traceback, write_board

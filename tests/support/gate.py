@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 
 from goodstream.ci.baseline import dump_baseline, load_baseline
-from goodstream.ci.context import RunContext
-from goodstream.ci.events import shard_events
-from goodstream.ci.gate.verdict import judge
+from goodstream.ci.context import run_context
+from goodstream.ci.gate.verdict import Verdict
 from goodstream.ci.history import History
-from goodstream.ci.junit import JUnitFile, PassedTest
+from goodstream.ci.junit.events import shard_events
+from goodstream.ci.junit.report import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
-from support.commands import goodstream
+from support.in_process import goodstream
 
 
 def on_github(event, run_id=1, ref=None):
@@ -23,16 +23,16 @@ def on_github(event, run_id=1, ref=None):
     return {f"GITHUB_{name}": value for name, value in variables.items()}
 
 
-def run_on(command, reports, *flags, env=None):
+def run_on(command, reports, *flags, env=None, run=goodstream):
     """`reports` has each file's XML by its `<flavor>-<shard>`."""
     with tempfile.TemporaryDirectory() as folder:
         for name, xml in reports.items():
             Path(folder, f"test-results-{name}.xml").write_text(xml)
-        return goodstream(command, folder, *flags, env=env)
+        return run(command, folder, *flags, env=env)
 
 
-def gate(reports, *flags, env=None):
-    return run_on("gate", reports, *flags, env=env)
+def gate(reports, *flags, **options):
+    return run_on("gate", reports, *flags, **options)
 
 
 class JudgedHistory:
@@ -49,12 +49,12 @@ class JudgedHistory:
 
     def judge(self, tests, time):
         files, events = self._read(tests, time)
-        return judge(self._flavor, files, Run.of(events), self.history, self._policy)
+        return Verdict(self._flavor, files, Run.of(events), self.history, self._policy)
 
     def _read(self, tests, time):
         passed = {n: t if isinstance(t, PassedTest) else PassedTest(t) for n, t in tests.items()}
         files = {"1": JUnitFile(passed, frozenset())}
-        return files, shard_events(self._flavor, files, RunContext.detect({}, time))
+        return files, shard_events(self._flavor, files, run_context({}, self._policy, time))
 
 
 def last_run_rule(last, seconds, flavor, policy):

@@ -16,12 +16,12 @@ from goodstream.accounting.ledger import Ledger
 from goodstream.analysis.metrics import suite_values
 from goodstream.analysis.past import BucketPast
 from goodstream.analysis.usage import usage_by
-from goodstream.ci import properties
 from goodstream.ci.baseline import dump_baseline, load_baseline
-from goodstream.ci.context import RunContext
-from goodstream.ci.gate.policy import load_policy
-from goodstream.ci.junit import read_junit_file
-from goodstream.ci.plans import Plan, absence
+from goodstream.ci.context import run_context
+from goodstream.ci.gate.policy import Policy, load_policy
+from goodstream.ci.junit import properties
+from goodstream.ci.junit.plans import Plan, absence
+from goodstream.ci.junit.report import read_junit_file
 from goodstream.ci.plugin.durations import read_durations
 from goodstream.cli.arguments import parse_windows
 from goodstream.cli.errors import UsageError
@@ -136,7 +136,7 @@ def _message(data, _):
         account.tick(_JOB.now)
         type(account)("job", OPTIONS, account.dump())
         if not is_ci:
-            account.write_history(lambda *_: None)
+            account.write_history(lambda *_: True)
 
 
 def _ledger(data, _):
@@ -215,7 +215,7 @@ def _command_line(data, _):
 
 def _github_event(data, folder):
     variables = {"GITHUB_ACTIONS": "true", "GITHUB_EVENT_PATH": str(_file(folder, data))}
-    RunContext.detect(variables, START)
+    run_context(variables, Policy(), START)
 
 
 def _error_text(data, _):

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from goodstream.ci.context import RunContext
-from goodstream.ci.events import shard_events
+from goodstream.ci.context import run_context
 from goodstream.ci.gate.policy import Policy, load_policy
 from goodstream.ci.gate.remarks import remarks
-from goodstream.ci.gate.verdict import judge
+from goodstream.ci.gate.verdict import Verdict
 from goodstream.ci.history import History
-from goodstream.ci.junit import JUnitFile, PassedTest
+from goodstream.ci.junit.events import shard_events
+from goodstream.ci.junit.report import JUnitFile, PassedTest
 from goodstream.ci.runs import Run
 from support.ci import HOUR, START, shard
 
@@ -23,9 +23,9 @@ def verdict(main, seconds, flavor="unit", markers=(), policy=None):
     history.add(shard(4 * n, run, commit=f"commit{n}") for n, run in enumerate(main))
     tests = {test: PassedTest(time, frozenset(markers)) for test, time in seconds.items()}
     reports = {"1": JUnitFile(tests, frozenset())}
-    context = RunContext.detect({}, START + 4 * len(main) * HOUR)
+    context = run_context({}, Policy(), START + 4 * len(main) * HOUR)
     run = Run.of(shard_events(flavor, reports, context))
-    return judge(flavor, reports, run, history, policy or Policy())
+    return Verdict(flavor, reports, run, history, policy or Policy())
 
 
 def kinds(*arguments, **options):
@@ -222,7 +222,7 @@ class TestPolicy:
             ("[tool.goodstream.gate]\ntest_ratio = 0.2", "test_ratio: .* greater than or equal"),
             ("[tool.goodstream.gate]\nsuite_seconds = nan", "suite_seconds: .* finite"),
             ("[tool.goodstream.gate]\nwarn_only_modules = 'a'", "valid list"),
-            ("[tool.goodstream.gate\n", "not valid TOML: .*line 1"),
+            ("[tool.goodstream.gate\n", "not valid TOML in UTF-8: .*line 1"),
         ],
     )
     def test_a_bad_policy_is_named(self, tmp_path, text, message):

@@ -6,7 +6,7 @@ from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.gate.policy import Policy
 from goodstream.ci.gate.remarks import remarks
 from goodstream.ci.gate.slowdowns import lasting_slowdowns
-from goodstream.ci.junit import PassedTest
+from goodstream.ci.junit.report import PassedTest
 from goodstream.ci.runs import Split
 from support.ci import DAY, HOUR, START
 from support.gate import JudgedHistory

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from xml.etree.ElementTree import ParseError, XMLParser
 
-from goodstream.ci import properties
-from goodstream.ci.junit_times import decimal_mark, seconds_of
-from goodstream.ci.plans import Plan
+from goodstream.ci.junit import properties
+from goodstream.ci.junit.plans import Plan
+from goodstream.ci.junit.times import decimal_mark, seconds_of
 from goodstream.ci.runs import NO_SPLIT, Split, split_sum
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
 from goodstream.protos.limits import MAX_TEST_SECONDS

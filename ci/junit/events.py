@@ -1,11 +1,9 @@
 """CI events from JUnit files."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 
-from goodstream.ci.context import RunContext
-from goodstream.ci.junit import JUnitFile
-from goodstream.ci.plans import disagreement
+from goodstream.ci.junit.plans import disagreement
+from goodstream.ci.junit.report import JUnitFile
 from goodstream.ci.shard import check_shard
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_MESSAGE_BYTES
@@ -19,7 +17,7 @@ _BYTES_BESIDE_NAME = 28
 def shard_events(
     flavor: str,
     files: Mapping[str, JUnitFile | None],
-    context: RunContext,
+    context: EventBatch.CiShard,
     expected_shards: int | None = None,
 ) -> list[EventBatch.CiShard]:
     """The events for one flavor's files, by shard. Each fits in a message.
@@ -41,9 +39,9 @@ def shard_events(
             expected_shards=expected_shards or _planned_shards(file),
             cut_short=shards_disagree or (file is not None and file.cut_short),
             last_part=len(parts) - 1,
-            **asdict(context),
         )
         for number, event in enumerate(parts):
+            event.MergeFrom(context)
             event.MergeFrom(shared)
             event.part = number
             check_shard(event)

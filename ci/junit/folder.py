@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from goodstream.ci.junit import JUnitFile, NotJUnitError, read_junit_file, shorten
+from goodstream.ci.junit.report import JUnitFile, NotJUnitError, read_junit_file, shorten
 from goodstream.ci.shard import check_flavor
 from goodstream.protos.limits import MAX_NAME_CHARS
 

@@ -1,0 +1,1 @@
+"""JUnit reports: what the plugin writes into them, and how they become events."""
