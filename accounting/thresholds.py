@@ -7,7 +7,7 @@ WARM_UP = 5
 # How many earlier intervals say what is usual, and how many later ones.
 LOOK_BACK = 20
 LOOK_AHEAD = 5
-# An interval is a stall when it takes longer than this, and this many times what is due.
+# A job is stalled once a step has taken longer than this, and this many times what is due.
 STALL_MS = MINUTE_MS
 STALL_FACTOR = 3
 # A host takes no longer than this to hand a step to the device, and queues no more steps.
@@ -21,3 +21,16 @@ STEPS_AFTER_NOTICE_MS = 15 * MINUTE_MS
 MAX_SKEW_MS = MINUTE_MS
 # A job that has been silent for this long is abandoned.
 ABANDON_MS = DAY_MS
+
+
+def beyond_tolerance(excess_ms: float, tolerance_ms: float) -> int:
+    """None of an excess that is within the tolerance, and all of one that is twice as large.
+
+    In between the share rises evenly, so that no figure jumps where a threshold is crossed.
+    """
+    return round(max(min(2 * (excess_ms - tolerance_ms), excess_ms), 0))
+
+
+def fading(value: float, full: float, none: float) -> float:
+    """A weight that falls evenly from one to zero as the value goes from `full` to `none`."""
+    return max(min((value - none) / (full - none), 1), 0)

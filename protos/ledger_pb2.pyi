@@ -105,7 +105,7 @@ class Page(_message.Message):
     def __init__(self, start_ms: _Optional[int] = ..., depends_until_ms: _Optional[int] = ..., carry: _Optional[_Union[Carry, _Mapping]] = ..., facts: _Optional[bytes] = ...) -> None: ...
 
 class Carry(_message.Message):
-    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "owner", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "disruption_counted", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_work_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "entry_time_offsets", "entry_step_offsets", "spans", "loading", "has_loads", "preempted", "cancelled_ms", "rival", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
+    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "owner", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "disruption_counted", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_work_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "quick_since_ms", "entry_time_offsets", "entry_step_offsets", "spans", "loading", "has_loads", "preempted", "cancelled_ms", "rival", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
     class Span(_message.Message):
         __slots__ = ("kind", "name", "end_ms", "start_ms")
         KIND_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +150,7 @@ class Carry(_message.Message):
     INTERVAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_LOAD_MS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    QUICK_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     ENTRY_TIME_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     ENTRY_STEP_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
@@ -188,6 +189,7 @@ class Carry(_message.Message):
     interval_steps: _containers.RepeatedScalarFieldContainer[int]
     interval_load_ms: _containers.RepeatedScalarFieldContainer[int]
     interval_wait_ms: _containers.RepeatedScalarFieldContainer[int]
+    quick_since_ms: int
     entry_time_offsets: _containers.RepeatedScalarFieldContainer[int]
     entry_step_offsets: _containers.RepeatedScalarFieldContainer[int]
     spans: _containers.RepeatedCompositeFieldContainer[Carry.Span]
@@ -200,7 +202,7 @@ class Carry(_message.Message):
     epoch_start_ms: int
     busy_until_ms: int
     restored: bool
-    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., disruption_counted: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., has_loads: bool = ..., preempted: bool = ..., cancelled_ms: _Optional[int] = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
+    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., disruption_counted: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., quick_since_ms: _Optional[int] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., has_loads: bool = ..., preempted: bool = ..., cancelled_ms: _Optional[int] = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_run", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms", "has_loads", "disrupted", "cancelled")

@@ -4,10 +4,8 @@ from goodstream.accounting.attempts.log import AttemptLog, Epochs
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import Fact, outcome_and_target
 from goodstream.accounting.rows import MINUTE_MS, NEVER_MS
-from goodstream.accounting.thresholds import MAX_DISPATCH_MS, PATIENCE_MS, STALL_FACTOR, STALL_MS
+from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR
 
-# At an epoch's end, a host that ran ahead waits for about this many queued steps.
-_QUEUED_STEPS = 40
 # Epochs differ in length by this share at most.
 _LENGTH_SLACK = 0.1
 # A job that goes back further than this many entries has a checkpoint to restore. Looking so far
@@ -27,12 +25,8 @@ def next_epoch(log: AttemptLog, time_ms: int, logged: int) -> Epochs | None:
         return None
     busy_ms, restored = log.since_last_step(time_ms + 1)
     length = last_logged + stride - logged
-    interval_ms = times[-1] - times[-2]
-    if interval_ms <= MAX_DISPATCH_MS or length == epochs.length:
-        longest_gap_ms = PATIENCE_MS
-    else:
-        queue_ms = _QUEUED_STEPS * interval_ms // stride
-        longest_gap_ms = max(STALL_MS, STALL_FACTOR * interval_ms, queue_ms)
+    # An evaluation that nobody marked often comes between two epochs.
+    longest_gap_ms = max(PATIENCE_MS, STALL_FACTOR * (times[-1] - times[-2]))
     if restored or time_ms - max(times[-1], busy_ms) > longest_gap_ms:
         return None
     return Epochs(epochs.offset + length, length, time_ms)

@@ -11,9 +11,9 @@ from goodstream.accounting.causes.loading import split_by_loading
 from goodstream.accounting.causes.marks import opening_end_ms
 from goodstream.accounting.causes.sheet import Sheet, rows_for
 from goodstream.accounting.causes.spans import Span
-from goodstream.accounting.causes.stretches import length_of
+from goodstream.accounting.causes.stretches import length_of, take
 from goodstream.accounting.rows import NEVER_MS, Row
-from goodstream.accounting.thresholds import MAX_QUEUED_STEPS, STALL_MS
+from goodstream.accounting.thresholds import MAX_QUEUED_STEPS, STALL_MS, beyond_tolerance
 from goodstream.common.causes import Cause
 from goodstream.protos.ledger_pb2 import Carry
 
@@ -90,6 +90,7 @@ def idle_rows(
         loading, others = split_by_loading(log.load_edges, sheet.free(done_ms, entry_ms))
         loading += split_by_loading(log.load_edges, sheet.free(entry_ms, dispatch_ms))[0]
         rows += rows_for(loading, Cause.DATA_LOADING_SYNC)
-        rows += rows_for(others, Cause.STALL if length_of(others) > STALL_MS else Cause.OTHER)
+        stalled, brief = take(others, beyond_tolerance(length_of(others), STALL_MS / 2))
+        rows += rows_for(stalled, Cause.STALL) + rows_for(brief, Cause.OTHER)
         idle_ms[index] = length_of(loading) + length_of(others)
     return rows, idle_ms

@@ -10,12 +10,12 @@ from goodstream.accounting.causes.stretches import length_of, take
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.rows import PER_STEP
 from goodstream.accounting.states import State
-from goodstream.accounting.thresholds import PATIENCE_MS, STALL_MS
+from goodstream.accounting.thresholds import PATIENCE_MS, STALL_MS, beyond_tolerance
 from goodstream.common.causes import Cause
 from goodstream.protos.ledger_pb2 import Attempt
 
-# The last wait for queued steps is all work, unless it is this many times what was due.
-_LAST_WAIT_FACTOR = 2
+# The last wait for queued steps may exceed what was due by this share, and still be all work.
+_LAST_WAIT_TOLERANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,14 @@ class Present:
             work_ms = outlook.due_ms
             if self.log.end_ms is not None:
                 until_end_ms = length_of(sheet.free(outlook.mark_ms, self.log.end_ms))
-                is_last_wait = outlook.is_queue and until_end_ms <= _LAST_WAIT_FACTOR * work_ms
                 # With no interval to go by, the steps last until the job's end.
-                if is_last_wait or not work_ms:
+                if not work_ms:
                     work_ms = until_end_ms
+                elif outlook.is_queue:
+                    idle_ms = beyond_tolerance(
+                        until_end_ms - work_ms, _LAST_WAIT_TOLERANCE * work_ms
+                    )
+                    work_ms = until_end_ms - idle_ms
             working, rest = take(rest, work_ms)
             if not (interrupted or outlook.is_queue) and outlook.due_ms:
                 # A job that logs every Nth step may finish part of the way to its next entry.

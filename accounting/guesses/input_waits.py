@@ -10,17 +10,21 @@ from operator import itemgetter, truediv
 from typing import NamedTuple
 
 from goodstream.accounting.causes.marks import median
-from goodstream.accounting.thresholds import LOOK_BACK, WARM_UP
+from goodstream.accounting.thresholds import LOOK_BACK, WARM_UP, beyond_tolerance, fading
 
-# An interval this much longer than the reference may hold a wait, as may any longer load.
-_SLOW_FACTOR = 1.2
-# The load must account for this much of the excess.
-_LOAD_SHARE = 0.75
+# An interval may exceed the reference by this share and hold no wait, unless its load is longer.
+_TOLERANCE = 0.1
+# Paces within this factor are alike.
+_ALIKE_FACTOR = 1.2
+# A load explains an excess if it has grown by this share of it, and not at all at the second.
+_LOAD_SHARES = 0.75, 0.5
 # Paces differ by this share, and by this many milliseconds, without meaning anything.
 _NOISE_SHARE = 0.03
 _NOISE_MS = 2
 # The rest of an interval varies by this factor anyway.
 _REST_FACTOR = 1.1
+# At this many times what it may grow to, a load explains nothing.
+_REST_LIMIT = 1.25
 # With loads running nearly all the time, nothing shows whether the rest grew.
 _MAX_REFERENCE_LOAD_SHARE = 0.95
 
@@ -31,23 +35,27 @@ class Pace(NamedTuple):
     total_ms: float = 0
     load_ms: float = 0
 
-    def is_explained_by_load(self, reference: "Pace") -> bool:
-        """Whether it is slower than the reference for no other reason than its load."""
+    def explained_by_load(self, reference: "Pace") -> float:
+        """From 0 to 1: how surely nothing but its load makes it slower than the reference."""
         if reference.load_ms >= _MAX_REFERENCE_LOAD_SHARE * reference.total_ms:
-            return False
-        noise_ms = _NOISE_SHARE * reference.total_ms
+            return 0
+        growth_ms = self.load_ms - reference.load_ms + _NOISE_SHARE * reference.total_ms
         excess_ms = self.total_ms - reference.total_ms
-        if self.load_ms - reference.load_ms < _LOAD_SHARE * excess_ms - noise_ms:
-            return False
         # A larger batch makes the rest grow as the whole does. A slow load barely moves it.
         rest_factor = max(math.sqrt(self.total_ms / reference.total_ms), _REST_FACTOR)
-        reference_rest_ms = reference.total_ms - reference.load_ms
-        return self.total_ms - self.load_ms <= rest_factor * reference_rest_ms + _NOISE_MS
+        usual_rest_ms = rest_factor * (reference.total_ms - reference.load_ms) + _NOISE_MS
+        has_grown = (
+            fading(growth_ms / excess_ms, *_LOAD_SHARES) if excess_ms > 0 else growth_ms >= 0
+        )
+        return has_grown * fading((self.total_ms - self.load_ms) / usual_rest_ms, 1, _REST_LIMIT)
 
     def succeeding(self, reference: "Pace") -> "Pace":
         """The reference from now on. It stays for as long as slow input lasts."""
-        is_no_faster = self.total_ms >= (1 - _NOISE_SHARE) * reference.total_ms
-        return reference if is_no_faster and self.is_explained_by_load(reference) else self
+        if self.total_ms < (1 - _NOISE_SHARE) * reference.total_ms:
+            return self
+        stays = self.explained_by_load(reference)
+        pairs = zip(reference, self, strict=True)
+        return Pace(*(stays * old_ms + (1 - stays) * new_ms for old_ms, new_ms in pairs))
 
 
 class InputWaits:
@@ -101,7 +109,7 @@ class InputWaits:
         middle_ms = sorted(totals_ms)[(len(totals_ms) - 1) // 2]
         if not any(loads_ms):
             return Pace(middle_ms)
-        least_ms, most_ms = middle_ms / _SLOW_FACTOR, middle_ms * _SLOW_FACTOR
+        least_ms, most_ms = middle_ms / _ALIKE_FACTOR, middle_ms * _ALIKE_FACTOR
         alike_ms = [
             load_ms / count
             for total_ms, load_ms, count in zip(
@@ -114,17 +122,18 @@ class InputWaits:
     def _judge(self, first: int, end: int, reference: Pace) -> None:
         if not reference.total_ms or not any(self._load_ms[first:end]):
             return
-        slow_ms = _SLOW_FACTOR * reference.total_ms + _NOISE_MS
+        tolerance_ms = _TOLERANCE * reference.total_ms + _NOISE_MS / 2
         could_wait = (
-            max(self._totals_ms[first:end]) >= slow_ms
+            max(self._totals_ms[first:end]) > reference.total_ms + tolerance_ms
             or max(self._load_ms[first:end]) > reference.total_ms
         )
         for index in range(first, end) if could_wait else ():
-            work_ms, load_ms, steps = self._work_ms[index], self._load_ms[index], self._steps[index]
-            due_ms = round(steps * reference.total_ms)
-            if work_ms > steps * slow_ms or (load_ms > due_ms + _NOISE_MS and work_ms > due_ms):
-                load_ms = min(load_ms, work_ms)
-                if load_ms and Pace(work_ms / steps, load_ms / steps).is_explained_by_load(
-                    reference
-                ):
-                    self.wait_ms[index] = min(work_ms - due_ms, load_ms)
+            work_ms, steps = self._work_ms[index], self._steps[index]
+            load_ms, due_ms = min(self._load_ms[index], work_ms), round(steps * reference.total_ms)
+            # What a load takes beyond a whole step cannot have been hidden.
+            unhidden_ms = beyond_tolerance(load_ms - due_ms, _NOISE_MS)
+            excess_ms = max(beyond_tolerance(work_ms - due_ms, steps * tolerance_ms), unhidden_ms)
+            if excess_ms and load_ms:
+                share = Pace(work_ms / steps, load_ms / steps).explained_by_load(reference)
+                if wait_ms := round(share * min(excess_ms, load_ms)):
+                    self.wait_ms[index] = wait_ms

@@ -1,22 +1,30 @@
 """The intervals between marks: how much is work, a wait for data, compilation or a stall."""
 
+from bisect import bisect_left
 from functools import cached_property
 from operator import sub, truediv
 
 from goodstream.accounting.causes.marks import Marks, median
 from goodstream.accounting.guesses.input_waits import InputWaits, Pace
+from goodstream.accounting.guesses.run_ahead import unseen_queue_ms
+from goodstream.accounting.rows import SECOND_MS
 from goodstream.accounting.thresholds import (
     LOOK_AHEAD,
     LOOK_BACK,
-    STALL_FACTOR,
     STALL_MS,
     WARM_UP,
+    beyond_tolerance,
 )
 from goodstream.protos.ledger_pb2 import Carry
 
-_COMPILE_FACTOR = 1.25
+# Each is the excess that is still work, as a share of what is due.
+_COMPILE_TOLERANCE = 0.125
+_STALL_TOLERANCE = 1
 # A wait for queued steps is long by nature, so less is asked of a stall in it.
-_WAIT_STALL_FACTOR = 2
+_WAIT_TOLERANCE = 0.5
+# However quick the steps, so much is work. The device's clock shows that it was in the step.
+_TOLERANCE_MS = 5 * SECOND_MS
+_MEASURED_TOLERANCE_MS = STALL_MS // 2
 
 
 class Intervals:
@@ -47,6 +55,8 @@ class Intervals:
                     self._wait_ms[place] = self.input_wait_ms[place - carried] = wait_ms
         self._work_ms = list(map(sub, self._whole_ms, self._wait_ms))
 
+        self._long = [index for index, ms in enumerate(marks.work_ms) if ms > _TOLERANCE_MS]
+
         # A host that runs ahead has compiled by its first burst.
         self.warm_up = 0 if carry.mid_attempt else min({WARM_UP, *marks.waits})
 
@@ -58,6 +68,7 @@ class Intervals:
         if carry.mid_attempt:
             newest = slice(max(place - LOOK_BACK, 0), place)
             carry.intervals_seen = self._carry.intervals_seen + index
+            carry.quick_since_ms = self._quick_since_ms(index)
             carry.interval_work_ms.extend(self._whole_ms[newest])
             carry.interval_steps.extend(self._steps[newest])
             if any(self._load_ms[newest]):
@@ -101,31 +112,42 @@ class Intervals:
             # Of two intervals, the mean would be half a compilation.
             pace = sorted(self.paces(0, self.count))[(self.count - 1) // 2]
         first_few = zip(self._work_ms[: self.warm_up], self._steps, strict=False)
-        return {
-            index: work_ms - round(steps * pace)
-            for index, (work_ms, steps) in enumerate(first_few)
-            if work_ms > _COMPILE_FACTOR * steps * pace
-        }
+        excess_ms = (
+            beyond_tolerance(work_ms - round(steps * pace), _COMPILE_TOLERANCE * steps * pace)
+            for work_ms, steps in first_few
+        )
+        return {index: ms for index, ms in enumerate(excess_ms) if ms}
 
     @cached_property
     def stall_ms(self) -> dict[int, int]:
         """By interval: how far the later ones that stalled exceed what was due."""
         stalls = {}
-        for place in [place for place, ms in enumerate(self._work_ms) if ms > STALL_MS]:
-            index, work_ms = place - self._carried, self._work_ms[place]
-            if index < self.warm_up:
+        least_pace = min(self.paces(-self._carried, self.count), default=0) if self._long else 0
+        for index in self._long:
+            place = self._carried + index
+            work_ms, steps = self._work_ms[place], self._steps[place]
+            if index < self.warm_up or work_ms <= (1 + _WAIT_TOLERANCE) * steps * least_pace:
                 continue
             is_wait = index in self._marks.waits
             # Looking ahead keeps a lasting slowdown from counting as a stall.
-            around = [self._paces_before(index), self.paces(index + 1, index + 1 + LOOK_AHEAD)]
-            if not any(around):
+            before, after = self._paces_before(index), self.paces(index + 1, index + 1 + LOOK_AHEAD)
+            if not (before or after):
                 if is_wait:
                     continue
-                around = [self.paces(0, index)]
-            due_ms = self._steps[place] * max(map(median, around))
-            longest_ms = STALL_FACTOR * due_ms
-            if is_wait:
-                longest_ms = max(_WAIT_STALL_FACTOR * due_ms, due_ms + STALL_MS)
-            if work_ms > longest_ms:
-                stalls[index] = work_ms - round(due_ms)
+                before = self.paces(0, index)
+            pace_before, pace_after = median(before or after), median(after or before)
+            due_ms = steps * max(pace_before, pace_after)
+            least_ms: float = _MEASURED_TOLERANCE_MS
+            if self._input:
+                quick_ms = self._marks.times[index] - self._quick_since_ms(index)
+                least_ms = max(_TOLERANCE_MS, unseen_queue_ms(pace_before, pace_after, quick_ms))
+            share = _WAIT_TOLERANCE if is_wait else _STALL_TOLERANCE
+            if stall_ms := beyond_tolerance(work_ms - round(due_ms), max(share * due_ms, least_ms)):
+                stalls[index] = stall_ms
         return stalls
+
+    def _quick_since_ms(self, index: int) -> int:
+        """When the last long interval before that one ended, or else the steps began."""
+        if count := bisect_left(self._long, index):
+            return self._marks.times[self._long[count - 1] + 1]
+        return self._carry.quick_since_ms if self._carry.mid_attempt else self._marks.times[0]

@@ -12,7 +12,13 @@ from operator import sub
 from goodstream.accounting.attempts.log import AttemptLog, Changing
 from goodstream.accounting.causes.marks import LONG_OPENING, Marks, median, opens_quickly
 from goodstream.accounting.rows import SECOND_MS
-from goodstream.accounting.thresholds import LOOK_BACK, MAX_DISPATCH_MS, MAX_QUEUED_STEPS, WARM_UP
+from goodstream.accounting.thresholds import (
+    LOOK_BACK,
+    MAX_DISPATCH_MS,
+    MAX_QUEUED_STEPS,
+    WARM_UP,
+    fading,
+)
 from goodstream.protos.ledger_pb2 import Carry
 
 # A burst begins where the host takes this many times less than usual over a step, loads aside.
@@ -24,6 +30,8 @@ _MAX_BURST_MS = 2.5 * SECOND_MS
 # One burst alone is believed only if it is this short, and its steps are this quick.
 _LONE_BURST_STEPS = 64
 _LONE_DISPATCH_MS = 5
+# JAX lets a host run this far ahead.
+_USUAL_QUEUE_STEPS = 32
 
 
 def inferred_marks(entries: Marks, log: AttemptLog, carry: Carry, tail_ms: int) -> Marks:
@@ -33,6 +41,23 @@ def inferred_marks(entries: Marks, log: AttemptLog, carry: Carry, tail_ms: int) 
         tail_ms: the time since the last entry, if the device may have been working in it.
     """
     return _Queue(entries, log, carry, tail_ms).marks
+
+
+def unseen_queue_ms(pace_before: float, pace_after: float, quick_ms: int) -> float:
+    """How long a host may have waited for steps that it queued too slowly to show a burst.
+
+    Args:
+        pace_before: that of the steps before the long interval. Likewise `pace_after`.
+        quick_ms: how long those before it had been coming.
+    """
+    longest_ms = max(_MAX_BURST_MS, _USUAL_QUEUE_STEPS * pace_before)
+    # Steps that are this many times slower than their dispatch would have shown a burst.
+    hurried_ms = fading(quick_ms / longest_ms, 1, 1.5) * _QUICK_FACTOR * quick_ms
+    # A host that a full queue held back hurries once that is empty.
+    drained_ms = _USUAL_QUEUE_STEPS * (pace_before - pace_after)
+    is_dispatch = fading(min(pace_before, pace_after) / MAX_DISPATCH_MS, 1, 2)
+    # Both are rough, so they are doubled.
+    return 2 * is_dispatch * max(hurried_ms, drained_ms)
 
 
 class _Queue:
