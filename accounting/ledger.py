@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import repeat
+from math import inf
 from operator import itemgetter
 
 from google.protobuf.message import DecodeError
@@ -198,13 +199,13 @@ class Ledger:
         return periods.figures(*times_ms)
 
     def curves(
-        self, windows_seconds: Collection[int], count: int, since: float = 0
+        self, windows_seconds: Collection[int], count: int, since: float = 0, until: float = inf
     ) -> list[Sample]:
-        """At most `count` equal stretches that cover the detailed history from a time on."""
+        """At most `count` equal stretches that cover the detailed history in a period."""
         if not (runs := self.history.runs()):
             return []
         from_ms = max(self.history.detailed_since_ms(runs), round(since * SECOND_MS))
-        length_ms = max(runs[-1].end_ms - from_ms, 0)
+        length_ms = max(round(min(runs[-1].end_ms, until * SECOND_MS)) - from_ms, 0)
         window_starts = {
             end_ms: {
                 size: end_ms - size * SECOND_MS

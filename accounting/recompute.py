@@ -19,21 +19,24 @@ def recompute(
     until: float | None,
     options: AccountOptions,
     on_counted: Callable[[int], None] = lambda count: None,
+    resumed: Ledger | None = None,
 ) -> tuple[Ledger, JobSnapshot | None]:
     """The ledger that a live pipeline would have, and its snapshot if the job had begun by then.
 
     Args:
         events: in any number of stretches, oldest first, so that one at a time is in memory.
         until: later events are left out. None stands for the time of the last event.
+        resumed: a ledger to go on with. Events up to its last tick are left out.
     """
-    ledger, last_ms, uncounted = Ledger(job, options), 0, 0
+    ledger, last_ms, uncounted = resumed or Ledger(job, options), 0, 0
+    since_ms = round(resumed.as_of * 1000) + 1 if resumed else 0
     for stretch in events:
         if last_ms and not uncounted:
             # A message keeps the memory of all that it has ever held.
             ledger = Ledger(job, options, ledger.dump())
         last_ms = max(last_ms, stretch.last_logged_ms)
         until_ms = stretch.newest_ms if until is None else round(until * 1000)
-        for part in stretch.parts(_EVENTS_A_TICK, min(until_ms, stretch.newest_ms)):
+        for part in stretch.parts(_EVENTS_A_TICK, min(until_ms, stretch.newest_ms), (), since_ms):
             add_part(ledger, part)
             on_counted(part.size)
             uncounted += part.size

@@ -91,43 +91,43 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
     With a period, the snapshot's cumulative figures are that period's.
     """
     disruptions = list(snapshot.recent_disruptions)
-    name = "this period" if period else "its life"
+    name = "this period" if period else "its run"
     has_start = period is None or snapshot.started_at > period.since
     is_open = snapshot.has_open_disruption
-    life = _Period(name, snapshot.started_at, snapshot.cumulative, disruptions, has_start, is_open)
-    recent = life
+    run = _Period(name, snapshot.started_at, snapshot.cumulative, disruptions, has_start, is_open)
+    recent = run
     size = max(snapshot.windows, default=0)
     since = snapshot.as_of - size
     if size and since > snapshot.started_at and snapshot.state not in OVER:
-        records = [each for each in life.disruptions if each.at + each.seconds_down > since]
+        records = [each for each in run.disruptions if each.at + each.seconds_down > since]
         name = f"the last {format_window(size)}"
         recent = _Period(name, since, snapshot.windows[size], records, False, is_open)
     not_resuming = [*_not_resuming(recent)]
     # Failures of which nothing is known are alike only in that no restart resumes.
     is_explained = not_resuming and snapshot.last_failure.reason == Reason.UNKNOWN
-    crash_loop = [] if is_explained else [*_crash_loop(snapshot, life)]
+    crash_loop = [] if is_explained else [*_crash_loop(snapshot, run)]
     found = [
         *_faulty_host(snapshot, recent),
         *(
             not_resuming
-            or _checkpoint_interval(recent if recent.failures >= _MIN_FAILURES else life)
+            or _checkpoint_interval(recent if recent.failures >= _MIN_FAILURES else run)
         ),
         *_repeated_compilation(recent),
         *_recompiling(recent),
         *_slow_restarts(recent),
         *_input_bound(recent, snapshot.device_clock or snapshot.settings.measures_waits),
-        *_unsaved_work(snapshot, life),
+        *_unsaved_work(snapshot, run),
     ]
-    present = crash_loop or [*_not_running(snapshot, life)]
+    present = crash_loop or [*_not_running(snapshot, run)]
     first = present if snapshot.state in HALTED else []
     return sorted(present + found, key=lambda advice: (advice not in first, -advice.seconds))
 
 
-def _crash_loop(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
+def _crash_loop(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
     """Given however short the loop has been: it will go on."""
     loop, failure = snapshot.crash_loop, snapshot.last_failure
     if loop.failures >= _MIN_FAILURES:
-        seconds = min(snapshot.as_of - loop.since, life.figures.elapsed_seconds)
+        seconds = min(snapshot.as_of - loop.since, run.figures.elapsed_seconds)
         yield Advice(
             "Save a checkpoint sooner after each start, or give the job longer."
             if failure.reason in NOTICES
@@ -135,7 +135,7 @@ def _crash_loop(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
             f"It has come {loop.failures:,} times in {duration(seconds)}, with no progress in "
             f"between: {failure_in_words(failure)}",
             seconds,
-            100 * seconds / (life.figures.elapsed_seconds or math.inf),
+            100 * seconds / (run.figures.elapsed_seconds or math.inf),
         )
 
 
@@ -167,9 +167,9 @@ def _faulty_host(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
         )
 
 
-def _not_running(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
-    """Given however long the life has been: it will go on."""
-    since, elapsed = stopped_at(snapshot), life.figures.elapsed_seconds
+def _not_running(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
+    """Given however long the run has been: it will go on."""
+    since, elapsed = stopped_at(snapshot), run.figures.elapsed_seconds
     seconds = min(min(snapshot.as_of, given_up_at(snapshot)) - since, elapsed)
     if snapshot.state in HALTED and seconds >= _MIN_STOPPED_SECONDS:
         sign = (
@@ -232,7 +232,7 @@ def _repeated_compilation(period: _Period) -> Iterator[Advice]:
     compiling = period.badput(Cause.PROGRAM_STARTUP) - recompiling
     starts = period.count([r for r in period.disruptions if r.HasField("seconds_to_first_step")])
     starts += period.has_start and any(record.was_training for record in period.disruptions[:1])
-    # The life's first compilation cannot be saved.
+    # The run's first compilation cannot be saved.
     if (again := starts - period.has_start) > 0:
         yield from period.advice(
             compiling * again / starts,
@@ -314,16 +314,16 @@ def _input_bound(period: _Period, is_measured: bool) -> Iterator[Advice]:
     )
 
 
-def _unsaved_work(snapshot: JobSnapshot, life: _Period) -> Iterator[Advice]:
+def _unsaved_work(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
     """A job that has logged no save may only lack the checkpoint logger."""
-    saves, unsaved = life.figures.checkpoint_saves, snapshot.unsaved_seconds
+    saves, unsaved = run.figures.checkpoint_saves, snapshot.unsaved_seconds
     if saves and snapshot.state in (State.TRAINING, State.STALLED):
-        interval = (life.work_seconds - unsaved) / saves
+        interval = (run.work_seconds - unsaved) / saves
         if unsaved > max(2 * interval, _MIN_UNSAVED_SECONDS):
             yield Advice(
                 "Save a checkpoint now, and see why saves have stopped.",
                 f"A failure would lose {duration(unsaved)} of work. "
                 f"The job used to save every {duration(interval)}.",
                 unsaved,
-                100 * unsaved / life.figures.elapsed_seconds,
+                100 * unsaved / run.figures.elapsed_seconds,
             )

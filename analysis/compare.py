@@ -1,4 +1,4 @@
-"""Two jobs' lives side by side."""
+"""Two jobs' runs side by side."""
 
 from dataclasses import asdict, dataclass
 
@@ -71,10 +71,10 @@ class Comparison:
 
 
 def compare(first: JobSnapshot, second: JobSnapshot) -> Comparison:
-    lives = one, other = first.cumulative, second.cumulative
+    runs = one, other = first.cumulative, second.cumulative
     causes = sorted({*one.badput_seconds, *other.badput_seconds})
     weighed = [
-        _between(cause, *(_rate(100 * life.badput_seconds.get(cause, 0), life) for life in lives))
+        _between(cause, *(_rate(100 * run.badput_seconds.get(cause, 0), run) for run in runs))
         for cause in causes
     ]
     slower = None
@@ -87,13 +87,13 @@ def compare(first: JobSnapshot, second: JobSnapshot) -> Comparison:
     return Comparison(
         first,
         second,
-        _between(GOODPUT, *map(goodput_of, lives)),
-        [*weighed, _between(DISRUPTIONS, *(_rate(86_400 * e.disruptions, e) for e in lives))],
+        _between(GOODPUT, *map(goodput_of, runs)),
+        [*weighed, _between(DISRUPTIONS, *(_rate(86_400 * e.disruptions, e) for e in runs))],
     )
 
 
-def _rate(amount: float, life: Figures) -> float | None:
-    return round(amount / life.elapsed_seconds, 4) if life.elapsed_seconds else None
+def _rate(amount: float, run: Figures) -> float | None:
+    return round(amount / run.elapsed_seconds, 4) if run.elapsed_seconds else None
 
 
 def _between(measure: str, first: float | None, second: float | None) -> Difference:

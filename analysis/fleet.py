@@ -1,16 +1,21 @@
 """All jobs at a glance."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
-from goodstream.accounting.states import HALTED, OVER
-from goodstream.analysis.usage import Usage, most_lost_first, total_of
+from goodstream.accounting.states import HALTED, OVER, State
+from goodstream.analysis.usage import Usage, job_days, most_lost_first, total_of
 from goodstream.analysis.words import largest_cause, state_in_words, stopped_at
-from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, JobSnapshot
-from goodstream.storage.health import STALE, given_up_at, stale_warning
+from goodstream.common.periods import Period
+from goodstream.protos.limits import MAX_LAG_SECONDS
+from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
+from goodstream.storage.bucket import PARALLEL_READS
+from goodstream.storage.health import STALE, given_up_at
+from goodstream.storage.totals import Hour
 
 _WINDOWS_SHOWN = 4
 # Jobs tick at different moments. A snapshot that is older than this has stopped moving.
@@ -18,18 +23,17 @@ _CURRENT_SECONDS = 600
 # Among jobs that stopped within this time, size comes before age.
 _JUST_STOPPED_SECONDS = 3_600
 
-# Figures, each with the share of it that counts.
-_Parts = list[tuple[Figures | EarlierRun, float]]
+# From a job's name, its hourly totals in at least that period.
+HoursOf = Callable[[str, Period], list[Hour]]
 
 
 @dataclass(frozen=True)
 class FleetRow:
     snapshot: JobSnapshot
-    # By window, up to the fleet's present, with the name's earlier runs. Unlike the usage, the
-    # goodput counts an outage that goes on.
-    goodput: dict[int, Figures]
+    # By window, up to the fleet's present. Unlike the usage, the goodput counts an open outage.
+    goodput: dict[int, Figures | Usage]
     window_usage: dict[int, Usage]
-    # These are of its life.
+    # These are of its run.
     largest_cause: str | None
     usage: Usage
     # For how long it has been down, failed or stalled.
@@ -44,7 +48,7 @@ class Fleet:
     window_usage: dict[int, Usage]
     rows: list[FleetRow]
     states: Counter[str]
-    # Of each job's life.
+    # Of each job's run.
     usage: Usage
 
 
@@ -70,16 +74,22 @@ ORDERS: dict[str, Callable[[FleetRow], Any]] = {
 }
 
 
-def fleet_of(snapshots: Sequence[JobSnapshot], now: float = 0, order: str = "worst") -> Fleet:
+def fleet_of(
+    snapshots: Sequence[JobSnapshot], hours_of: HoursOf, now: float = 0, order: str = "worst"
+) -> Fleet:
     """`now` is how far the pipeline has come, which may be past every snapshot."""
     sizes = Counter(size for snapshot in snapshots for size in snapshot.windows)
     windows = sorted(sorted(sizes, key=lambda size: (-sizes[size], size))[:_WINDOWS_SHOWN])
-    # One that is frozen may be dated ahead.
-    current = [snapshot for snapshot in snapshots if not stale_warning(snapshot)] or snapshots
-    newest = max((snapshot.as_of for snapshot in current), default=0)
+    times = [snapshot.as_of for snapshot in snapshots]
+    # A snapshot that is frozen may be dated ahead.
+    newest = max([t for t in times if t < time.time() + MAX_LAG_SECONDS] or times, default=0)
     now = now if now > newest + _CURRENT_SECONDS else newest
+    periods = {each.job: period for each in snapshots if (period := _to_read(each, windows, now))}
+    with ThreadPoolExecutor(PARALLEL_READS) as pool:
+        hours = dict(zip(periods, pool.map(hours_of, periods, periods.values()), strict=True))
     by_name = sorted(snapshots, key=lambda snapshot: snapshot.job)
-    rows = sorted((_row(snapshot, windows, now) for snapshot in by_name), key=ORDERS[order])
+    rows = [_row(snapshot, windows, now, hours.get(snapshot.job, [])) for snapshot in by_name]
+    rows.sort(key=ORDERS[order])
     return Fleet(
         now,
         windows,
@@ -90,59 +100,50 @@ def fleet_of(snapshots: Sequence[JobSnapshot], now: float = 0, order: str = "wor
     )
 
 
-def _row(snapshot: JobSnapshot, windows: list[int], now: float) -> FleetRow:
-    life, is_halted = snapshot.cumulative, state_in_words(snapshot) in HALTED
-    age = now - snapshot.as_of
-    if age < _CURRENT_SECONDS and snapshot.state not in OVER:
-        age = 0
-    parts = {size: _parts_in(snapshot, size, age) for size in windows}
+def _row(snapshot: JobSnapshot, windows: list[int], now: float, hours: list[Hour]) -> FleetRow:
+    goodput: dict[int, Figures | Usage] = {}
+    usage = {}
+    for size in windows:
+        if (figures := _known_window(snapshot, size, now)) is not None:
+            goodput[size], usage[size] = figures, Usage.of(figures)
+        else:
+            usage[size] = total_of(day.usage for day in job_days(hours, Period(now - size)))
+            goodput[size] = total_of([usage[size], _open_outage(snapshot, now - size)])
+    is_halted = state_in_words(snapshot) in HALTED
     return FleetRow(
         snapshot,
-        {size: _goodput(parts[size]) for size in windows},
-        {size: _usage(parts[size]) for size in windows},
-        largest_cause(life),
-        Usage.of(life),
+        goodput,
+        usage,
+        largest_cause(snapshot.cumulative),
+        Usage.of(snapshot.cumulative),
         now - stopped_at(snapshot) if is_halted else None,
         is_halted and now >= given_up_at(snapshot),
     )
 
 
-def _parts_in(snapshot: JobSnapshot, size: int, age: float) -> _Parts:
-    """Of a window that ends `age` after the snapshot."""
-    parts = _last(snapshot, size - age)
-    since = snapshot.as_of + age - size
-    for run in reversed(snapshot.earlier_runs):
-        if run.ended_at <= max(since, run.started_at):
-            break
-        parts.append((run, min((run.ended_at - since) / (run.ended_at - run.started_at), 1)))
-    return parts
-
-
-def _last(snapshot: JobSnapshot, seconds: float) -> _Parts:
-    """Exact for one of its windows and for its life. Between those, time is spread evenly."""
-    if seconds <= 0:
-        return []
-    life_seconds = snapshot.as_of - snapshot.started_at
-    known = [(s, f) for s, f in sorted(snapshot.windows.items()) if s < life_seconds]
-    points = [(0, Figures()), *known, (life_seconds, snapshot.cumulative)]
-    for (near, shorter), (far, longer) in pairwise(points):
-        if seconds <= far:
-            share = (seconds - near) / (far - near)
-            return [(longer, share), (shorter, 1 - share)] if share < 1 else [(longer, 1)]
-    return [(snapshot.cumulative, 1)]
-
-
-def _goodput(parts: _Parts) -> Figures:
-    known = [(part, share) for part, share in parts if part.HasField("goodput_percent")]
-    if not (elapsed := sum(share * part.elapsed_seconds for part, share in known)):
+def _known_window(snapshot: JobSnapshot, size: int, now: float) -> Figures | None:
+    """Of a window that ends now, unless only the job's hourly totals can tell."""
+    age, since = now - snapshot.as_of, now - size
+    is_current = age <= 0 or (age < _CURRENT_SECONDS and snapshot.state not in OVER)
+    if is_current and size in snapshot.windows:
+        return snapshot.windows[size]
+    if since >= snapshot.as_of:
         return Figures()
-    weighed = sum(share * part.elapsed_seconds * part.goodput_percent for part, share in known)
-    is_bound = any(part.goodput_is_upper_bound for part, _ in known)
-    return Figures(goodput_percent=weighed / elapsed, goodput_is_upper_bound=is_bound)
+    if since <= snapshot.started_at and all(run.ended_at < since for run in snapshot.earlier_runs):
+        return snapshot.cumulative
+    return None
 
 
-def _usage(parts: _Parts) -> Usage:
+def _to_read(snapshot: JobSnapshot, windows: list[int], now: float) -> Period | None:
+    unknown = [size for size in windows if _known_window(snapshot, size, now) is None]
+    return Period(max(now - max(unknown), 0), snapshot.as_of) if unknown else None
+
+
+def _open_outage(snapshot: JobSnapshot, since: float) -> Usage:
+    """The totals leave it out."""
     usage = Usage()
-    for part, share in parts:
-        usage.add(Usage.of(part), share)
+    if snapshot.state in (State.DOWN, State.FAILED):
+        seconds = min(snapshot.as_of, given_up_at(snapshot)) - max(snapshot.last_event_at, since)
+        hours = usage.chip_hours if snapshot.settings.chips else usage.hours_without_chips
+        hours.uncharged = (snapshot.settings.chips or 1) * max(seconds, 0) / 3_600
     return usage

@@ -24,16 +24,19 @@ class Hours:
     total: float = 0
     productive: float = 0
     lost: float = 0
+    # An outage that counts against goodput, though no chips are known to have been held in it.
+    uncharged: float = 0
     by_cause: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     by_reason: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
-    def add(self, other: "Hours", share: float = 1) -> None:
-        self.total += share * other.total
-        self.productive += share * other.productive
-        self.lost += share * other.lost
+    def add(self, other: "Hours") -> None:
+        self.total += other.total
+        self.productive += other.productive
+        self.lost += other.lost
+        self.uncharged += other.uncharged
         for own, others in (self.by_cause, other.by_cause), (self.by_reason, other.by_reason):
             for name, hours in others.items():
-                own[name] += share * hours
+                own[name] += hours
 
 
 @dataclass
@@ -50,13 +53,21 @@ class Usage:
     def of(cls, figures: Figures | EarlierRun) -> "Usage":
         """Without causes and reasons."""
         both = figures.chip_hours, figures.hours_without_chips
-        chips, others = (Hours(each.total, each.productive, each.lost) for each in both)
+        chips, others = (Hours(h.total, h.productive, h.lost, h.uncharged) for h in both)
         return cls("", chips, others, figures.disruptions, figures.goodput_is_upper_bound)
 
     @property
     def main_hours(self) -> Hours:
         """Hours cannot be weighed against chip-hours, so they count only where there are none."""
         return self.chip_hours if self.chip_hours.total else self.hours_without_chips
+
+    @property
+    def has_uncharged(self) -> bool:
+        return bool(self.chip_hours.uncharged or self.hours_without_chips.uncharged)
+
+    @property
+    def is_empty(self) -> bool:
+        return round(self.main_hours.total, _DECIMALS) <= 0 and not self.has_uncharged
 
     @property
     def unit(self) -> str:
@@ -66,14 +77,14 @@ class Usage:
     @property
     def goodput_percent(self) -> float | None:
         for hours in self.chip_hours, self.hours_without_chips:
-            if measured := hours.productive + hours.lost:
+            if measured := hours.productive + hours.lost + hours.uncharged:
                 return 100 * hours.productive / measured
         return None
 
-    def add(self, other: "Usage", share: float = 1) -> None:
-        self.chip_hours.add(other.chip_hours, share)
-        self.hours_without_chips.add(other.hours_without_chips, share)
-        self.disruptions += round(share * other.disruptions)
+    def add(self, other: "Usage") -> None:
+        self.chip_hours.add(other.chip_hours)
+        self.hours_without_chips.add(other.hours_without_chips)
+        self.disruptions += other.disruptions
         self.goodput_is_upper_bound |= other.goodput_is_upper_bound
 
     def as_dict(self) -> dict[str, str | float | None]:
@@ -132,7 +143,8 @@ def _add_hour(usage: Usage, hour: Hour, share: float) -> None:
     weight = share * (chips or 1) / 3_600
     hours.total += weight * elapsed
     usage.disruptions += round(share * hour["disruptions"])
-    # The first totals had neither of these columns.
+    # The first totals had none of these columns.
+    hours.uncharged += weight * hour.get("uncharged_seconds", 0)
     if not hour.get("has_goodput", True):
         return
     if hour.get("goodput_is_upper_bound"):
@@ -175,7 +187,7 @@ def usage_by(days: Sequence[JobDay], by: str) -> list[Usage]:
         for each in days:
             members[each.job if by == "job" else each.labels.get(key, NO_LABEL)].append(each.usage)
         groups = [total_of(own, group) for group, own in members.items()]
-    groups = [each for each in groups if round(each.main_hours.total, _DECIMALS) > 0]
+    groups = [each for each in groups if not each.is_empty]
     return sorted(groups, key=lambda each: (most_lost_first(each), each.group))
 
 

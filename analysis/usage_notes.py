@@ -14,7 +14,7 @@ from goodstream.protos.limits import PROBE_PREFIX
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 # The warnings that say that chip-hours or goodput may be wrong.
-_DOUBTS = ("several_writers", "step_numbers", "dropped_events", "late_events")
+_DOUBTS = ("several_writers", "step_numbers", "dropped_events", "late_events", "damaged_ledger")
 
 
 def history_in_words(begins: float | None) -> str:
@@ -43,6 +43,11 @@ def usage_notes(past: Past, days: Sequence[JobDay], period: Period, by: str) -> 
         yield (
             f"The number of chips is not known for {some_of(without_chips)}. That time is shown "
             "in hours, and is outside the goodput of a group with chip-hours."
+        )
+    if abandoned := sorted({each.job for each in days if each.usage.has_uncharged}):
+        yield (
+            f"A run of {some_of(abandoned)} was abandoned, and another begun. The outage between "
+            "them lowers goodput, but is not charged."
         )
     snapshots = [each for each in past.newest() if not each.job.startswith(PROBE_PREFIX)]
     if down := _down_now(snapshots, period):

@@ -27,6 +27,17 @@ def known_cause(cause: str) -> Cause:
     return _CAUSES.get(cause, Cause.OTHER)
 
 
+def all_losses(snapshot: JobSnapshot) -> Figures:
+    """Has each row that a breakdown needs. A window may hold what an earlier run lost."""
+    losses = Figures()
+    for figures in (
+        *(snapshot.windows[size] for size in sorted(snapshot.windows)),
+        snapshot.cumulative,
+    ):
+        losses.MergeFrom(figures)
+    return losses
+
+
 def largest_first(figures: Figures) -> list[str]:
     return sorted(figures.badput_seconds, key=lambda cause: (-figures.badput_seconds[cause], cause))
 
@@ -146,7 +157,7 @@ def format_usage(usage: Usage, part: str) -> str:
     shown = [
         format_hours(round(getattr(hours, part), 9)) + unit
         for hours, unit in both
-        if (hours.total if part == "total" else hours.productive + hours.lost)
+        if (hours.total if part == "total" else hours.productive + hours.lost) or hours.uncharged
     ]
     return " + ".join(shown) or "-"
 

@@ -81,7 +81,7 @@ def archive(targets):
         objects = objects_of("job", gather(events_in(published))["job"])
         written.extend((name, len(data)) for name, data in objects)
         account.tick(now)
-        account.write_history(lambda name, data, replaces: written.append((name, len(data))))
+        account.write_history(lambda name, data: not written.append((name, len(data))))
     archived = sum(size for name, size in written if name.startswith(layout.ARCHIVE))
     targets.at_most("the archive, for a step", archived / step, 20, " bytes")
     scale = MONTH_SECONDS / (now - EPOCH)

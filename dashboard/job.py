@@ -57,8 +57,7 @@ def job_view(
     snapshot: JobSnapshot, ledger: Ledger | None, now: float = 0, period: Period | None = None
 ) -> JobView:
     """`now` is how far the pipeline has come. A job that was given up on has an older snapshot."""
-    since = period.since if period else 0
-    samples = ledger.curves(snapshot.windows, _SAMPLES, since) if ledger else []
+    samples = ledger.curves(snapshot.windows, _SAMPLES, *period or Period()) if ledger else []
     halted = None
     if snapshot.state in HALTED:
         until = snapshot.as_of if is_ticking(snapshot) else max(now, snapshot.as_of)
@@ -70,15 +69,19 @@ def job_view(
 
 def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | None) -> JobCharts:
     span = (samples[0].start, samples[-1].end)
-    # A window as long as the life would only hide the life's curve.
-    sizes = [size for size in sorted(snapshot.windows) if size < span[1] - snapshot.started_at]
+    # A window as long as the run would only hide the run's curve.
+    sizes = [
+        size
+        for size in sorted(snapshot.windows)
+        if size < span[1] - min(span[0], snapshot.started_at)
+    ]
     sizes = [size for size in sizes if goodput_of(snapshot.cumulative) is not None]
     colours = dict(zip(sizes, cycle(_CURVE_COLOURS), strict=False))
     curves = [
         Curve(colour, [(each.end, _goodput(each.windows.get(size))) for each in samples])
         for size, colour in colours.items()
     ]
-    # The life before a period was replayed only in part.
+    # The run before a period was replayed only in part.
     if period is None and goodput_of(snapshot.cumulative) is not None:
         curves.append(Curve("text", [(each.end, _goodput(each.cumulative)) for each in samples]))
     step_times = [(each.end, each.stretch.step_seconds or None) for each in samples]
@@ -94,7 +97,7 @@ def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | N
         goodput=line_chart(curves, span, "Goodput over time", "{:.0f}%".format, top=100),
         goodput_legend=[
             *((colour, f"Last {format_window(size)}") for size, colour in colours.items()),
-            ("text", "Whole life"),
+            ("text", "Whole run"),
         ],
         step_time=line_chart([Curve("curve-1", step_times)], span, "Step time", format_duration),
     )

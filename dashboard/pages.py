@@ -55,8 +55,8 @@ def _views(results: Results, links: Links, now: float) -> dict[str, Any]:
         case "" if period:
             return {"usage": usage_view("Fleet", past, period, "job")}
         case "":
-            order = query.get("sort", "")
-            return {"fleet": fleet_of(results.jobs(), now, order if order in ORDERS else "worst")}
+            order = query["sort"] if query.get("sort") in ORDERS else "worst"
+            return {"fleet": fleet_of(results.jobs(), past.hours, now, order)}
         case "job":
             return _job(past, query.get("name", ""), period, now)
         case "usage" if period:

@@ -6,7 +6,7 @@ from typing import Any
 
 from goodstream.accounting.ledger import Ledger
 from goodstream.analysis.fleet import Fleet, fleet_of
-from goodstream.analysis.past import CHARTED, BucketPast, Past
+from goodstream.analysis.past import CHARTED, BucketPast, Past, hours_in
 from goodstream.analysis.usage_notes import archive_in_words
 from goodstream.common.periods import Period
 from goodstream.dashboard.job import JobView, job_view
@@ -47,7 +47,7 @@ def bucket_report_page(
     if as_of is not None:
         messages.append(archive_in_words(results.archive_begins()))
         return replayed_page(past.as_of(as_of, options=CHARTED), messages)
-    fleet = fleet_of(results.jobs(), health.as_of if health else 0)
+    fleet = fleet_of(results.jobs(), past.hours, health.as_of if health else 0)
     usage = usage_view("Usage", past, Period(max(fleet.now - _USAGE_SECONDS, 0)), None)
     return _page(
         _worst_jobs(fleet, results.ledger),
@@ -61,7 +61,8 @@ def bucket_report_page(
 
 def replayed_page(jobs: Iterable[tuple[Ledger, JobSnapshot]], messages: Sequence[str]) -> bytes:
     by_name = {snapshot.job: (ledger, snapshot) for ledger, snapshot in jobs}
-    fleet = fleet_of([snapshot for _, snapshot in by_name.values()])
+    snapshots = [snapshot for _, snapshot in by_name.values()]
+    fleet = fleet_of(snapshots, lambda job, period: hours_in(by_name[job][0], job))
     return _page(_worst_jobs(fleet, lambda job: by_name[job][0]), messages, fleet=fleet)
 
 

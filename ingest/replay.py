@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from goodstream.accounting.events.gathered import JobEvent, gather
+from goodstream.accounting.events.gathered import JobEvent, JobEvents, gather
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.recompute import recompute
@@ -39,6 +39,9 @@ class Replay:
     @property
     def size(self) -> int:
         return sum(events.size for events in self._jobs.values())
+
+    def events_of(self, job: str) -> JobEvents:
+        return self._jobs[job]
 
     def last_event_seconds(self) -> float:
         return max((each.last_logged_ms for each in self._jobs.values()), default=0) / 1000

@@ -7,8 +7,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from goodstream.pipeline import branches
 from goodstream.pipeline.health import TrackHealth
+from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.archive import ArchiveSink
 from goodstream.pipeline.sinks.bucket import BucketSink
@@ -17,6 +17,7 @@ from goodstream.pipeline.sinks.outbox import WriteThroughOutbox
 from goodstream.pipeline.sinks.sink import snapshot_in
 from goodstream.pipeline.sinks.workload import WorkloadSink
 from goodstream.pipeline.sources import DecodeMessages, wake_live_keys
+from goodstream.pipeline.suites import SuiteHistory
 from goodstream.pipeline.windows import SlideWindows
 from goodstream.protos.stream_pb2 import BucketObject, Report
 from goodstream.storage.snapshots import snapshot_object
@@ -40,12 +41,12 @@ def compute_results(messages: Any, settings: Settings) -> tuple[Any, Any]:
     )
     start = messages.pipeline | "Start" >> beam.Impulse()
     results, rejects = [], [decoded["rejects"]]
-    for name, branch in ("Jobs", branches.JOBS), ("Suites", branches.SUITES):
-        woken = start | f"Wake{name}" >> beam.FlatMap(wake_live_keys, branch, settings.bucket)
+    for name, kind in ("Jobs", JobAccount), ("Suites", SuiteHistory):
+        woken = start | f"Wake{name}" >> beam.FlatMap(wake_live_keys, kind, settings.bucket)
         outputs = (
             (decoded[name.lower()], woken)
             | f"Merge{name}" >> beam.Flatten()
-            | f"Slide{name}" >> SlideWindows(branch, settings)
+            | f"Slide{name}" >> SlideWindows(kind, settings)
         )
         results.append(outputs["reports"])
         rejects.append(outputs["rejects"])

@@ -28,7 +28,7 @@ from goodstream.protos.stream_pb2 import BucketObject, Report
 from goodstream.protos.versions import HEALTH_VERSION, STATE_VERSION
 from goodstream.storage import layout
 from goodstream.storage.bucket import BucketError
-from goodstream.storage.health import rival_words
+from goodstream.storage.health import second_pipeline_words
 from goodstream.storage.rejects import cause_of
 from goodstream.storage.snapshots import parse_snapshot
 
@@ -124,7 +124,7 @@ class _HeartbeatFn(beam.DoFn):
         # As with the ticks, those that a backlog or a sleeping laptop missed are not made up.
         next_seconds = (now if timing is Timing.LATE else due_seconds) + period
         if progress.health.has_rival and not was_shared:
-            _log.error("%s", rival_words(progress.health))
+            _log.error("%s", second_pipeline_words(progress.health))
             # If the two beat at one moment, only one of them ever finds the other's heartbeat.
             next_seconds += period * random.random()
         elif was_shared and not progress.health.has_rival:

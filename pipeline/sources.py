@@ -12,10 +12,9 @@ from apache_beam.pvalue import TaggedOutput
 
 from goodstream.ci.shard import feeds_baseline
 from goodstream.ingest.decode import decode
-from goodstream.pipeline.branches import Branch
 from goodstream.pipeline.second_pipeline import ANNOUNCEMENT, is_announcement
 from goodstream.pipeline.storage import shared_bucket
-from goodstream.pipeline.windows import WAKE
+from goodstream.pipeline.windows import WAKE, Account
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.storage.bucket import PARALLEL_READS, Bucket, BucketError
 from goodstream.storage.rejects import reject
@@ -61,7 +60,7 @@ def _decode(data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[
         Metrics.counter("goodstream", "log_entries_skipped").inc()
 
 
-def wake_live_keys(_: bytes, branch: Branch, location: str) -> Iterator[tuple[str, bytes]]:
+def wake_live_keys(_: bytes, kind: Any, location: str) -> Iterator[tuple[str, bytes]]:
     """A job that is down sends nothing, and would have no ticks after the pipeline's restart.
 
     It waits for a bucket that fails, since no key can start without its backup either.
@@ -71,9 +70,9 @@ def wake_live_keys(_: bytes, branch: Branch, location: str) -> Iterator[tuple[st
     for pause_seconds in _PAUSES_SECONDS:
         time.sleep(pause_seconds)
         try:
-            names = bucket.list(branch.snapshots)
+            names = bucket.list(kind.SNAPSHOTS)
             listings += 1
-            yield from _wake_each(bucket, branch, names, done)
+            yield from _wake_each(bucket, kind, names, done)
             return
         except BucketError as error:
             _log.warning("not all silent jobs and flavors have been resumed yet: %s", error)
@@ -83,12 +82,12 @@ def wake_live_keys(_: bytes, branch: Branch, location: str) -> Iterator[tuple[st
 
 
 def _wake_each(
-    bucket: Bucket, branch: Branch, names: list[str], done: set[str]
+    bucket: Bucket, kind: type[Account], names: list[str], done: set[str]
 ) -> Iterator[tuple[str, bytes]]:
     """Tries all that are not done, and then raises the last BucketError if there was one."""
 
     def live_key(name: str) -> str | None:
-        return branch.live_key(bucket.read(name) or b"")
+        return kind.live_key(bucket.read(name) or b"")
 
     failure = None
     with ThreadPoolExecutor(PARALLEL_READS) as pool:

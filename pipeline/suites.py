@@ -9,10 +9,14 @@ from statistics import fmean, median
 from goodstream.accounting.options import AccountOptions
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.history import History, RunTotal
+from goodstream.pipeline.tick import Finding
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_FLAVOR_BYTES
+from goodstream.protos.stream_pb2 import Report
 from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
 from goodstream.protos.versions import SUITE_SNAPSHOT_VERSION
+from goodstream.storage import layout
+from goodstream.storage.snapshots import parse_snapshot
 
 _log = logging.getLogger(__name__)
 
@@ -23,6 +27,15 @@ _last_totals: dict[str, tuple[bytes, list[RunTotal]]] = {}
 
 class SuiteHistory:
     """The account of a flavor. `stored` may also be a plain MaxText baseline."""
+
+    SNAPSHOTS = layout.SUITES
+    backup_name = staticmethod(layout.baseline)
+
+    @staticmethod
+    def live_key(stored_snapshot: bytes) -> str | None:
+        """The flavor, if more ticks were due."""
+        snapshot = parse_snapshot(SuiteSnapshot, stored_snapshot)
+        return snapshot.flavor if _has_runs(snapshot) else None
 
     def __init__(self, key: str, options: AccountOptions, stored: bytes | None = None) -> None:
         self._flavor = key
@@ -50,6 +63,15 @@ class SuiteHistory:
                 window: _figures([total for total in past if total.time > as_of - window])
                 for window in self._windows_seconds
             },
+        )
+
+    def report(self, as_of: float) -> Finding:
+        """It wants its backup at once: that is the baseline, which the next CI run reads."""
+        snapshot = self.tick(as_of)
+        if snapshot is None:
+            return Finding(idle=self.is_idle(as_of))
+        return Finding(
+            Report(suite=snapshot), idle=self.is_idle(as_of), is_live=_has_runs(snapshot)
         )
 
     def is_idle(self, as_of: float) -> bool:
@@ -88,6 +110,10 @@ class SuiteHistory:
         if last is None or last[0] != digest:
             last = _last_totals[self._flavor] = digest, self._history.totals()
         return last[1]
+
+
+def _has_runs(snapshot: SuiteSnapshot) -> bool:
+    return any(each.runs or each.incomplete_runs for each in snapshot.windows.values())
 
 
 def _figures(totals: list[RunTotal]) -> SuiteFigures:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from goodstream.pipeline.settings import Settings
 from goodstream.protos.limits import MAX_LAG_SECONDS
-from goodstream.protos.stream_pb2 import KeyProgress
+from goodstream.protos.stream_pb2 import KeyProgress, Report
 
 # Only a drain takes the watermark this far past the clock. The margin is for clocks that differ.
 DRAIN_MARGIN_SECONDS = 30
@@ -45,13 +45,17 @@ class Finding:
     """What the key's account said at this tick.
 
     Attributes:
+        report: Its snapshot, if anything had happened by then.
         stopped: Its snapshot says something that missing events could make false.
         idle: Its figures stay as they are until another batch arrives.
+        is_live: A new pipeline would resume its ticks, going by that snapshot.
         backup_seconds: The least time that it wants between two backups.
     """
 
+    report: Report | None = None
     stopped: bool = False
     idle: bool = False
+    is_live: bool = False
     backup_seconds: float = 0
 
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -19,11 +20,11 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 
 from goodstream.accounting.options import AccountOptions
-from goodstream.pipeline.account import Account
-from goodstream.pipeline.branches import Branch
+from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.repair.requests import Repair
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.storage import is_removed, shared_bucket
+from goodstream.pipeline.suites import SuiteHistory
 from goodstream.pipeline.tick import Finding, Timing, decide, tick_as_of, tick_timing
 from goodstream.pipeline.timer import LoopingTimer, loop_start_seconds
 from goodstream.pipeline.unsaved import UNSAVED
@@ -32,6 +33,9 @@ from goodstream.protos.stream_pb2 import BucketObject, KeyProgress, Report
 from goodstream.protos.versions import STATE_VERSION, NewerVersionError
 from goodstream.storage.bucket import BucketError
 from goodstream.storage.rejects import STUCK_ON, reject
+
+# The state of one key: a training job's, or a CI flavor's. Only a job has an archive.
+Account = JobAccount | SuiteHistory
 
 # In place of a batch: start the key's ticks from its backup.
 WAKE = b""
@@ -46,13 +50,13 @@ _log = logging.getLogger(__name__)
 class SlideWindows(beam.PTransform):  # type: ignore[type-arg]
     """Keyed, serialized batches in; tick results, one a key and tick, and `rejects` out."""
 
-    def __init__(self, branch: Branch, settings: Settings) -> None:
+    def __init__(self, kind: type[Account], settings: Settings) -> None:
         super().__init__()
-        self._branch = branch
+        self._kind = kind
         self._settings = settings
 
     def expand(self, batches: Any) -> Any:
-        tick = beam.ParDo(_SlideWindowsFn(self._branch, self._settings))
+        tick = beam.ParDo(_SlideWindowsFn(self._kind, self._settings))
         # The transform that owns the state would otherwise be named after its class.
         tick.label = "Tick"
         tick.with_input_types(tuple[str, bytes]).with_output_types(Report)
@@ -86,8 +90,8 @@ class _SlideWindowsFn(beam.DoFn):
     PROGRESS = userstate.ReadModifyWriteStateSpec("progress", ProtoCoder(KeyProgress))
     TICK = userstate.TimerSpec("tick", TimeDomain.WATERMARK)
 
-    def __init__(self, branch: Branch, settings: Settings) -> None:
-        self._branch = branch
+    def __init__(self, kind: type[Account], settings: Settings) -> None:
+        self._kind = kind
         self._settings = settings
 
     def process(
@@ -101,7 +105,7 @@ class _SlideWindowsFn(beam.DoFn):
         key, batch = element
         if batch != WAKE:
             inbox.add(batch)
-            UNSAVED.hold(self._branch.backup_name(key), timestamp.micros)
+            UNSAVED.hold(self._kind.backup_name(key), timestamp.micros)
         loop = LoopingTimer[KeyProgress](timer, progress_cell)
         if not loop.is_running():
             start_seconds = loop_start_seconds(timestamp, self._settings)
@@ -134,9 +138,10 @@ class _SlideWindowsFn(beam.DoFn):
         draining = timing is Timing.DRAINING
         fired_seconds = now if timing is Timing.TIMELY else math.inf
         before = held = cells.account.read()
-        bucket, backup = shared_bucket(settings.bucket), self._branch.backup_name(key)
+        bucket, backup = shared_bucket(settings.bucket), self._kind.backup_name(key)
         as_of, options = tick_as_of(progress, settings), AccountOptions(settings.windows_seconds)
         repair = Repair(key, settings, progress, cells.kept, now, as_of)
+        is_job = self._kind is JobAccount
         try:
             if is_removed(bucket, key):
                 UNSAVED.release(backup)
@@ -144,20 +149,12 @@ class _SlideWindowsFn(beam.DoFn):
                 return
             if held is None:
                 before = bucket.read(backup)
-            account: Any
-            if self._branch.is_archived:
-                account = repair.open(before, options)
-            else:
-                account = self._branch.account(key, options, before)
+            account = repair.open(before, options) if is_job else self._kind(key, options, before)
             batches = list(cells.inbox.read())
             yield from _fold(account, batches, progress)
-            snapshot, finding = None, Finding()
-            if not draining:
-                snapshot, finding = self._consult(account, as_of)
+            finding = Finding() if draining else account.report(as_of)
             after = account.dump()
-            if snapshot is None and self._branch.placeholder and not (draining or finding.idle):
-                snapshot = self._branch.placeholder(key, after, as_of)
-            if self._branch.is_archived and not draining:
+            if isinstance(account, JobAccount) and not draining:
                 repair.go_on(account, batches)
             if repair.is_under_way:
                 finding = replace(finding, idle=False, backup_seconds=0)
@@ -167,7 +164,7 @@ class _SlideWindowsFn(beam.DoFn):
                 raise
             progress.fired_seconds = fired_seconds
             is_damage = not isinstance(error, BucketError | NewerVersionError)
-            if is_damage and self._branch.is_archived:
+            if is_damage and is_job:
                 with suppress(BucketError):
                     repair.mend_damage(was_in_state=held is not None)
             yield from self._stuck(key, error, now, draining, progress, cells)
@@ -182,9 +179,10 @@ class _SlideWindowsFn(beam.DoFn):
             progress.backed_up_seconds = due_seconds - share * finding.backup_seconds
         decision = decide(progress, now, finding, settings)
         progress.fired_seconds = fired_seconds
-        if decision.publish and snapshot is not None:
-            progress.stopped, progress.is_live = finding.stopped, self._branch.is_live(snapshot)
-            yield Report(last=decision.last, **{self._branch.result_field: snapshot})
+        if decision.publish and finding.report:
+            progress.stopped, progress.is_live = finding.stopped, finding.is_live
+            finding.report.last = decision.last
+            yield finding.report
         if decision.back_up:
             after, skipped = self._save(key, account, min(due_seconds, now), progress, draining)
             yield from _report_skipped(skipped, progress, now, draining)
@@ -198,21 +196,10 @@ class _SlideWindowsFn(beam.DoFn):
             cells.account.write(after)
         cells.loop.set(progress, self._next_tick_ms(key, decision.next_after_seconds))
 
-    def _consult(self, account: Account[Any], as_of: float) -> tuple[Any, Finding]:
-        """The account's snapshot, if it has one, and what the policy needs to know."""
-        snapshot = account.tick(as_of)
-        if snapshot is None:
-            return None, Finding(idle=account.is_idle(as_of))
-        return snapshot, Finding(
-            stopped=self._branch.has_stopped(snapshot),
-            idle=account.is_idle(as_of),
-            backup_seconds=self._branch.backup_seconds(snapshot),
-        )
-
     def _save(
         self,
         key: str,
-        account: Account[Any],
+        account: Account,
         stamp_seconds: float,
         progress: KeyProgress,
         must: bool,
@@ -221,10 +208,12 @@ class _SlideWindowsFn(beam.DoFn):
 
         Written here, not by the sink, as state may be cleared only once it is in the bucket.
         """
-        bucket, name = shared_bucket(self._settings.bucket), self._branch.backup_name(key)
+        bucket, name = shared_bucket(self._settings.bucket), self._kind.backup_name(key)
         try:
             # After a crash only the backup is left, and what it has counted is not sent again.
-            skipped = self._write_history(account, stamp_seconds)
+            skipped = None
+            if isinstance(account, JobAccount):
+                skipped = account.write_history(partial(bucket.write, stamp_seconds=stamp_seconds))
             stored = account.dump()
             if not bucket.write(name, stored, stamp_seconds):
                 return stored, name
@@ -239,21 +228,6 @@ class _SlideWindowsFn(beam.DoFn):
         progress.backed_up_seconds = stamp_seconds
         return stored, skipped
 
-    def _write_history(self, account: Account[Any], stamp_seconds: float) -> str | None:
-        """Stops at an object that is dated later, and names it. The account still owes the rest."""
-        bucket = shared_bucket(self._settings.bucket)
-
-        def write(name: str, data: bytes, replaces: bool) -> None:
-            if not bucket.write(name, data, stamp_seconds if replaces else None):
-                raise FileExistsError(name)
-
-        try:
-            if self._branch.write_history:
-                self._branch.write_history(account, write)
-        except FileExistsError as error:
-            return str(error)
-        return None
-
     def _stuck(
         self,
         key: str,
@@ -265,7 +239,7 @@ class _SlideWindowsFn(beam.DoFn):
     ) -> Iterator[Any]:
         """Leaves the backup as it is, and keeps the batches for the next tick."""
         Metrics.counter("goodstream", "ticks_failed").inc()
-        name = self._branch.backup_name(key)
+        name = self._kind.backup_name(key)
         cause = f"{STUCK_ON}{name}: {error}"
         if not progress.stuck_since_seconds:
             progress.stuck_since_seconds = now
@@ -297,7 +271,7 @@ class _SlideWindowsFn(beam.DoFn):
         return after_ms - since_slot_ms + period_ms
 
 
-def _fold(account: Account[Any], inbox: list[bytes], progress: KeyProgress) -> Iterator[Any]:
+def _fold(account: Account, inbox: list[bytes], progress: KeyProgress) -> Iterator[Any]:
     for data in inbox:
         batch = EventBatch.FromString(data)
         published_seconds = batch.published_micros / 1e6

@@ -42,11 +42,11 @@ def freshness(health: Health, now_seconds: float) -> str:
         ahead = format_duration(health.as_of - now_seconds)
         line = f"Pipeline: its heartbeat is dated {ahead} ahead of this machine's clock."
     if health.has_rival:
-        return f"{line} {rival_words(health)}"
+        return f"{line} {second_pipeline_words(health)}"
     return f"{line} The figures are stale." if is_stale(health, now_seconds) else line
 
 
-def rival_words(health: Health) -> str:
+def second_pipeline_words(health: Health) -> str:
     if health.shares_subscription:
         return (
             f"Two pipelines are reading the subscription {health.subscription}. Each sees only "
@@ -68,7 +68,7 @@ def is_ticking(snapshot: JobSnapshot) -> bool:
     return snapshot.state not in OVER and snapshot.as_of < given_up_at(snapshot)
 
 
-def patience_seconds(health: Health) -> float:
+def tick_timeout_seconds(health: Health) -> float:
     """The longest that a sound pipeline leaves a job's snapshot as it is. It may skip one tick."""
     tick_seconds = health.tick_seconds if health.HasField("tick_seconds") else _USUAL_SECONDS
     return 2 * tick_seconds + _DELIVERY_SECONDS
@@ -79,7 +79,7 @@ def is_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float) -> bool
     grace_seconds = health.grace_seconds if health.HasField("grace_seconds") else _USUAL_SECONDS
     reached_seconds = now_seconds if is_stale(health, now_seconds) else health.as_of
     return is_ticking(snapshot) and (
-        reached_seconds - snapshot.as_of > grace_seconds + patience_seconds(health)
+        reached_seconds - snapshot.as_of > grace_seconds + tick_timeout_seconds(health)
         or snapshot.as_of - now_seconds > MAX_LAG_SECONDS
     )
 
@@ -90,7 +90,7 @@ def mark_if_frozen(snapshot: JobSnapshot, health: Health, now_seconds: float) ->
     if is_stale(health, now_seconds):
         # A job that had stopped ticking may have started again, unseen.
         silence = _silence(health, now_seconds) + health.lag_seconds
-        snapshot.stale |= not is_ticking(snapshot) and silence > patience_seconds(health)
+        snapshot.stale |= not is_ticking(snapshot) and silence > tick_timeout_seconds(health)
         return
     if not snapshot.stale:
         return

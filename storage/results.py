@@ -23,6 +23,7 @@ from goodstream.storage.snapshots import parse_snapshot
 from goodstream.storage.totals import Hour, parse_totals, seconds_of
 
 Stored = TypeVar("Stored")
+_DAY_SECONDS = 86_400
 
 
 class Results:
@@ -62,15 +63,17 @@ class Results:
 
     def totals(self, period: Period, use: Callable[[list[Hour]], Stored]) -> list[Stored]:
         """What `use` makes of each job's hours, for each day that the period touches."""
-
-        def parse(data: bytes) -> Stored:
-            try:
-                return use(parse_totals(data))
-            except (AttributeError, KeyError, OverflowError, TypeError, ZeroDivisionError) as error:
-                raise ValueError(f"a line is damaged: {error!r}") from None
-
         days = self._days(layout.TOTALS, period)
-        return [each for day in days for each in self.read_all(day, parse)]
+        return [each for day in days for each in self.read_all(day, partial(_use_totals, use))]
+
+    def job_totals(
+        self, job: str, period: Period, use: Callable[[list[Hour]], Stored]
+    ) -> list[Stored]:
+        """As `totals`, for one job and a period that has an end."""
+        days = range(int(period.since) // _DAY_SECONDS, int(period.until) // _DAY_SECONDS + 1)
+        names = (layout.totals(job, day * _DAY_SECONDS) for day in days)
+        found = (self._read(name, partial(_use_totals, use)) for name in names)
+        return [each for each in found if each is not None]
 
     def history_begins(self) -> float | None:
         """None if there are no totals."""
@@ -147,3 +150,10 @@ class Results:
         if self._on_damage is None:
             raise BucketError(message) from None
         self._on_damage(message)
+
+
+def _use_totals(use: Callable[[list[Hour]], Stored], data: bytes) -> Stored:
+    try:
+        return use(parse_totals(data))
+    except (AttributeError, KeyError, OverflowError, TypeError, ZeroDivisionError) as error:
+        raise ValueError(f"a line is damaged: {error!r}") from None

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from goodstream.protos.ledger_pb2 import HourTotal
+from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.versions import TOTALS_VERSION, require_version
 
 # One line, parsed. A month of a large fleet has too many to make a message of each.
@@ -17,7 +18,13 @@ Hour = dict[str, Any]
 
 
 def as_hour(job: str, total: HourTotal) -> Hour:
-    figures, owner = total.figures, total.owner
+    figures, owner, uncharged_seconds = total.figures, total.owner, 0.0
+    # In a column of its own, so that a sum of chips times elapsed time stays the chip-hours.
+    if total.is_uncharged:
+        figures, uncharged_seconds = (
+            Figures(disruptions=figures.disruptions),
+            figures.elapsed_seconds,
+        )
     return {
         "version": TOTALS_VERSION,
         "job": job,
@@ -29,6 +36,7 @@ def as_hour(job: str, total: HourTotal) -> Hour:
         "labels": _pairs(owner.labels, "key", "value"),
         "elapsed_seconds": figures.elapsed_seconds,
         "productive_seconds": figures.productive_seconds,
+        "uncharged_seconds": uncharged_seconds,
         "badput": _pairs(figures.badput_seconds, "cause", "seconds"),
         "failures": _pairs(
             {reason: round(seconds, 3) for reason, seconds in figures.failure_seconds.items()},

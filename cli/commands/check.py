@@ -16,7 +16,7 @@ from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.storage.health import stale_warning
 from goodstream.storage.results import Results
 
-_LIFE = "life"
+_WHOLE_RUN = "life"
 _DEFAULT_WINDOW_SECONDS = 3_600
 _DEFAULT_MAX_AGE = "10m"
 _POLL_SECONDS = 2
@@ -28,7 +28,10 @@ def check(
     min_goodput: Annotated[float, typer.Option(metavar="PERCENT", help="From 0 to 100.")] = 0,
     window: Annotated[
         str | None,
-        typer.Option(help="One of the job's windows, or life.", show_default="1h, else life"),
+        typer.Option(
+            help="One of the job's windows, or life for its whole run.",
+            show_default="1h, else life",
+        ),
     ] = None,
     wait: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long to wait for the check to pass.")
@@ -57,7 +60,7 @@ def check(
         raise UsageError(f"--wait: {wait:g} is not a number of seconds")
     demands = _Demands(
         min_goodput,
-        window if window in (None, _LIFE) else parse_window(window or "", "--window"),
+        window if window in (None, _WHOLE_RUN) else parse_window(window or "", "--window"),
         parse_window(_DEFAULT_MAX_AGE if max_age is None else max_age, "--max-age"),
         0 if since is None else parse_time(since, "--since"),
         finished,
@@ -125,6 +128,6 @@ class _Demands:
             if snapshot.windows[size].HasField("goodput_percent"):
                 return format_window(size), snapshot.windows[size]
         elif isinstance(self.window, int):
-            choices = ", ".join([*map(format_window, sorted(snapshot.windows)), _LIFE])
+            choices = ", ".join([*map(format_window, sorted(snapshot.windows)), _WHOLE_RUN])
             raise UsageError(f"--window: the job has only {choices}")
-        return "its life", snapshot.cumulative
+        return "its run", snapshot.cumulative

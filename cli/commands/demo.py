@@ -22,9 +22,12 @@ def demo(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
+    from goodstream.analysis.fleet import fleet_of
+    from goodstream.analysis.past import BucketPast
     from goodstream.cli.demo.scenario import Scenario
     from goodstream.cli.views.job import job_details, jobs_table
     from goodstream.cli.views.suite import suites_table
+    from goodstream.storage.results import Results
 
     folder = _empty_folder(folder)
     stderr = Console(stderr=True)
@@ -40,7 +43,8 @@ def demo(
 
     Console().print("", job_details(outcome.job), suites_table(outcome.suites))
     print("A simulated fleet, with made-up history:")
-    Console().print(jobs_table(outcome.simulated_jobs))
+    hours_of = BucketPast(Results(str(folder / "bucket"))).hours
+    Console().print(jobs_table(fleet_of(outcome.simulated_jobs, hours_of)))
     metrics = len({point.metric for point in outcome.points})
     print(f"Monitoring took {len(outcome.points):,} points of {metrics} metrics.")
     print(f"To look again: goodstream status --bucket {shlex.quote(str(folder / 'bucket'))}")

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from goodstream.accounting.states import OVER
+from goodstream.analysis.fleet import fleet_of
 from goodstream.analysis.past import BucketPast
 from goodstream.analysis.usage_notes import archive_in_words
 from goodstream.cli.arguments import TIME_HELP, BucketOption, parse_time
@@ -54,7 +55,8 @@ def status(
     console = Console()
     if jobs[1:]:
         health = results.tolerant(lambda _: None).health()
-        console.print(jobs_table(jobs, health.as_of if health else 0))
+        hours_of = BucketPast(results.tolerant(warn)).hours
+        console.print(jobs_table(fleet_of(jobs, hours_of, health.as_of if health else 0)))
     elif jobs:
         console.print(job_details(jobs[0]))
     _print_lines(job_notes(jobs, with_warnings=len(jobs) > 1), console)
@@ -67,9 +69,8 @@ def status(
 
 def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -> None:
     results.require_bucket()
-    jobs = sorted(
-        (each.snapshot for each in BucketPast(results).as_of(as_of, job)), key=lambda each: each.job
-    )
+    past = BucketPast(results)
+    jobs = [each.snapshot for each in past.as_of(as_of, job)]
     if not jobs:
         which = "any job" if job is None else f"a job named {job!r}"
         raise UsageError(
@@ -84,7 +85,9 @@ def _show_past(results: Results, job: str | None, as_of: float, as_json: bool) -
     if as_json:
         print_json_lines(jobs)
     else:
-        Console().print(job_details(jobs[0]) if len(jobs) == 1 else jobs_table(jobs))
+        Console().print(
+            jobs_table(fleet_of(jobs, past.hours)) if jobs[1:] else job_details(jobs[0])
+        )
 
 
 def _print_health(results: Results, console: Console) -> None:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from goodstream.accounting.states import State
 from goodstream.accounting.windows.data_warnings import CLOCK_SKEW
+from goodstream.analysis.words import some_of
 from goodstream.cli.views.text import literal
 from goodstream.common.formatting import format_time
 from goodstream.protos.health_pb2 import Health
@@ -25,19 +26,14 @@ def job_notes(jobs: Sequence[JobSnapshot], with_warnings: bool) -> Iterator[Text
         for name, message in found[:_JOBS_NAMED]:
             yield Text.assemble(("Warning: ", "yellow"), literal(f"{name}: {message}"))
         if others := [name for name, _ in found[_JOBS_NAMED:]]:
-            yield literal(f"The same goes for {_some_of(others)}.")
+            yield literal(f"The same goes for {some_of(others)}.")
     newest_first = sorted(jobs, key=lambda job: -job.last_event_at)
     if quiet := [job.job for job in newest_first if job.settings.skip_monitoring]:
         writes, has = ("write", "have") if quiet[1:] else ("writes", "has")
         yield literal(
-            f"Note: {_some_of(quiet)} {writes} no metrics, and so {has} no Cloud Monitoring "
+            f"Note: {some_of(quiet)} {writes} no metrics, and so {has} no Cloud Monitoring "
             "alerts. Set monitor_goodput=true for those."
         )
-
-
-def _some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _JOBS_NAMED:,} more" if names[_JOBS_NAMED:] else ""
-    return ", ".join(names[:_JOBS_NAMED]) + more
 
 
 def health_lines(health: Health, location: str, now_seconds: float) -> Iterator[Text]:

@@ -9,10 +9,11 @@ from rich.text import Text
 
 from goodstream.accounting.states import OVER, State
 from goodstream.analysis.advice import advise
-from goodstream.analysis.fleet import FleetRow, fleet_of
+from goodstream.analysis.fleet import Fleet, FleetRow
 from goodstream.analysis.outages import outages_of
 from goodstream.analysis.words import (
     UPPER_BOUND_WORDS,
+    all_losses,
     at_least,
     costliest_reasons,
     failure_in_words,
@@ -77,13 +78,12 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
     return Group(*parts)
 
 
-def jobs_table(snapshots: Sequence[JobSnapshot], now: float = 0) -> RenderableType:
+def jobs_table(fleet: Fleet) -> RenderableType:
     """A row for each job, worst first, with the four windows that most jobs have."""
-    fleet = fleet_of(snapshots, now)
-    table = table_of("Job", "State", *map(format_window, fleet.windows), "Life", "Largest cause")
+    table = table_of("Job", "State", *map(format_window, fleet.windows), "Run", "Largest cause")
     # Every column counts in a terminal of 80.
     table.show_edge = table.pad_edge = False
-    table.columns[0].no_wrap = max(len(each.job) for each in snapshots) <= _WHOLE_NAME_CHARS
+    table.columns[0].no_wrap = max(len(row.snapshot.job) for row in fleet.rows) <= _WHOLE_NAME_CHARS
     table.caption = "Name a job for its breakdown, advice and warnings (!)."
     if fleet.usage.goodput_is_upper_bound:
         table.caption += f" {UPPER_BOUND_WORDS}"
@@ -115,7 +115,7 @@ def _headline(snapshot: JobSnapshot) -> Text:
 def _breakdown(snapshot: JobSnapshot) -> Table:
     sizes = sorted(snapshot.windows)
     columns = [*(snapshot.windows[size] for size in sizes), snapshot.cumulative]
-    table = table_of("", *map(format_window, sizes), "Life")
+    table = table_of("", *map(format_window, sizes), "Run")
     if any(figures.goodput_is_upper_bound for figures in columns):
         table.caption = UPPER_BOUND_WORDS
 
@@ -125,19 +125,20 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
     def add_entry(heading: Text | str, field: str, key: str) -> None:
         add_times(heading, lambda figures: getattr(figures, field).get(key, 0))
 
+    losses = all_losses(snapshot)
     table.add_row("Goodput", *map(format_goodput, columns), style="bold")
     add_times("Elapsed", lambda figures: figures.elapsed_seconds)
     add_times("  Productive", lambda figures: figures.productive_seconds)
-    for cause in largest_first(snapshot.cumulative):
+    for cause in largest_first(losses):
         add_entry(f"  {in_words(cause)}", "badput_seconds", cause)
         if cause == Cause.CUSTOM:
-            for name in sorted(snapshot.cumulative.custom_badput_seconds):
+            for name in sorted(losses.custom_badput_seconds):
                 add_entry(literal(f"    {name}"), "custom_badput_seconds", name)
-    if snapshot.cumulative.excluded_seconds:
+    if losses.excluded_seconds:
         add_times("Excluded", lambda figures: figures.excluded_seconds)
-    if snapshot.cumulative.paused_seconds:
+    if losses.paused_seconds:
         add_times("Paused", lambda figures: figures.paused_seconds)
-    for reason in costliest_reasons(snapshot.cumulative):
+    for reason in costliest_reasons(losses):
         add_entry(literal(f"Lost to: {reason_in_words(reason)}"), "failure_seconds", reason)
     add_times("Step time", lambda figures: figures.step_seconds)
     table.add_row("Steps kept", *(f"{figures.steps_completed:,}" for figures in columns))

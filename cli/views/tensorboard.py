@@ -35,18 +35,18 @@ def export_curves(folder: Path, jobs: Sequence[tuple[Ledger, JobSnapshot]]) -> N
 
 
 def _scalars(sample: Sample, snapshot: JobSnapshot) -> Iterator[tuple[str, float]]:
-    life = sample.cumulative
-    if not life.elapsed_seconds or not snapshot.cumulative.HasField("goodput_percent"):
+    run = sample.cumulative
+    if not run.elapsed_seconds or not snapshot.cumulative.HasField("goodput_percent"):
         return
-    yield "goodput/goodput", life.goodput_percent
+    yield "goodput/goodput", run.goodput_percent
     for size, figures in sample.windows.items():
         if figures.elapsed_seconds:
             yield f"goodput/last_{format_window(size)}", figures.goodput_percent
     for cause in snapshot.cumulative.badput_seconds:
         yield (
             f"badput/{cause.lower()}",
-            100 * life.badput_seconds.get(cause, 0) / life.elapsed_seconds,
+            100 * run.badput_seconds.get(cause, 0) / run.elapsed_seconds,
         )
     for name in snapshot.cumulative.custom_badput_seconds:
         tag = "badput/custom_badput_events/" + re.sub(r"[^-\w.]", "_", name)
-        yield tag, 100 * life.custom_badput_seconds.get(name, 0) / life.elapsed_seconds
+        yield tag, 100 * run.custom_badput_seconds.get(name, 0) / run.elapsed_seconds

@@ -16,7 +16,7 @@ from typing import Any
 
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.states import State
-from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.job_account import DAMAGED, JobAccount
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.storage import shared_bucket
 from goodstream.protos.events_pb2 import EventBatch
@@ -26,8 +26,6 @@ from goodstream.protos.versions import SNAPSHOT_VERSION
 from goodstream.storage import layout
 from goodstream.storage.bucket import BucketError
 from goodstream.storage.snapshots import parse_snapshot, snapshot_object
-
-DAMAGED = "damaged_ledger"
 
 # While late events keep coming, the recount waits for their end, but for so many ticks at most.
 _MAX_TICKS_IN_A_FLOOD = 10

@@ -35,10 +35,10 @@ def stream(folder, job, events, tick_seconds, until):
     """Every seventh write fails, and every third tick gets the last one's events again."""
     bucket, stored, writes = open_bucket(folder), None, iter(range(10**9))
 
-    def write(name, data, replaces):
+    def write(name, data):
         if next(writes) % 7 == 6 and now < until:
             raise BucketError("away")
-        bucket.write(name, data)
+        return bucket.write(name, data)
 
     ticks = [*range(int(events[0].time_micros / 1e6), int(until), tick_seconds), until]
     for count, now in enumerate(ticks):
@@ -230,7 +230,7 @@ def test_a_bucket_of_the_first_release_says_where_its_history_begins(tmp_path):
     assert (done.returncode, "no history yet" in done.stderr) == (0, True)
     account = JobAccount("job", OPTIONS, (bucket / "ledgers/job.pb").read_bytes())
     snapshot = account.tick(account.as_of + 60)
-    account.write_history(lambda name, data, _: open_bucket(bucket).write(name, data))
+    account.write_history(open_bucket(bucket).write)
     (usage,) = Jobs.from_bucket(bucket).usage(since=snapshot.as_of - 5 * DAY)
     assert usage["goodput_percent"] == pytest.approx(
         snapshot.windows[5 * DAY].goodput_percent, 1e-3

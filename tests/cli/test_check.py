@@ -10,7 +10,7 @@ from support.simulated.simulator import SimulatedJob
 
 
 def recovered(ago=0):
-    """An hour's outage and then an hour of training: 100% in the window, about 52% in its life."""
+    """An hour's outage and then an hour of training: 100% in the window, about 52% in its run."""
     job = SimulatedJob(start=time.time() - ago - 7800, jitter=0).start().train(100).save()
     return job.crash(3600).start(resume=100).train(1900)
 

@@ -12,7 +12,7 @@ from apache_beam.testing.util import assert_that, is_empty
 
 from goodstream.local.broker import SUBSCRIPTION, Broker
 from goodstream.pipeline import health, windows
-from goodstream.pipeline.branches import JOBS
+from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks import outbox
 from goodstream.pipeline.sinks.bucket import BucketSink
@@ -87,9 +87,9 @@ class TickWithoutState(windows._SlideWindowsFn):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda bucket: OutboxWithoutState(BucketSink(bucket)),
+        lambda bucket: OutboxWithoutState(BucketSink(bucket), BucketSink(bucket)),
         lambda bucket: HeartbeatWithoutState("events", Settings(bucket)),
-        lambda bucket: TickWithoutState(JOBS, Settings(bucket)),
+        lambda bucket: TickWithoutState(JobAccount, Settings(bucket)),
     ],
     ids=["outbox", "heartbeat", "tick"],
 )

@@ -58,6 +58,6 @@ def test_the_decision(name):
     changes, *expected = CASES[name]
     case = ORDINARY | changes
     now, settings = case.pop("now"), Settings("bucket", grace_seconds=case.pop("grace_seconds"))
-    finding = Finding(case.pop("stopped"), case.pop("idle"), backup_seconds=300)
+    finding = Finding(stopped=case.pop("stopped"), idle=case.pop("idle"), backup_seconds=300)
     progress = KeyProgress(due_ms=1_000_000, stopped=case.pop("stopped_before"), **case)
     assert decide(progress, now, finding, settings) == Decision(*expected)

@@ -35,7 +35,7 @@ def store_events(folder, events, as_of, job="job", is_new=False):
     snapshot = to_dict(ledger.tick(as_of))
     bucket.write(layout.job_snapshot(job), json.dumps(snapshot).encode())
     store_archive(bucket, events, job)
-    ledger.write_history(lambda name, data, replaces: bucket.write(name, data))
+    ledger.write_history(bucket.write)
     bucket.write(layout.ledger(job), ledger.dump())
     return snapshot
 

@@ -20,7 +20,7 @@ def store(folder, events, job="job", pieces=8, options=OPTIONS, as_of=None):
         account.add(batch(piece, job))
         snapshot = snapshot_object(account.tick(as_of or piece[-1].time_micros / 1e6))
         store_archive(bucket, piece, job)
-        account.write_history(lambda name, data, replaces: bucket.write(name, data))
+        account.write_history(bucket.write)
     bucket.write(snapshot.name, snapshot.data, snapshot.stamp_seconds)
     bucket.write(layout.ledger(job), account.dump())
     return folder
