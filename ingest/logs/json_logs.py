@@ -39,9 +39,9 @@ def has_our_entries(head: str) -> bool:
 class JsonLog:
     """Raises LogError at the first line that is broken."""
 
-    def __init__(self, path: Path, notes: Notes) -> None:
+    def __init__(self, path: Path, head: str, notes: Notes) -> None:
         self._path, self._notes = path, notes
-        self._values = JsonValues(path, notes.warn)
+        self._values = JsonValues(path, head, notes.warn)
         self._values_allowed = _VALUES_ON_TRUST
 
     def feed(self, text: str, is_last: bool) -> list[JobEvent]:

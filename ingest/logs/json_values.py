@@ -17,6 +17,7 @@ from goodstream.storage import event_file
 MAX_VALUE_CHARS = 8_000_000
 _TOO_LONG = f"longer than {MAX_VALUE_CHARS:,} characters"
 
+_DOCUMENT_START = re.compile(r"\s*(?:\[|\{\s*\n)")
 # Joined files may each bring a byte order mark, and a host's crash leaves zeros.
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff\0]*")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -26,14 +27,16 @@ _decode = json.JSONDecoder().raw_decode
 class JsonValues:
     """Raises LogError at the first value that is broken."""
 
-    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, head: str, warn: Callable[[str], None]) -> None:
         self._path, self._warn = path, warn
+        # It is not one value a line, so it is no log that a kill may have cut.
+        self._is_document = _DOCUMENT_START.match(head) is not None
         # The start of a value whose end is yet to come, and the number of its first line.
         self._unparsed, self._line = "", 1
 
     def feed(self, text: str, is_last: bool) -> tuple[list[Any], Sequence[int]]:
         """The values that the text completes, and the number of the line on which each starts."""
-        if not self._unparsed and text.lstrip().startswith("{") and text.endswith("\n"):
+        if not (self._is_document or self._unparsed) and text.endswith("\n"):
             # Most logs have a value a line, which orjson reads several times faster.
             with suppress(orjson.JSONDecodeError):
                 return self._one_a_line(text)
@@ -83,7 +86,8 @@ class JsonValues:
         end = text.find("\n", start) + 1 or len(text)
         line = text[text.rfind("\n", 0, start) + 1 : end].lstrip("\ufeff")
         is_last_line = line.startswith("{") and not line.endswith("\n")
-        if not (is_last_line or "\0" in line or event_file.is_cut_off(line.strip())):
+        is_cut_off = is_last_line or "\0" in line or event_file.is_cut_off(line.strip())
+        if self._is_document or not is_cut_off:
             found_on = self._line + text.count("\n", start, error.pos)
             where = f" (line {found_on})" if found_on > self._line else ""
             raise self._refusal(f"not valid JSON: {error.msg}{where}")

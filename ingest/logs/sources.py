@@ -109,7 +109,7 @@ class Source:
         # A host's crash may leave zeros in place of the first lines.
         if is_json(head) or head.startswith("\0"):
             if has_our_entries(head):
-                return JsonLog(file.path, self._notes)
+                return JsonLog(file.path, head, self._notes)
             if is_json(head) and not (given or format_of(head, None)):
-                return JsonLog(file.path, self._notes) if file.is_named else None
+                return JsonLog(file.path, head, self._notes) if file.is_named else None
         return TextLog(file, self._options.zone, given)

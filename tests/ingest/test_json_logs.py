@@ -50,6 +50,8 @@ def test_a_line_that_lacks_its_end_is_named_and_not_the_next(path):
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_an_export_that_is_cut_off_is_refused(path, indent):
-    path.write_text(json.dumps(ENTRIES[:9], indent=indent)[:-20])
+    path.write_text(json.dumps(ENTRIES, indent=indent)[:-20])
+    said = []
     with pytest.raises(LogError, match="not valid JSON"):
-        list(open_logs(path).read())
+        list(open_logs(path, said=said).read())
+    assert said == []

@@ -28,9 +28,9 @@ def folder(tmp_path):
 
 def test_each_file_is_an_attempt_and_a_rollback_is_seen(folder):
     job = read(folder)
-    life = job["cumulative"]
+    run = job["cumulative"]
     assert (job["state"], job["steps_done"], job["disruptions"]) == ("finished", 300, 2)
-    assert (life["steps_lost"], life["productive_seconds"], life["elapsed_seconds"]) == (
+    assert (run["steps_lost"], run["productive_seconds"], run["elapsed_seconds"]) == (
         50,
         600,
         1030,
@@ -57,9 +57,9 @@ def test_hugging_faces_evaluations_and_end(tmp_path):
         (EPOCH + 47, 30, "train/train_runtime", 47.0),
     ]
     job = read(write_board(tmp_path / "a", EPOCH, points))
-    life = job["cumulative"]
-    assert (job["state"], life["productive_seconds"]) == ("finished", 30)
-    assert life["custom_badput_seconds"] == {"eval": 7}
+    run = job["cumulative"]
+    assert (job["state"], run["productive_seconds"]) == ("finished", 30)
+    assert run["custom_badput_seconds"] == {"eval": 7}
 
 
 def test_beside_the_trainers_output_they_are_left_out(folder):
