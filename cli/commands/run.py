@@ -67,10 +67,8 @@ def run(
                 save_settings(opened, chosen)
 
         if direct:
-            stop, project = (
-                streaming.stop_on_signals(),
-                beam_flags.project_of(subscription, options),
-            )
+            stop = streaming.stop_on_signals()
+            project = beam_flags.project_of(subscription, options)
             with system.sole_writer(bucket):
                 store()
                 system.await_redelivery(bucket, stop)

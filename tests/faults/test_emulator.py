@@ -69,8 +69,8 @@ def test_a_trainer_that_is_killed_and_resumed_reaches_both_sinks(tmp_path, monke
             job = SimpleNamespace(name="job", entries=tapped_until_the_end(subscriber))
             eventually(lambda: running.sinks.snapshot("job").get("state") == "finished")
             running.sinks.expect(job)
-            life = running.sinks.snapshot("job")["cumulative"]
-            assert (life["disruptions"], life["steps_lost"]) == (1, 10)
+            whole_run = running.sinks.snapshot("job")["cumulative"]
+            assert (whole_run["disruptions"], whole_run["steps_lost"]) == (1, 10)
 
 
 def test_the_events_keep_to_the_rules_for_a_topic_schema():
