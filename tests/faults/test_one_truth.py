@@ -97,6 +97,7 @@ def test_all_views_agree_on_events_that_come_in_any_order_and_however_late(tmp_p
             if each.labels.get("window") == "5d"
         }
         fleet = get(address)[1].replace("≤", "")
+        rows = fleet.partition("Largest cause")[2]
         for job in jobs:
             snapshot = stored.snapshot(job)
             assert figures_in(stored.snapshot(job, snapshot["as_of"])) == figures_in(snapshot)
@@ -104,7 +105,7 @@ def test_all_views_agree_on_events_that_come_in_any_order_and_however_late(tmp_p
             percent = window["goodput_percent"]
             page = get(f"{address}job?name={job}")[1].replace("≤", "")
             assert re.search(r"Run Goodput (?:\S+ ){3}(\S+)", page)[1] == shown(percent)
-            assert re.search(rf"{job} .*?(?:(-|[\d.]+%) ){{4}}", fleet)[1] == shown(percent)
+            assert re.search(rf"{job} .*?(?:(-|[\d.]+%) ){{4}}", rows)[1] == shown(percent)
             assert scraped.get(("goodstream_job_goodput_percent", job), percent) == percent
             hours = usage[job]["chip_hours"] + usage[job]["hours_without_chips"]
             charged = (

@@ -1,4 +1,4 @@
-"""Jobs of every kind, sane or not. Each function takes a seed, and gives events and a later time."""
+"""Jobs of every kind, sane or not. From a seed, each function gives events and a later time."""
 
 import random
 
