@@ -4,6 +4,7 @@ import contextlib
 import queue
 import sys
 import threading
+import time
 from collections import deque
 from typing import Any
 
@@ -42,7 +43,8 @@ class DeviceClock:
         self.has_results = True
         pending = _unless_ready(value)
         if pending is None:
-            self._sender.add(_STEP_DONE, now_micros(), step)
+            # On the training thread, even the call of `now_micros` can be measured.
+            self._sender.add(_STEP_DONE, time.time_ns() // 1000, step)
         else:
             self._hold(step, pending)
 
