@@ -123,6 +123,11 @@ class _Demands:
 
     def _window_of(self, snapshot: JobSnapshot) -> tuple[str, Figures]:
         size = _DEFAULT_WINDOW_SECONDS if self.window is None else self.window
+        if self.window is None and any(
+            run.ended_at > snapshot.as_of - _DEFAULT_WINDOW_SECONDS for run in snapshot.earlier_runs
+        ):
+            # The hour would hold a part of the name's last run too.
+            size = _WHOLE_RUN
         if isinstance(size, int) and size in snapshot.windows:
             # A window holds nothing if the job ended before it began.
             if snapshot.windows[size].HasField("goodput_percent"):

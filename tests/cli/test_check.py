@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from support.bucket import store_job
+from support.bucket import store_events, store_job
 from support.commands import GOODSTREAM, goodstream
-from support.ledgers import Event, event
+from support.ledgers import Event, event, steps
 from support.simulated.simulator import SimulatedJob
 
 
@@ -46,6 +46,17 @@ def test_verdicts(tmp_path, make, flags, status, words):
     done = goodstream("check", "job", "--bucket", tmp_path, *flags.split())
     assert done.returncode == status
     assert words in (done.stderr if status == 2 else done.stdout)
+
+
+def test_a_run_is_not_judged_by_the_last_run_of_its_name_unless_a_window_is_named(tmp_path):
+    start = time.time() - 3_000
+    poor = [event(start, "JOB_START"), *steps(start + 1_200, 0, 60, 10)]
+    good = [event(start + 2_400, "JOB_START"), *steps(start + 2_400, 0, 60, 10)]
+    ends = [event(start + each, "JOB_END", outcome=Event.SUCCEEDED) for each in (1_800, 3_000)]
+    store_events(tmp_path, poor + good + ends, start + 3_000)
+    check = "check", "job", "--bucket", tmp_path, "--min-goodput", "90"
+    assert "PASS job: goodput 100.0% over its run" in goodstream(*check).stdout
+    assert "goodput 50.0% over 1h" in goodstream(*check, "--window", "1h").stdout
 
 
 def test_it_waits_until_the_job_has_trained(tmp_path):
