@@ -77,7 +77,9 @@ def _dict_from_text(value: Any) -> Any:
 
 
 _Text = Annotated[str, Field(max_length=limits.MAX_NAME_CHARS), AfterValidator(_printable)]
-_Name = Annotated[_Text, Field(min_length=1)]
+_Name = Annotated[
+    str, Field(min_length=1, max_length=limits.MAX_NAME_CHARS), AfterValidator(_printable)
+]
 _Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 _Window = Annotated[_Count, Field(gt=0, le=limits.MAX_TIME_SECONDS)]
 _Seconds = Annotated[float, Field(ge=0, le=_DAY_SECONDS), BeforeValidator(_not_bool)]
