@@ -106,7 +106,7 @@ class BucketPast(Past):
         return _during(job, period, events, archive.events(until_day, last_day or "9"), now)
 
     def _settings_on(self, day: str, newest: JobSnapshot) -> Iterable[JobEvents]:
-        """A job gives them only as it starts. Its totals show the chips that it had that day."""
+        """A published log gives them only at its start. The totals show the chips of that day."""
         midnight = parse_time(day)
         event = EventBatch.Event(
             kind=EventBatch.Event.SETTINGS,
