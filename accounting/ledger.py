@@ -9,31 +9,35 @@ from operator import itemgetter
 
 from google.protobuf.message import DecodeError
 
-from goodstream.accounting.attempts.endings import Ending
-from goodstream.accounting.cache.codec import decode_facts, decode_state, encode_facts, encode_state
+from goodstream.accounting.cache.codec import (
+    decode_events,
+    decode_state,
+    encode_events,
+    encode_state,
+)
 from goodstream.accounting.cache.history import History
 from goodstream.accounting.cache.migrate import migrate
-from goodstream.accounting.cache.open_time import HORIZON_MS, OpenTime, Update
-from goodstream.accounting.cache.timeline import Timeline, hour_of
+from goodstream.accounting.cache.recent import HORIZON_MS, Update, take_in
+from goodstream.accounting.cache.settling import MAX_WRITERS, settle
+from goodstream.accounting.cache.timeline import Timeline
 from goodstream.accounting.events.compact import (
     HEARTBEAT,
     JOB_START,
     KIND,
+    CompactEvent,
     Event,
-    Fact,
-    facts_of,
+    compact,
     to_ms,
 )
-from goodstream.accounting.events.names import with_bounded_names
-from goodstream.accounting.failures.disruptions import MAX_RECORDS
 from goodstream.accounting.failures.reports import Reports, note_heartbeats
 from goodstream.accounting.options import AccountOptions
-from goodstream.accounting.rows import DAY_MS, NEVER_MS, SECOND_MS, Row
-from goodstream.accounting.runs.owners import allocations_of, forget_owners, note_owner
-from goodstream.accounting.runs.run import Run, kept_in_all
+from goodstream.accounting.rows import NEVER_MS, SECOND_MS, Row
+from goodstream.accounting.runs.owners import note_owner
+from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import OVER
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.accounting.windows.curves import Sample, samples_of
+from goodstream.accounting.windows.names import with_bounded_names
 from goodstream.accounting.windows.snapshot import build_snapshot, starts_of
 from goodstream.common.formatting import format_time
 from goodstream.protos.events_pb2 import EventBatch
@@ -41,17 +45,7 @@ from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.protos.versions import LEDGER_VERSION, require_version
 
-# So many processes can be named in a warning.
-_MAX_WRITERS = 64
 _MAX_LATE_TIMES = 16
-# Of the attempts that have left the longest window, only so many can still be rolled back.
-_MAX_OLD_ATTEMPTS = 500
-# A rollback changes the totals of this long at most.
-_OPEN_MS = 90 * DAY_MS
-# A process is dead once it has missed two heartbeats, and been silent for at least this long.
-_MISSED_HEARTBEATS = 2
-_MIN_SILENCE_MS = 15 * SECOND_MS
-_DEFAULT_HEARTBEAT_MS = 30 * SECOND_MS
 
 
 class Ledger:
@@ -66,13 +60,14 @@ class Ledger:
         require_version("the ledger", state.version, LEDGER_VERSION)
         try:
             migrate(state)
-            self._inbox = decode_facts(state.inbox)
+            self._inbox = decode_events(state.inbox)
             self._timeline = Timeline(state.timeline)
             self.history = History(state, self._timeline, options.excluded)
         except (DecodeError, ValueError) as error:
             raise ValueError(f"the ledger is damaged: {error}") from error
+        if not state.segments:
+            state.segments.add(start_ms=-1, depends_until_ms=-1)
         self._state = state
-        self._open_time = OpenTime(state)
         self._active_until_ms = 0
 
     @property
@@ -101,20 +96,20 @@ class Ledger:
 
     def add(self, batch: EventBatch) -> None:
         state = self._state
-        facts: list[Fact] = []
+        events: list[CompactEvent] = []
         for event in batch.events:
             if event.kind == Event.SETTINGS:
                 self._adopt_settings(event)
                 # It promises heartbeats, so a process killed before its first is missed too.
                 if event.settings.heartbeat_micros:
-                    facts.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
+                    events.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
                 continue
             writer = event.start_id or batch.start_id
             if event.kind == Event.FAILURE:
                 time_ms = to_ms(event.time_micros)
                 state.failures.add(time_ms=time_ms, writer=writer, failure=event.failure)
-            facts += facts_of(event, writer)
-        self.add_facts(facts)
+            events += compact(event, writer)
+        self.add_compact(events)
         if batch.sent_micros and batch.published_micros:
             sent_ms = to_ms(batch.sent_micros)
             # A repeat keeps its send time and is published later, so the first delivery wins.
@@ -123,14 +118,14 @@ class Ledger:
                 (sent_ms, sent_ms - to_ms(batch.published_micros)),
             )
 
-    def add_facts(self, facts: list[Fact]) -> None:
-        """As `add`, for facts that have been taken from their events."""
-        settled_ms = self._open_time.first_page.depends_until_ms
+    def add_compact(self, events: list[CompactEvent]) -> None:
+        """As `add`, for events that have been cut down already."""
+        settled_ms = self._state.segments[0].depends_until_ms
         inbox, state, late_ms = self._inbox, self._state, []
-        for fact in facts:
-            time_ms, kind, _, name, writer = fact
+        for event in events:
+            time_ms, kind, _, name, writer = event
             if time_ms > settled_ms or kind == HEARTBEAT:
-                inbox.append(fact)
+                inbox.append(event)
                 if name and kind == JOB_START:
                     self._note_writer(
                         LedgerState.Writer(start_id=writer, started_ms=time_ms, description=name)
@@ -145,21 +140,21 @@ class Ledger:
     def add_series(
         self, kind: int, times_ms: Sequence[int], values: Sequence[int], writer: int
     ) -> None:
-        """As `add_facts`, and several times faster, for sorted facts that have no name."""
-        facts = zip(times_ms, repeat(kind), values, repeat(""), repeat(writer))
-        if times_ms and times_ms[0] > self._open_time.first_page.depends_until_ms:
-            self._inbox += facts
+        """As `add_compact`, and several times faster, for sorted events that have no name."""
+        events = zip(times_ms, repeat(kind), values, repeat(""), repeat(writer))
+        if times_ms and times_ms[0] > self._state.segments[0].depends_until_ms:
+            self._inbox += events
         else:
-            self.add_facts(list(facts))
+            self.add_compact(list(events))
 
     def tick(self, as_of: float) -> JobSnapshot | None:
         state = self._state
         # Time only moves forwards: an earlier tick repeats the newest.
         state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
-        update = self._open_time.update(self._take_visible_facts(), self._present)
-        heard_ms = max(update.newest_fact_ms, state.heartbeat_ms)
+        update = take_in(state, self._take_visible_events())
+        heard_ms = max(update.newest_event_ms, state.heartbeat_ms)
         self._active_until_ms = 0
-        horizon_ms, present = update.newest_fact_ms - HORIZON_MS, update.classification
+        horizon_ms, present = update.newest_event_ms - HORIZON_MS, update.classification
         state.history.state = present.state.value
         self._timeline.replace_from(update.from_ms, present.rows)
         runs = self.history.runs()
@@ -173,13 +168,14 @@ class Ledger:
             self._active_until_ms = heard_ms + ABANDON_MS
         self._timeline.replace_from(update.from_ms, self._with_bounded_names(update, runs))
         self.history.note_tick(update.from_ms, runs)
-        runs = self._settle(runs, reports, horizon_ms)
+        history_ms = self._options.history_seconds * SECOND_MS
+        runs = settle(state, self._timeline, self.history, runs, reports, horizon_ms, history_ms)
 
         can_divide_at = partial(self.history.can_divide_at, runs)
         sizes = self._options.windows_seconds
         starts = starts_of(state, runs[-1], present.saved_ms, sizes, can_divide_at)
-        periods, failures = self.history.periods(runs, reports, starts.all_ms)
-        snapshot = build_snapshot(state, periods, starts, failures, present)
+        periods = self.history.periods(runs, reports, starts.all_ms)
+        snapshot = build_snapshot(state, periods, starts, present.saved_ms, present.recent_paces_ms)
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
         snapshot.earlier_runs.extend(self.history.earlier_runs(runs, periods))
         return snapshot
@@ -195,8 +191,7 @@ class Ledger:
         if not all(self.history.can_divide_at(runs, ms) for ms in times_ms):
             begins = format_time(self.history.detailed_since_ms(runs) / SECOND_MS)
             raise ValueError(f"the ledger's detailed history begins only at {begins}")
-        periods, _ = self.history.periods(runs, Reports(self._state, runs), times_ms)
-        return periods.figures(*times_ms)
+        return self.history.periods(runs, Reports(self._state, runs), times_ms).figures(*times_ms)
 
     def curves(
         self, windows_seconds: Collection[int], count: int, since: float = 0, until: float = inf
@@ -215,14 +210,14 @@ class Ledger:
             for end_ms in (from_ms + length_ms * n // count for n in range(count + 1))
         }
         times_ms = [ms for end, each in window_starts.items() for ms in (end, *each.values())]
-        periods, _ = self.history.periods(runs, Reports(self._state, runs), times_ms)
+        periods = self.history.periods(runs, Reports(self._state, runs), times_ms)
         return list(samples_of(periods, window_starts))
 
     def is_idle(self, as_of: float) -> bool:
         return not self._inbox and as_of * SECOND_MS >= self._active_until_ms
 
     def dump(self) -> bytes:
-        self._state.inbox = encode_facts(sorted(set(self._inbox)))
+        self._state.inbox = encode_events(sorted(set(self._inbox)))
         self._timeline.save()
         return encode_state(self._state)
 
@@ -246,7 +241,7 @@ class Ledger:
         if writer not in writers:
             writers.append(writer)
             writers.sort(key=lambda each: (each.started_ms, each.start_id))
-            del writers[:-_MAX_WRITERS]
+            del writers[:-MAX_WRITERS]
 
     def _with_bounded_names(self, update: Update, runs: list[Run]) -> list[Row]:
         """Each run has names of its own. The state holds those of one."""
@@ -266,7 +261,7 @@ class Ledger:
             rows += with_bounded_names(part, state)
         return rows
 
-    def _take_visible_facts(self) -> list[Fact]:
+    def _take_visible_events(self) -> list[CompactEvent]:
         state = self._state
         self._inbox.sort()
         count = bisect_left(self._inbox, (state.as_of_ms + 1,))
@@ -276,74 +271,6 @@ class Ledger:
         heartbeats = {writer: ms for ms, kind, _, _, writer in visible if kind == HEARTBEAT}
         state.heartbeat_ms = max(state.heartbeat_ms, *heartbeats.values())
         note_heartbeats(state, heartbeats)
-        self._keep_heartbeats(heartbeats)
-        return [fact for fact in visible if fact[KIND] != HEARTBEAT]
-
-    def _keep_heartbeats(self, newest_ms_by_writer: dict[int, int]) -> None:
-        for writer, time_ms in newest_ms_by_writer.items():
-            if writer:
-                kept_ms = self._state.heartbeats_ms
-                kept_ms[writer] = max(kept_ms[writer], time_ms)
-
-    def _present(self, attempt_start_ms: int, newest_fact_ms: int) -> Ending:
-        state = self._state
-        if not state.heartbeat_ms or state.heartbeat_ms < attempt_start_ms:
-            is_inferred = bool(state.settings.log_format)
-            return Ending(state.as_of_ms, False, heard_ms=newest_fact_ms, is_inferred=is_inferred)
-        period_ms = to_ms(state.settings.heartbeat_micros) or _DEFAULT_HEARTBEAT_MS
-        heard_ms = max(state.heartbeat_ms, newest_fact_ms)
-        alive = state.as_of_ms - heard_ms <= max(_MISSED_HEARTBEATS * period_ms, _MIN_SILENCE_MS)
-        return Ending(state.as_of_ms, is_restart=False, alive=alive, heard_ms=heard_ms)
-
-    def _forget_heartbeats(self) -> None:
-        kept_ms = self._state.heartbeats_ms
-        if len(kept_ms) > _MAX_WRITERS:
-            last_of_lives = {each.owner for each in self._state.attempts if each.may_end_run}
-            for writer in sorted(kept_ms, key=kept_ms.__getitem__)[:-_MAX_WRITERS]:
-                if writer not in last_of_lives:
-                    del kept_ms[writer]
-
-    def _settle(self, runs: list[Run], reports: Reports, horizon_ms: int) -> list[Run]:
-        """Coarsens and forgets what no event can change any more."""
-        state, page = self._state, self._open_time.first_page
-        if runs[-1].is_certain:
-            if state.late_ms < runs[-1].start_ms:
-                state.ignored_events = 0
-            if state.shed_ms < runs[-1].start_ms:
-                state.shed_events = 0
-        settled_ms = hour_of(min(horizon_ms, page.start_ms))
-        detailed_ms = hour_of(settled_ms - self._options.history_seconds * SECOND_MS)
-        self.history.drop_runs_before(detailed_ms)
-        if count := sum(run.is_certain and run.start_ms <= page.start_ms for run in runs[1:]):
-            self.history.close_runs(runs[:count], reports, detailed_ms)
-            del state.attempts[: sum(len(run.attempts) for run in runs[:count])]
-            runs = runs[count:]
-        run, kept_below = runs[-1], kept_in_all(runs)
-        changes_ms = [each.start_ms for each in allocations_of(state)[1:]]
-        cuts_ms = sorted(changes_ms + [ms for r in runs[:-1] for ms in (r.heard_ms, r.next_ms)])
-        self._timeline.settle(settled_ms, detailed_ms, kept_below, cuts_ms)
-        # The first attempt dates the run, and the first with steps says what "from scratch" is.
-        old = [
-            a for a in run.with_steps[1:-_MAX_OLD_ATTEMPTS] if a.stopped_ms < detailed_ms - DAY_MS
-        ]
-        # Attempts that are forgotten can no longer judge their hours.
-        old_until_ms = max((attempt.stopped_ms + DAY_MS for attempt in old), default=0)
-        self.history.close_days(max(old_until_ms, page.start_ms - _OPEN_MS), runs, reports)
-        forget_owners(state, horizon_ms)
-        self._forget_heartbeats()
-        forgotten = {attempt.number for attempt in old}
-        if old:
-            self._timeline.fix_fate({run.with_steps[0].number, *forgotten}, kept_below, cuts_ms)
-        forgotten.update(
-            attempt.number
-            for attempt in run.attempts[1 : -MAX_RECORDS - 1]
-            if not attempt.HasField("first_step")
-            and not attempt.may_end_run
-            and attempt.number < page.carry.attempt
-        )
-        if not forgotten:
-            return runs
-        for index in reversed(range(len(state.attempts))):
-            if state.attempts[index].number in forgotten:
-                del state.attempts[index]
-        return self.history.runs()
+        for writer in filter(None, heartbeats):
+            state.heartbeats_ms[writer] = max(state.heartbeats_ms[writer], heartbeats[writer])
+        return [event for event in visible if event[KIND] != HEARTBEAT]

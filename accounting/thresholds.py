@@ -1,6 +1,6 @@
 """The numbers that several rules share."""
 
-from goodstream.accounting.rows import DAY_MS, MINUTE_MS
+from goodstream.accounting.rows import DAY_MS, MINUTE_MS, SECOND_MS
 
 # An attempt's first intervals may hold compilation.
 WARM_UP = 5
@@ -10,11 +10,14 @@ LOOK_AHEAD = 5
 # A job is stalled once a step has taken longer than this, and this many times what is due.
 STALL_MS = MINUTE_MS
 STALL_FACTOR = 3
+# However quick the steps, so much of an excess is work. The second is with the device's clock.
+TOLERANCE_MS = 5 * SECOND_MS
+MEASURED_TOLERANCE_MS = STALL_MS // 2
 # A host takes no longer than this to hand a step to the device, and queues no more steps.
 MAX_DISPATCH_MS = 250
 MAX_QUEUED_STEPS = 500
 # A compile, a restore or an evaluation may be silent for this long before it alarms anyone.
-PATIENCE_MS = 30 * MINUTE_MS
+SILENCE_TIMEOUT_MS = 30 * MINUTE_MS
 # Steps may go on for this long after a notice to stop.
 STEPS_AFTER_NOTICE_MS = 15 * MINUTE_MS
 # A clock that is further off is warned of: the default grace period no longer covers it.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import GOODSTREAM, Targets, cpu_seconds, process_cpu_seconds
 
-from goodstream.accounting.events import compact as facts
+from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.ledger import Ledger
 from goodstream.protos.events_pb2 import EventBatch
 from support.ledgers import OPTIONS, batch, event, events_of, steps, write_log
@@ -67,30 +67,30 @@ def against_library(folder, targets):
 
 
 class LongJob:
-    """Like `steady_job`, but it makes facts directly: 50 days are 130 million events."""
+    """Like `steady_job`, but it makes events directly: 50 days are 130 million events."""
 
     def __init__(self, steps_per_second, device_clock):
         self._device_clock = device_clock
         self._pace_ms, self._random = 1000 / steps_per_second, random.Random(0).random
         self.now_ms, self._step = EPOCH * 1000, 0
-        self._facts = [(round(self.now_ms), facts.JOB_START, 0, "", 0)]
+        self._events = [(round(self.now_ms), kinds.JOB_START, 0, "", 0)]
 
-    def facts_until(self, seconds):
-        made, self._facts = self._facts, []
+    def events_until(self, seconds):
+        made, self._events = self._events, []
         now_ms, step, pace_ms, chance = self.now_ms, self._step, self._pace_ms, self._random
         while now_ms < seconds * 1000:
             made += (
-                (int(now_ms), facts.STEP, step, "", 0),
-                (int(now_ms + pace_ms * (0.1 + 0.02 * chance())), facts.LOAD_START, 0, "", 0),
-                (int(now_ms + pace_ms * (0.2 + 0.2 * chance())), facts.LOAD_END, 0, "", 0),
+                (int(now_ms), kinds.STEP, step, "", 0),
+                (int(now_ms + pace_ms * (0.1 + 0.02 * chance())), kinds.LOAD_START, 0, "", 0),
+                (int(now_ms + pace_ms * (0.2 + 0.2 * chance())), kinds.LOAD_END, 0, "", 0),
             )
             now_ms += pace_ms * (0.97 + 0.06 * chance())
             if self._device_clock:
-                made.append((int(now_ms - 2 * chance()), facts.STEP_DONE, step, "", 0))
+                made.append((int(now_ms - 2 * chance()), kinds.STEP_DONE, step, "", 0))
             step += 1
             if step % SAVE_EVERY == 0:
                 save_ms = int(pace_ms * (3 + 2 * chance()))
-                made.append((int(now_ms), facts.SAVE, save_ms, "", 0))
+                made.append((int(now_ms), kinds.SAVE, save_ms, "", 0))
                 now_ms += save_ms
         self.now_ms, self._step = now_ms, step
         return made
@@ -102,14 +102,14 @@ def with_age(steps_per_second, device_clock, targets):
 
     def advance(stored, new, as_of):
         ledger = Ledger("job", OPTIONS, stored)
-        ledger.add_facts(new)
+        ledger.add_compact(new)
         ledger.tick(as_of)
         return ledger.dump()
 
     for hours in range(12, 50 * 24 + 1, 12):
         as_of = EPOCH + hours * 3600
-        stored = advance(stored, job.facts_until(as_of - 60), as_of - 60)
-        ticks[hours / 24] = (stored, job.facts_until(as_of), as_of)
+        stored = advance(stored, job.events_until(as_of - 60), as_of - 60)
+        ticks[hours / 24] = (stored, job.events_until(as_of), as_of)
         stored = advance(*ticks[hours / 24])
         sizes.append(len(stored))
     # Taken in turn, so that a change in the machine's speed hits both.
@@ -137,11 +137,30 @@ def with_restarts(targets):
     targets.at_most("a tick after ten times the restarts", many / few, 12)
 
 
+def with_runs(targets):
+    """A name that starts afresh every minute."""
+
+    def tick_seconds(runs):
+        ledger = Ledger("job", OPTIONS)
+        for start in range(0, 60 * runs, 60):
+            end = event(start + 20, "JOB_END", outcome="SUCCEEDED")
+            ledger.add(batch([event(start, "JOB_START"), *steps(start + 10, 0, 10), end]))
+        ledger.tick(60 * runs)
+        ledger.history.note_written(ledger.history.changed_days())
+        stored = ledger.dump()
+        return cpu_seconds(lambda: tick(stored, b"", 60 * runs + 60), repeats=5)
+
+    few, many = tick_seconds(600), tick_seconds(6_000)
+    print(f"a tick after 600 runs {few * 1000:.0f} ms, after 6,000 {many * 1000:.0f} ms")
+    targets.at_most("a tick after ten times the runs", many / few, 1.5)
+
+
 if __name__ == "__main__":
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         against_library(Path(folder), targets)
     with_restarts(targets)
+    with_runs(targets)
     for steps_per_second, device_clock in (1, False), (10, False), (1, True):
         with_age(steps_per_second, device_clock, targets)
     targets.exit()

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "pages", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
+    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
     class HeartbeatsMsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -29,7 +29,7 @@ class LedgerState(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     AS_OF_MS_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
-    PAGES_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     TIMELINE_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -55,7 +55,7 @@ class LedgerState(_message.Message):
     version: int
     as_of_ms: int
     inbox: bytes
-    pages: _containers.RepeatedCompositeFieldContainer[Page]
+    segments: _containers.RepeatedCompositeFieldContainer[Segment]
     attempts: _containers.RepeatedCompositeFieldContainer[Attempt]
     timeline: TimelineState
     history: HistoryState
@@ -78,7 +78,7 @@ class LedgerState(_message.Message):
     skew_ms: int
     skew_measured_ms: int
     checksum: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., pages: _Optional[_Iterable[_Union[Page, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
 
 class FailureReport(_message.Message):
     __slots__ = ("time_ms", "writer", "failure", "alive_ms")
@@ -92,20 +92,20 @@ class FailureReport(_message.Message):
     alive_ms: int
     def __init__(self, time_ms: _Optional[int] = ..., writer: _Optional[int] = ..., failure: _Optional[_Union[_events_pb2.EventBatch.Failure, _Mapping]] = ..., alive_ms: _Optional[int] = ...) -> None: ...
 
-class Page(_message.Message):
-    __slots__ = ("start_ms", "depends_until_ms", "carry", "facts")
+class Segment(_message.Message):
+    __slots__ = ("start_ms", "depends_until_ms", "context", "events")
     START_MS_FIELD_NUMBER: _ClassVar[int]
     DEPENDS_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
-    CARRY_FIELD_NUMBER: _ClassVar[int]
-    FACTS_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
     start_ms: int
     depends_until_ms: int
-    carry: Carry
-    facts: bytes
-    def __init__(self, start_ms: _Optional[int] = ..., depends_until_ms: _Optional[int] = ..., carry: _Optional[_Union[Carry, _Mapping]] = ..., facts: _Optional[bytes] = ...) -> None: ...
+    context: Context
+    events: bytes
+    def __init__(self, start_ms: _Optional[int] = ..., depends_until_ms: _Optional[int] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., events: _Optional[bytes] = ...) -> None: ...
 
-class Carry(_message.Message):
-    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "owner", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "disruption_counted", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_work_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "quick_since_ms", "entry_time_offsets", "entry_step_offsets", "spans", "loading", "has_loads", "preempted", "cancelled_ms", "rival", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
+class Context(_message.Message):
+    __slots__ = ("attempt", "mid_attempt", "typical_ms", "saved_ms", "active_slices", "available_slices", "reference_pace_ms", "reference_load_ms", "gaps", "writer", "epoch_offset", "epoch_length", "reached_step", "after_pause", "slices_counted_ahead", "disruption_counted", "step", "queued_steps", "usual_pace_ms", "usual_host_pace_ms", "device_clock", "intervals_seen", "interval_free_ms", "interval_steps", "interval_load_ms", "interval_wait_ms", "quick_since_ms", "step_time_offsets", "step_number_offsets", "spans", "loading", "has_loads", "preempted", "cancelled_ms", "other_writer", "has_peers", "epoch_start_ms", "busy_until_ms", "restored")
     class Span(_message.Message):
         __slots__ = ("kind", "name", "end_ms", "start_ms")
         KIND_FIELD_NUMBER: _ClassVar[int]
@@ -133,7 +133,7 @@ class Carry(_message.Message):
     REFERENCE_PACE_MS_FIELD_NUMBER: _ClassVar[int]
     REFERENCE_LOAD_MS_FIELD_NUMBER: _ClassVar[int]
     GAPS_FIELD_NUMBER: _ClassVar[int]
-    OWNER_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
     EPOCH_OFFSET_FIELD_NUMBER: _ClassVar[int]
     EPOCH_LENGTH_FIELD_NUMBER: _ClassVar[int]
     REACHED_STEP_FIELD_NUMBER: _ClassVar[int]
@@ -146,19 +146,19 @@ class Carry(_message.Message):
     USUAL_HOST_PACE_MS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_CLOCK_FIELD_NUMBER: _ClassVar[int]
     INTERVALS_SEEN_FIELD_NUMBER: _ClassVar[int]
-    INTERVAL_WORK_MS_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FREE_MS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_LOAD_MS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
     QUICK_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
-    ENTRY_TIME_OFFSETS_FIELD_NUMBER: _ClassVar[int]
-    ENTRY_STEP_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    STEP_TIME_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    STEP_NUMBER_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     LOADING_FIELD_NUMBER: _ClassVar[int]
     HAS_LOADS_FIELD_NUMBER: _ClassVar[int]
     PREEMPTED_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_MS_FIELD_NUMBER: _ClassVar[int]
-    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    OTHER_WRITER_FIELD_NUMBER: _ClassVar[int]
     HAS_PEERS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_START_MS_FIELD_NUMBER: _ClassVar[int]
     BUSY_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
@@ -171,8 +171,8 @@ class Carry(_message.Message):
     available_slices: int
     reference_pace_ms: float
     reference_load_ms: float
-    gaps: _containers.RepeatedCompositeFieldContainer[Carry.Gap]
-    owner: int
+    gaps: _containers.RepeatedCompositeFieldContainer[Context.Gap]
+    writer: int
     epoch_offset: int
     epoch_length: int
     reached_step: int
@@ -185,36 +185,36 @@ class Carry(_message.Message):
     usual_host_pace_ms: float
     device_clock: bool
     intervals_seen: int
-    interval_work_ms: _containers.RepeatedScalarFieldContainer[int]
+    interval_free_ms: _containers.RepeatedScalarFieldContainer[int]
     interval_steps: _containers.RepeatedScalarFieldContainer[int]
     interval_load_ms: _containers.RepeatedScalarFieldContainer[int]
     interval_wait_ms: _containers.RepeatedScalarFieldContainer[int]
     quick_since_ms: int
-    entry_time_offsets: _containers.RepeatedScalarFieldContainer[int]
-    entry_step_offsets: _containers.RepeatedScalarFieldContainer[int]
-    spans: _containers.RepeatedCompositeFieldContainer[Carry.Span]
+    step_time_offsets: _containers.RepeatedScalarFieldContainer[int]
+    step_number_offsets: _containers.RepeatedScalarFieldContainer[int]
+    spans: _containers.RepeatedCompositeFieldContainer[Context.Span]
     loading: bool
     has_loads: bool
     preempted: bool
     cancelled_ms: int
-    rival: int
+    other_writer: int
     has_peers: bool
     epoch_start_ms: int
     busy_until_ms: int
     restored: bool
-    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Carry.Gap, _Mapping]]] = ..., owner: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., disruption_counted: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_work_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., quick_since_ms: _Optional[int] = ..., entry_time_offsets: _Optional[_Iterable[int]] = ..., entry_step_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Carry.Span, _Mapping]]] = ..., loading: bool = ..., has_loads: bool = ..., preempted: bool = ..., cancelled_ms: _Optional[int] = ..., rival: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
+    def __init__(self, attempt: _Optional[int] = ..., mid_attempt: bool = ..., typical_ms: _Optional[int] = ..., saved_ms: _Optional[int] = ..., active_slices: _Optional[int] = ..., available_slices: _Optional[int] = ..., reference_pace_ms: _Optional[float] = ..., reference_load_ms: _Optional[float] = ..., gaps: _Optional[_Iterable[_Union[Context.Gap, _Mapping]]] = ..., writer: _Optional[int] = ..., epoch_offset: _Optional[int] = ..., epoch_length: _Optional[int] = ..., reached_step: _Optional[int] = ..., after_pause: bool = ..., slices_counted_ahead: bool = ..., disruption_counted: bool = ..., step: _Optional[int] = ..., queued_steps: _Optional[int] = ..., usual_pace_ms: _Optional[float] = ..., usual_host_pace_ms: _Optional[float] = ..., device_clock: bool = ..., intervals_seen: _Optional[int] = ..., interval_free_ms: _Optional[_Iterable[int]] = ..., interval_steps: _Optional[_Iterable[int]] = ..., interval_load_ms: _Optional[_Iterable[int]] = ..., interval_wait_ms: _Optional[_Iterable[int]] = ..., quick_since_ms: _Optional[int] = ..., step_time_offsets: _Optional[_Iterable[int]] = ..., step_number_offsets: _Optional[_Iterable[int]] = ..., spans: _Optional[_Iterable[_Union[Context.Span, _Mapping]]] = ..., loading: bool = ..., has_loads: bool = ..., preempted: bool = ..., cancelled_ms: _Optional[int] = ..., other_writer: _Optional[int] = ..., has_peers: bool = ..., epoch_start_ms: _Optional[int] = ..., busy_until_ms: _Optional[int] = ..., restored: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_run", "owner", "rival", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms", "has_loads", "disrupted", "cancelled")
+    __slots__ = ("number", "start_ms", "trigger", "first_step", "first_step_ms", "last_step", "last_step_ms", "stride", "interrupted", "stopped_ms", "outcome", "device_step", "device_clock", "ended", "may_end_run", "writer", "other_writer", "renumbered", "slices_since_ms", "stalled_ms", "heard_ms", "has_loads", "disrupted", "cancelled")
     class Trigger(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         JOB_START: _ClassVar[Attempt.Trigger]
-        FIRST_ENTRY: _ClassVar[Attempt.Trigger]
+        FIRST_EVENT: _ClassVar[Attempt.Trigger]
         STEP: _ClassVar[Attempt.Trigger]
         SLICE_DOWN: _ClassVar[Attempt.Trigger]
         SCALE_UP: _ClassVar[Attempt.Trigger]
     JOB_START: Attempt.Trigger
-    FIRST_ENTRY: Attempt.Trigger
+    FIRST_EVENT: Attempt.Trigger
     STEP: Attempt.Trigger
     SLICE_DOWN: Attempt.Trigger
     SCALE_UP: Attempt.Trigger
@@ -233,8 +233,8 @@ class Attempt(_message.Message):
     DEVICE_CLOCK_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
     MAY_END_RUN_FIELD_NUMBER: _ClassVar[int]
-    OWNER_FIELD_NUMBER: _ClassVar[int]
-    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    OTHER_WRITER_FIELD_NUMBER: _ClassVar[int]
     RENUMBERED_FIELD_NUMBER: _ClassVar[int]
     SLICES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     STALLED_MS_FIELD_NUMBER: _ClassVar[int]
@@ -257,8 +257,8 @@ class Attempt(_message.Message):
     device_clock: bool
     ended: bool
     may_end_run: bool
-    owner: int
-    rival: int
+    writer: int
+    other_writer: int
     renumbered: bool
     slices_since_ms: int
     stalled_ms: int
@@ -266,7 +266,7 @@ class Attempt(_message.Message):
     has_loads: bool
     disrupted: bool
     cancelled: bool
-    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_run: bool = ..., owner: _Optional[int] = ..., rival: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ..., has_loads: bool = ..., disrupted: bool = ..., cancelled: bool = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_run: bool = ..., writer: _Optional[int] = ..., other_writer: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ..., has_loads: bool = ..., disrupted: bool = ..., cancelled: bool = ...) -> None: ...
 
 class TimelineState(_message.Message):
     __slots__ = ("recent", "hour_totals", "hour_details", "condensed", "days")
@@ -366,7 +366,7 @@ class HourTotal(_message.Message):
     is_uncharged: bool
     def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ..., lacks_goodput: bool = ..., is_uncharged: bool = ...) -> None: ...
 
-class FactColumns(_message.Message):
+class EventColumns(_message.Message):
     __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names", "writers", "writer_counts")
     TIME_DELTAS_FIELD_NUMBER: _ClassVar[int]
     KINDS_FIELD_NUMBER: _ClassVar[int]

@@ -2,15 +2,15 @@
 
 from goodstream.accounting.attempts.log import AttemptLog, Epochs
 from goodstream.accounting.events import compact as kinds
-from goodstream.accounting.events.compact import Fact, outcome_and_target
+from goodstream.accounting.events.compact import CompactEvent, outcome_and_target
 from goodstream.accounting.rows import MINUTE_MS, NEVER_MS
-from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR
+from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS, STALL_FACTOR
 
 # Epochs differ in length by this share at most.
 _LENGTH_SLACK = 0.1
-# A job that goes back further than this many entries has a checkpoint to restore. Looking so far
-# ahead would also keep too many facts in one page.
-_MOST_ENTRIES_ROLLED_BACK = 20_000
+# A job that goes back further than this many step events has a checkpoint to restore. Looking so
+# far ahead would also keep too many events unsettled.
+_MOST_EVENTS_ROLLED_BACK = 20_000
 
 
 def next_epoch(log: AttemptLog, time_ms: int, logged: int) -> Epochs | None:
@@ -26,26 +26,26 @@ def next_epoch(log: AttemptLog, time_ms: int, logged: int) -> Epochs | None:
     busy_ms, restored = log.since_last_step(time_ms + 1)
     length = last_logged + stride - logged
     # An evaluation that nobody marked often comes between two epochs.
-    longest_gap_ms = max(PATIENCE_MS, STALL_FACTOR * (times[-1] - times[-2]))
+    longest_gap_ms = max(SILENCE_TIMEOUT_MS, STALL_FACTOR * (times[-1] - times[-2]))
     if restored or time_ms - max(times[-1], busy_ms) > longest_gap_ms:
         return None
     return Epochs(epochs.offset + length, length, time_ms)
 
 
 def comes_round_again(
-    facts: list[Fact], fall: int, log: AttemptLog, length: int
+    events: list[CompactEvent], fall: int, log: AttemptLog, length: int
 ) -> tuple[bool, int]:
     """Whether the step numbers that fell at that index rise as far as before, and fall again.
 
-    The end of a job whose target is both passes says the same. Also gives the time of the fact
+    The end of a job whose target is both passes says the same. Also gives the time of the event
     that decides it, or NEVER_MS.
     """
-    fall_ms, _, first, _, writer = facts[fall]
-    if length > _MOST_ENTRIES_ROLLED_BACK * log.stride:
+    fall_ms, _, first, _, writer = events[fall]
+    if length > _MOST_EVENTS_ROLLED_BACK * log.stride:
         return True, fall_ms
     slack, reached = _LENGTH_SLACK * length, first
-    for index in range(fall + 1, len(facts)):
-        time_ms, kind, value, _, other_writer = facts[index]
+    for index in range(fall + 1, len(events)):
+        time_ms, kind, value, _, other_writer = events[index]
         is_whole = reached + log.stride - first >= length - slack
         if kind == kinds.JOB_START:
             return False, time_ms

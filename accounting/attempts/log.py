@@ -1,42 +1,45 @@
-"""One attempt's facts, sorted by kind."""
+"""One attempt's events, sorted by kind."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter, sub
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from goodstream.accounting.events import compact as kinds
-from goodstream.accounting.events.compact import TIME, Event, Fact
+from goodstream.accounting.events.compact import TIME, CompactEvent, Event
 from goodstream.accounting.rows import NEVER_MS
-from goodstream.protos.ledger_pb2 import Attempt, Carry
+from goodstream.protos.ledger_pb2 import Attempt
 
-# So many step entries from before a page come with it. They give the stride.
-_CARRIED_ENTRIES = 6
+# So many of the newest step events give the stride: the number of steps from one to the next.
+STRIDE_STEPS = 6
 
 Value = TypeVar("Value")
 
 
 class Changing(Generic[Value]):
-    """A value that remembers what it was, so that a page can start from any time."""
+    """A value that remembers what it was before each time, or before each interval."""
 
-    def __init__(self, first: Value) -> None:
-        self.now = first
-        self._changes = [(-NEVER_MS, first)]
+    def __init__(self, first: Value, changes: Iterable[tuple[int, Value]] = ()) -> None:
+        self._changes = [(-NEVER_MS, first), *changes]
+        _, self.now = self._changes[-1]
 
-    def set(self, time_ms: int, value: Value) -> None:
+    def set(self, at: int, value: Value) -> None:
         self.now = value
-        self._changes.append((time_ms, value))
+        self._changes.append((at, value))
 
-    def before(self, time_ms: int) -> Value:
-        _, value = self._changes[bisect_left(self._changes, time_ms, key=itemgetter(0)) - 1]
+    def before(self, at: int) -> Value:
+        _, value = self._changes[bisect_left(self._changes, at, key=itemgetter(0)) - 1]
         return value
 
 
 class Writers(NamedTuple):
-    # The process whose facts count. Those of an unknown writer always do.
-    owner: int = 0
+    """The processes that wrote an attempt's events, by their start ids."""
+
+    # The process whose events count. Those of an unknown writer always do.
+    main: int = 0
     # Another process that has logged steps meanwhile.
-    rival: int = 0
+    other: int = 0
     # Several unknown writers log the same things.
     has_peers: bool = False
 
@@ -52,21 +55,20 @@ class Epochs(NamedTuple):
 
 @dataclass
 class AttemptLog:
-    """An attempt's facts, from its beginning or from the start of a page."""
+    """An attempt's events, from its beginning or from where a tick resumes it."""
 
     start_ms: int
-    # The attempt's own beginning, which is earlier if the log starts with a page.
-    began_ms: int
-    trigger: Attempt.Trigger
+    # What was known of it by then: at least its number, its beginning and its trigger.
+    attempt: Attempt
     writers: Changing[Writers]
     epochs: Changing[Epochs]
-    # No earlier attempt has a fact from its first millisecond on, so a page may start there.
+    # No earlier attempt has an event from its first millisecond on, so a tick may resume there.
     starts_cleanly: bool = False
 
-    # Step numbers only rise. The first `carried_entries` lie before the log's start.
+    # Step numbers only rise. The first `earlier_steps` lie before the log's start.
     step_times: list[int] = field(default_factory=list)
     step_numbers: list[int] = field(default_factory=list)
-    carried_entries: int = 0
+    earlier_steps: int = 0
     # When the device finished steps, and by step, when one that first loaded data went to it.
     done_times: list[int] = field(default_factory=list)
     done_numbers: list[int] = field(default_factory=list)
@@ -74,7 +76,7 @@ class AttemptLog:
     # When data loading switched on and off in turn, after the first step.
     load_edges: list[int] = field(default_factory=list)
     # All but those and the end.
-    others: list[Fact] = field(default_factory=list)
+    others: list[CompactEvent] = field(default_factory=list)
 
     # The first load after the first step, however short.
     first_load_ms: int = NEVER_MS
@@ -88,59 +90,22 @@ class AttemptLog:
     target_steps: int = 0
 
     # `since_last_step`, as of the log's start.
-    _carried_busy_ms: int = 0
-    _carried_restored: bool = False
-
-    @classmethod
-    def resumed(cls, start_ms: int, attempt: Attempt, carry: Carry) -> Self:
-        """For a page in the middle of an attempt."""
-        return cls(
-            start_ms,
-            attempt.start_ms,
-            attempt.trigger,
-            Changing(Writers(carry.owner, carry.rival, carry.has_peers)),
-            Changing(Epochs(carry.epoch_offset, carry.epoch_length, carry.epoch_start_ms)),
-            step_times=[start_ms + offset for offset in carry.entry_time_offsets],
-            step_numbers=[carry.step + offset for offset in carry.entry_step_offsets],
-            carried_entries=len(carry.entry_time_offsets),
-            load_edges=[start_ms - 1] if carry.loading else [],
-            first_load_ms=start_ms - 1 if carry.has_loads else NEVER_MS,
-            preempted_ms=start_ms - 1 if carry.preempted else NEVER_MS,
-            cancelled_ms=carry.cancelled_ms,
-            _carried_busy_ms=carry.busy_until_ms,
-            _carried_restored=carry.restored,
-        )
-
-    def carry_into(self, carry: Carry, time_ms: int) -> None:
-        """Sets what `resumed` needs for a page at that time. `carry.step` must be set."""
-        count = bisect_left(self.step_times, time_ms)
-        newest = slice(max(count - _CARRIED_ENTRIES, 0), count)
-        carry.entry_time_offsets.extend(ms - time_ms for ms in self.step_times[newest])
-        carry.entry_step_offsets.extend(step - carry.step for step in self.step_numbers[newest])
-        carry.owner, carry.rival, carry.has_peers = self.writers.before(time_ms)
-        carry.epoch_offset, carry.epoch_length, carry.epoch_start_ms = self.epochs.before(time_ms)
-        carry.loading = bisect_left(self.load_edges, time_ms) % 2 == 1
-        carry.has_loads = self.has_loads_before(time_ms)
-        carry.preempted = self.preempted_ms < time_ms
-        carry.cancelled_ms = self.cancelled_ms if self.cancelled_ms < time_ms else 0
-        carry.busy_until_ms, carry.restored = self.since_last_step(time_ms)
+    at_start: tuple[int, bool] = (0, False)
 
     def has_loads_before(self, time_ms: int) -> bool:
         return min(self.first_load_ms, *self.load_edges[:1], NEVER_MS) < time_ms
 
     def since_last_step(self, time_ms: int) -> tuple[int, bool]:
-        """From the last step entry before a time up to it: when a save or a custom event last
+        """From the last step event before a time up to it: when a save or a custom event last
         ended, or zero, and whether a checkpoint was restored.
         """
         count = bisect_left(self.step_times, time_ms)
         step_ms = self.step_times[count - 1] if count else self.start_ms
-        busy_ms, restored = 0, False
-        if count == self.carried_entries:
-            busy_ms, restored = self._carried_busy_ms, self._carried_restored
+        busy_ms, restored = self.at_start if count == self.earlier_steps else (0, False)
         between = slice(bisect_left(self.others, (step_ms,)), bisect_left(self.others, (time_ms,)))
-        for fact_ms, kind, value, _, _ in self.others[between]:
+        for event_ms, kind, value, _, _ in self.others[between]:
             if kind in (kinds.SAVE, kinds.CUSTOM_END):
-                busy_ms = max(busy_ms, fact_ms + value)
+                busy_ms = max(busy_ms, event_ms + value)
             restored |= kind == kinds.RESTORE
         return busy_ms, restored
 
@@ -151,7 +116,7 @@ class AttemptLog:
     @property
     def stride(self) -> int:
         """The median of the newest few."""
-        newest = self.step_numbers[-_CARRIED_ENTRIES:]
+        newest = self.step_numbers[-STRIDE_STEPS:]
         strides = sorted(map(sub, newest[1:], newest))
         return strides[(len(strides) - 1) // 2] if strides else 1
 

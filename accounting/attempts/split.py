@@ -1,4 +1,4 @@
-"""Splits a job's facts into attempts: the stretches between one disruption and the next."""
+"""Splits a job's events into attempts: the stretches between one disruption and the next."""
 
 from itertools import dropwhile
 
@@ -13,13 +13,13 @@ from goodstream.accounting.events.compact import (
     STEP,
     STEP_DONE,
     TIME,
-    Fact,
+    CompactEvent,
     outcome_and_target,
 )
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
-from goodstream.protos.ledger_pb2 import Attempt, Carry
+from goodstream.protos.ledger_pb2 import Attempt, Context
 
-# Once the owner has logged no step for this long, another process's steps count.
+# Once the main writer has logged no step for this long, another process's steps count.
 _HAND_OVER_MS = MINUTE_MS
 # Among peers, a step number that falls is a slower rank's, unless all were silent for this long.
 _ECHO_MS = 10 * SECOND_MS
@@ -28,42 +28,47 @@ _SLICE_COUNTS = (kinds.ACTIVE_SLICES, kinds.AVAILABLE_SLICES)
 _STOPS = (kinds.CANCEL, kinds.CLOSE)
 
 
-class Attempts:
-    """The attempts in sorted facts.
+def split_attempts(
+    events: list[CompactEvent], context: Context, resumed: AttemptLog | None = None
+) -> tuple[list[AttemptLog], list[tuple[int, int]]]:
+    """A log for each attempt in the sorted events, and what the split depends on.
 
-    Attributes:
-        logs: one for each attempt.
-        doubts: the times of job starts and of falls in the step number, each with the time until
-            which facts decide what it means.
+    That is the time of each job start and each fall in the step number, with the time until which
+    events decide what it means. `resumed` is the attempt in the middle of which the events begin.
     """
+    splitter = _Splitter(events, context, resumed)
+    splitter.split()
+    return splitter.logs, splitter.dependencies
 
-    def __init__(self, facts: list[Fact], carry: Carry, resumed: AttemptLog | None) -> None:
-        """`resumed` is the attempt that the facts continue, if they start in the middle of one."""
-        self._carry = carry
-        self._is_first = resumed is None and not carry.attempt
-        self._facts = _without_preamble(facts) if self._is_first else facts
-        self._newcomers = Newcomers(self._facts)
+
+class _Splitter:
+    def __init__(
+        self, events: list[CompactEvent], context: Context, resumed: AttemptLog | None
+    ) -> None:
+        self._context = context
+        self._is_first = resumed is None and not context.attempt
+        self._events = _without_preamble(events) if self._is_first else events
+        self._newcomers = Newcomers(self._events)
         self.logs = [resumed] if resumed else []
-        self.doubts: list[tuple[int, int]] = []
+        self.dependencies: list[tuple[int, int]] = []
         # The step after the last one that an earlier attempt logged.
-        self._reached_step = carry.reached_step
-        # The owner before the present attempt, and until when an end of its is awaited.
+        self._reached_step = context.reached_step
+        # The main writer before the present attempt, and until when an end of its is awaited.
         self._replaced, self._awaited_until_ms = 0, 0
         # Up to this index, steps and the end are those of an unknown writer that was replaced.
         self._strays_until = -1
         # A load of under a millisecond has its end sorted before its start.
         self._idle_end_ms = -1
         self._is_loading_early = False
-        self._split()
 
-    def _split(self) -> None:
+    def split(self) -> None:
         """Steps and their loads are nearly all of a log, so the usual ones are taken here."""
-        is_plain, owner, offset = False, 0, 0
+        is_plain, main, offset = False, 0, 0
         times: list[int] = []
         numbers: list[int] = []
         edges: list[int] = []
-        for index, (time_ms, kind, value, _, writer) in enumerate(self._facts):
-            if is_plain and writer == owner:
+        for index, (time_ms, kind, value, _, writer) in enumerate(self._events):
+            if is_plain and writer == main:
                 if kind == STEP and value + offset > numbers[-1]:
                     times.append(time_ms)
                     numbers.append(value + offset)
@@ -77,12 +82,12 @@ class Attempts:
             self._take(index)
             log = self.logs[-1]
             times, numbers, edges = log.step_times, log.step_numbers, log.load_edges
-            owner, _, has_peers = log.writers.now
+            main, _, has_peers = log.writers.now
             offset = log.epochs.now.offset
             is_plain = bool(numbers) and log.end_ms is None and not has_peers
 
     def _take(self, index: int) -> None:
-        fact = time_ms, kind, value, _, writer = self._facts[index]
+        event = time_ms, kind, value, _, writer = self._events[index]
         if not self.logs:
             self._begin(index)
         elif kind == kinds.JOB_START:
@@ -100,11 +105,11 @@ class Attempts:
         elif kind == kinds.JOB_END:
             self._take_end(time_ms, value, writer)
         elif kind in (LOAD_START, LOAD_END):
-            self._take_load(fact)
+            self._take_load(event)
         elif kind == kinds.CLOSE:
             log.closed_ms = time_ms
         else:
-            log.others.append(fact)
+            log.others.append(event)
             if kind == kinds.PREEMPTION:
                 log.preempted_ms = min(log.preempted_ms, time_ms)
             # Each process that heard it reports it, and a launcher may do so after the end.
@@ -113,19 +118,19 @@ class Attempts:
 
     def _take_start(self, index: int) -> bool:
         """Says whether the job start began an attempt."""
-        time_ms, _, _, _, writer = self._facts[index]
+        time_ms, _, _, _, writer = self._events[index]
         log = self.logs[-1]
-        owner = log.writers.now.owner
+        main = log.writers.now.main
         if log.end_ms is not None or time_ms - log.heard_ms > OVERLAP_MS:
             self._begin(index)
             return True
-        self.doubts.append((time_ms, time_ms + OVERLAP_MS))
-        if writer and owner and writer != owner:
+        self.dependencies.append((time_ms, time_ms + OVERLAP_MS))
+        if writer and main and writer != main:
             if self._newcomers.is_bystander(index, log):
                 return False
             self._begin(index)
             self._awaited_until_ms = time_ms + OVERLAP_MS
-        elif not (writer and owner) and self._newcomers.is_peer(index, log):
+        elif not (writer and main) and self._newcomers.is_peer(index, log):
             log.writers.set(time_ms, log.writers.now._replace(has_peers=True))
             return False
         else:
@@ -137,8 +142,8 @@ class Attempts:
         return True
 
     def _counts(self, index: int) -> bool:
-        """Whether a fact is the present attempt's. The end of the one before is noted there."""
-        time_ms, kind, value, _, writer = self._facts[index]
+        """Whether an event is the present attempt's. The end of the one before is noted there."""
+        time_ms, kind, value, _, writer = self._events[index]
         log = self.logs[-1]
         if index == self._strays_until:
             _note_end(self.logs[-2], log.start_ms, value)
@@ -146,22 +151,22 @@ class Attempts:
         if index < self._strays_until and (kind in kinds.ABOUT_STEPS or kind == kinds.PREEMPTION):
             return False
         writers = log.writers.now
-        if not writer or writers.owner in (0, writer) or kind in _SLICE_COUNTS:
+        if not writer or writers.main in (0, writer) or kind in _SLICE_COUNTS:
             return True
-        was_replaced = writer == self._replaced and time_ms <= log.began_ms + OVERLAP_MS
+        was_replaced = writer == self._replaced and time_ms <= log.attempt.start_ms + OVERLAP_MS
         if kind == kinds.JOB_END and was_replaced and time_ms <= self._awaited_until_ms:
             _note_end(self.logs[-2], log.start_ms, value)
         if kind != STEP or (was_replaced and not log.step_times):
             return False
-        if time_ms - max(log.began_ms, *log.step_times[-1:], 0) > _HAND_OVER_MS:
-            log.writers.set(time_ms, writers._replace(owner=writer))
+        if time_ms - max(log.attempt.start_ms, *log.step_times[-1:], 0) > _HAND_OVER_MS:
+            log.writers.set(time_ms, writers._replace(main=writer))
             return True
-        if log.step_times and not writers.rival and time_ms > log.began_ms:
-            log.writers.set(time_ms, writers._replace(rival=writer))
+        if log.step_times and not writers.other and time_ms > log.attempt.start_ms:
+            log.writers.set(time_ms, writers._replace(other=writer))
         return False
 
     def _take_step(self, index: int) -> None:
-        time_ms, _, logged, _, _ = self._facts[index]
+        time_ms, _, logged, _, _ = self._events[index]
         log = self.logs[-1]
         if log.step_times:
             epochs, has_peers = log.epochs.now, log.writers.now.has_peers
@@ -188,25 +193,25 @@ class Attempts:
 
     def _next_epoch(self, index: int) -> Epochs | None:
         """The first fall to the beginning is a rollback, unless what follows shows epochs."""
-        time_ms, _, logged, _, _ = self._facts[index]
+        time_ms, _, logged, _, _ = self._events[index]
         log = self.logs[-1]
         renumbered = next_epoch(log, time_ms, logged)
         if renumbered is None or log.epochs.now.length:
             return renumbered
-        is_epoch, known_ms = comes_round_again(self._facts, index, log, renumbered.length)
-        self.doubts.append((time_ms, known_ms))
+        is_epoch, known_ms = comes_round_again(self._events, index, log, renumbered.length)
+        self.dependencies.append((time_ms, known_ms))
         return renumbered if is_epoch else None
 
-    def _take_load(self, fact: Fact) -> None:
+    def _take_load(self, event: CompactEvent) -> None:
         """Before the first step a load is a span. After it, it may well overlap the steps."""
-        time_ms, kind, _, _, _ = fact
+        time_ms, kind, _, _, _ = event
         log = self.logs[-1]
         was_loading = len(log.load_edges) % 2 == 1 if log.step_times else self._is_loading_early
         is_loading = kind == LOAD_START and (was_loading or time_ms != self._idle_end_ms)
         if kind == LOAD_END and not was_loading:
             self._idle_end_ms = time_ms
         if not log.step_times:
-            log.others.append(fact)
+            log.others.append(event)
             self._is_loading_early = is_loading
             return
         log.first_load_ms = min(log.first_load_ms, time_ms)
@@ -217,25 +222,25 @@ class Attempts:
         log = self.logs[-1]
         if time_ms == log.start_ms and len(self.logs) > 1 and self.logs[-2].end_ms is None:
             # The job ended and started again within one millisecond.
-            is_the_same_writer = writer == self.logs[-2].writers.now.owner
+            is_the_same_writer = writer == self.logs[-2].writers.now.main
             if is_the_same_writer or not writer:
                 log.starts_cleanly = False
                 log = self.logs[-2]
         _note_end(log, time_ms, value)
 
     def _begin(self, index: int) -> None:
-        time_ms, kind, value, _, writer = self._facts[index]
+        time_ms, kind, value, _, writer = self._events[index]
         if kind == kinds.JOB_START:
             trigger = Attempt.JOB_START
         elif self._is_first and not self.logs:
-            trigger = Attempt.FIRST_ENTRY
+            trigger = Attempt.FIRST_EVENT
         elif kind == STEP:
             trigger = Attempt.STEP
         else:
             trigger = Attempt.SCALE_UP if value else Attempt.SLICE_DOWN
-        carry = self._carry
-        before = Writers(carry.owner, has_peers=carry.has_peers)
-        epochs = Epochs(carry.epoch_offset, carry.epoch_length)
+        context = self._context
+        before = Writers(context.writer, has_peers=context.has_peers)
+        epochs = Epochs(context.epoch_offset, context.epoch_length)
         if self.logs:
             previous = self.logs[-1]
             before, epochs = previous.writers.now, previous.epochs.now._replace(start_ms=0)
@@ -243,34 +248,35 @@ class Attempts:
                 self._reached_step = previous.step_numbers[-1] + previous.stride
         writers = Writers(writer)
         if kind != kinds.JOB_START:
-            writers = Writers(writer or before.owner, has_peers=before.has_peers)
-        self._replaced, self._awaited_until_ms = before.owner, 0
+            writers = Writers(writer or before.main, has_peers=before.has_peers)
+        self._replaced, self._awaited_until_ms = before.main, 0
         self._strays_until, self._is_loading_early = -1, False
-        starts_cleanly = index > 0 and time_ms > self._facts[index - 1][TIME]
+        starts_cleanly = index > 0 and time_ms > self._events[index - 1][TIME]
+        attempt = Attempt(
+            number=context.attempt + len(self.logs), start_ms=time_ms, trigger=trigger
+        )
         self.logs.append(
-            AttemptLog(
-                time_ms, time_ms, trigger, Changing(writers), Changing(epochs), starts_cleanly
-            )
+            AttemptLog(time_ms, attempt, Changing(writers), Changing(epochs), starts_cleanly)
         )
 
 
-def _without_preamble(facts: list[Fact]) -> list[Fact]:
-    """Life begins at the first job start, unless steps before it show that an earlier was lost.
+def _without_preamble(events: list[CompactEvent]) -> list[CompactEvent]:
+    """A run begins at the first job start, unless steps before it show that an earlier was lost.
 
     Slices that were counted before it hold from then on.
     """
-    if facts and facts[0][KIND] in _STOPS:
-        facts = list(dropwhile(lambda fact: fact[KIND] in _STOPS, facts))
-    for index, (start_ms, kind, _, _, _) in enumerate(facts):
+    if events and events[0][KIND] in _STOPS:
+        events = list(dropwhile(lambda event: event[KIND] in _STOPS, events))
+    for index, (start_ms, kind, _, _, _) in enumerate(events):
         if kind == STEP:
             break
         if kind == kinds.JOB_START:
             shares = {
-                kind: share for _, kind, share, _, _ in facts[:index] if kind in _SLICE_COUNTS
+                kind: share for _, kind, share, _, _ in events[:index] if kind in _SLICE_COUNTS
             }
             counts = [(start_ms, kind, share, "", 0) for kind, share in shares.items()]
-            return [facts[index], *counts, *facts[index + 1 :]] if index else facts
-    return facts
+            return [events[index], *counts, *events[index + 1 :]] if index else events
+    return events
 
 
 def _take_progress(log: AttemptLog, time_ms: int, kind: int, logged: int) -> None:

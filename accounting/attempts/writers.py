@@ -11,7 +11,7 @@ from functools import cached_property
 
 from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.events import compact as kinds
-from goodstream.accounting.events.compact import Event, Fact, outcome_and_target
+from goodstream.accounting.events.compact import CompactEvent, Event, outcome_and_target
 from goodstream.accounting.rows import MINUTE_MS, NEVER_MS, SECOND_MS
 
 # How far the rules look, back and ahead, for signs that the old process lives.
@@ -25,27 +25,27 @@ _UNKNOWN_OVERLAP_MS = MINUTE_MS
 
 
 class Newcomers:
-    """Judges the job starts among sorted facts, each by its index."""
+    """Judges the job starts among sorted events, each by its index."""
 
-    def __init__(self, facts: list[Fact]) -> None:
-        self._facts = facts
+    def __init__(self, events: list[CompactEvent]) -> None:
+        self._events = events
 
     def is_bystander(self, index: int, log: AttemptLog) -> bool:
-        """Of a known writer: whether the attempt's owner carries on beside it."""
-        start_ms, _, _, _, newcomer = self._facts[index]
-        old, new = self._by_writer[log.writers.now.owner], self._by_writer[newcomer]
+        """Of a known writer: whether the attempt's main writer carries on beside it."""
+        start_ms, _, _, _, newcomer = self._events[index]
+        old, new = self._by_writer[log.writers.now.main], self._by_writer[newcomer]
         until_ms = start_ms + OVERLAP_MS
         old_is_preempted = _first_after(old.preempted_times, start_ms - 1) <= until_ms
         if old_is_preempted and _first_after(new.preempted_times, start_ms - 1) > until_ms:
             return False
-        if not log.step_times and _first_after(old.fact_times, start_ms - 1) <= until_ms:
+        if not log.step_times and _first_after(old.event_times, start_ms - 1) <= until_ms:
             return True
         return _first_after(old.step_times, _first_after(new.step_times, start_ms - 1)) <= until_ms
 
     def is_peer(self, index: int, log: AttemptLog) -> bool:
         """Of an unknown writer: whether it is another rank of the attempt."""
-        start_ms, _, _, _, _ = self._facts[index]
-        later_ms = start_ms - log.began_ms
+        start_ms, _, _, _, _ = self._events[index]
+        later_ms = start_ms - log.attempt.start_ms
         if log.step_times:
             return later_ms <= _MOMENTS_AFTER_STEPS_MS
         if later_ms <= _MOMENTS_MS:
@@ -54,7 +54,7 @@ class Newcomers:
             return False
         first: tuple[int, int] | None = None
         for _, (time_ms, kind, step, _, _) in self._following(index, OVERLAP_MS):
-            if kind == kinds.JOB_START and time_ms - log.began_ms > _UNKNOWN_OVERLAP_MS:
+            if kind == kinds.JOB_START and time_ms - log.attempt.start_ms > _UNKNOWN_OVERLAP_MS:
                 return False
             if kind != kinds.STEP:
                 continue
@@ -86,22 +86,22 @@ class Newcomers:
                 return later if outcome == Event.PREEMPTED or is_unexplained else None
         return None
 
-    def _following(self, index: int, within_ms: int) -> Iterator[tuple[int, Fact]]:
-        until_ms = self._facts[index][kinds.TIME] + within_ms
-        for later in range(index + 1, bisect_right(self._facts, (until_ms + 1,))):
-            yield later, self._facts[later]
+    def _following(self, index: int, within_ms: int) -> Iterator[tuple[int, CompactEvent]]:
+        until_ms = self._events[index][kinds.TIME] + within_ms
+        for later in range(index + 1, bisect_right(self._events, (until_ms + 1,))):
+            yield later, self._events[later]
 
     @cached_property
     def _by_writer(self) -> dict[int, "_Activity"]:
         activities: dict[int, _Activity] = defaultdict(_Activity)
-        for time_ms, kind, value, _, writer in self._facts:
+        for time_ms, kind, value, _, writer in self._events:
             activity = activities[writer]
             if kind == kinds.JOB_END:
                 outcome, _ = outcome_and_target(value)
                 if outcome == Event.PREEMPTED:
                     activity.preempted_times.append(time_ms)
             elif kind not in (kinds.PREEMPTION, kinds.CANCEL):
-                activity.fact_times.append(time_ms)
+                activity.event_times.append(time_ms)
                 if kind == kinds.STEP:
                     activity.step_times.append(time_ms)
         return activities
@@ -111,7 +111,7 @@ class _Activity:
     """What one writer did."""
 
     def __init__(self) -> None:
-        self.fact_times: list[int] = []
+        self.event_times: list[int] = []
         self.step_times: list[int] = []
         self.preempted_times: list[int] = []
 

@@ -1,4 +1,4 @@
-"""Facts and rows as compressed columns, which take about a byte a fact."""
+"""Events and rows as compressed columns, which take about a byte an event."""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -13,11 +13,11 @@ from goodstream.accounting.events.compact import (
     LOAD_START,
     TIME,
     WRITER,
-    Fact,
+    CompactEvent,
 )
 from goodstream.accounting.rows import Row
 from goodstream.common.compression import deflate, inflate
-from goodstream.protos.ledger_pb2 import FactColumns, LedgerState, RowColumns
+from goodstream.protos.ledger_pb2 import EventColumns, LedgerState, RowColumns
 
 _FREQUENT = ABOUT_STEPS | {LOAD_START, LOAD_END}
 _CHECKSUM_BYTES = LedgerState(checksum=0).ByteSize()
@@ -44,27 +44,27 @@ def _checksum_of(data: bytes) -> bytes:
     return LedgerState(checksum=zlib.crc32(data)).SerializeToString()
 
 
-def encode_facts(facts: list[Fact]) -> bytes:
-    if not facts:
+def encode_events(events: list[CompactEvent]) -> bytes:
+    if not events:
         return b""
-    rare = [(value, name) for _, kind, value, name, _ in facts if kind not in _FREQUENT]
-    columns = FactColumns(
-        time_deltas=deltas([fact[TIME] for fact in facts]),
-        kinds=[fact[KIND] for fact in facts],
-        step_deltas=deltas([step for _, kind, step, _, _ in facts if kind in ABOUT_STEPS]),
+    rare = [(value, name) for _, kind, value, name, _ in events if kind not in _FREQUENT]
+    columns = EventColumns(
+        time_deltas=deltas([event[TIME] for event in events]),
+        kinds=[event[KIND] for event in events],
+        step_deltas=deltas([step for _, kind, step, _, _ in events if kind in ABOUT_STEPS]),
         values=[value for value, _ in rare],
         names=[name for _, name in rare],
     )
-    for writer, group in groupby(map(itemgetter(WRITER), facts)):
+    for writer, group in groupby(map(itemgetter(WRITER), events)):
         columns.writers.append(writer)
         columns.writer_counts.append(len(list(group)))
     return deflate(columns.SerializeToString())
 
 
-def decode_facts(data: bytes) -> list[Fact]:
+def decode_events(data: bytes) -> list[CompactEvent]:
     if not data:
         return []
-    columns = FactColumns.FromString(inflate(data))
+    columns = EventColumns.FromString(inflate(data))
     times, steps = accumulate(columns.time_deltas), accumulate(columns.step_deltas)
     values, names = iter(columns.values), iter(columns.names)
     # Version 1 has no writers.

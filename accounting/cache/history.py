@@ -11,13 +11,13 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 
 from goodstream.accounting.cache.timeline import Hours, Timeline, by_hour, day_of, hour_of
-from goodstream.accounting.failures.disruptions import Failures, cost_rows, failures_of
+from goodstream.accounting.failures.disruptions import cost_rows, failures_of
 from goodstream.accounting.failures.reports import Reports
 from goodstream.accounting.rows import HOUR_MS, MINUTE_MS, NEVER_MS, Row
 from goodstream.accounting.runs.owners import allocations_of
 from goodstream.accounting.runs.run import Run, kept_in_all, runs_of
 from goodstream.accounting.runs.survival import judged
-from goodstream.accounting.windows.figures import median_step_ms
+from goodstream.accounting.stages import causes_to_periods
 from goodstream.accounting.windows.periods import Periods, slices_since_ms
 from goodstream.accounting.windows.tally import Band, Rules, bands_of, beside_other_runs, edges_of
 from goodstream.accounting.windows.totals import hour_totals, summaries, whole_hours
@@ -25,7 +25,7 @@ from goodstream.protos.ledger_pb2 import HourTotal, LedgerState
 from goodstream.protos.snapshot_pb2 import EarlierRun
 
 _MAX_EARLIER_RUNS = 200
-# What a failure cost is counted from before the page in which it came.
+# What a failure cost is counted from before the segment in which it came.
 _LOOK_BACK_MS = HOUR_MS
 
 
@@ -40,20 +40,12 @@ class History:
         """Those that are not closed."""
         return runs_of(self._ledger, self._timeline.end_ms) if self._ledger.attempts else []
 
-    def periods(
-        self, runs: list[Run], reports: Reports, times_ms: Iterable[int]
-    ) -> tuple[Periods, Failures]:
-        """Those between the times, and the present run's failures."""
-        rules, present, kept_below = self._rules(), runs[-1], kept_in_all(runs)
+    def periods(self, runs: list[Run], reports: Reports, times_ms: Iterable[int]) -> Periods:
+        rules, present = self._rules(), runs[-1]
         edges_ms = {*times_ms, *edges_of(runs, rules), slices_since_ms(present) or present.start_ms}
-        rows = self._timeline.rows(edges_ms, kept_below)
-        settings = self._ledger.settings
-        ideal_ms = settings.ideal_step_micros / 1000 or median_step_ms(rows, present.start_ms)
-        rows = judged(rows, kept_below)
-        failures = failures_of(runs, rows, reports, settings, rules.allocations)
-        bands = list(bands_of(runs, rows + cost_rows(failures), edges_ms, rules))
+        rows = self._timeline.rows(edges_ms, kept_in_all(runs))
         closed = self._closed_runs.rows(edges_ms, {})
-        return Periods(bands, closed, edges_ms, ideal_ms), failures[-1]
+        return causes_to_periods(runs, rows, closed, reports, rules, edges_ms)
 
     def detailed_since_ms(self, runs: list[Run]) -> int:
         """Where the detailed history begins."""
@@ -140,7 +132,7 @@ class History:
     def _rules(self) -> Rules:
         settings = self._ledger.settings
         excluded = {*settings.excluded, *self._always_excluded}
-        return Rules(excluded, allocations_of(self._ledger), settings.measures_waits)
+        return Rules(excluded, allocations_of(self._ledger), settings)
 
     def _judged_rows(self, runs: list[Run], edges_ms: Iterable[int]) -> list[Row]:
         kept_below = kept_in_all(runs)

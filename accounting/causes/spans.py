@@ -1,23 +1,25 @@
-"""Pairs the starts of spans with their ends, and decides overlaps by precedence."""
+"""Spans: time that the trainer marked with a cause, such as a save. Precedence decides overlaps."""
 
 import heapq
 from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from goodstream.accounting.attempts.endings import Ending
 from goodstream.accounting.attempts.log import AttemptLog
 from goodstream.accounting.categories import CUSTOM_PREFIX, RECOMPILING_PREFIX
 from goodstream.accounting.events import compact as kinds
 from goodstream.accounting.events.compact import kind_of
 from goodstream.accounting.rows import HOUR_MS, NEVER_MS, Row, exact
 from goodstream.common.causes import START_BY_END, Cause
+from goodstream.protos.ledger_pb2 import Context
 
 # A span may enclose steps, as a profile does. After this long we take its end to be lost.
 _MAX_OVER_STEPS_MS = HOUR_MS
 # The name of an elastic wait that is for more slices, and not for a lost one.
 _SCALE_UP = "scale_up"
 
-# The table of causes, in the kinds of facts.
+# The table of causes, by the kinds of `compact`.
 _CAUSE_BY_KIND = {kind_of(cause.start): cause for cause in Cause if cause.start}
 _CAUSE_BY_KIND[kinds.DATA_WAIT] = Cause.DATA_LOADING_SYNC
 _START_BY_END = {kind_of(end): kind_of(start) for end, start in START_BY_END.items()}
@@ -31,10 +33,10 @@ _Key = tuple[int, str]
 class Span(NamedTuple):
     start_ms: int
     end_ms: int
-    # That of the fact which opened it.
+    # That of the event which opened it.
     kind: int
     name: str
-    # No fact after this time can change the span.
+    # No event after this time can change the span.
     known_ms: int
     end_lost: bool = False
     # If the device was still busy at its start, the span counts only from this time.
@@ -55,17 +57,14 @@ class Span(NamedTuple):
         return str(self.cause)
 
 
-def pair_spans(
-    log: AttemptLog, carried: list[Span], unclosed_end_ms: int | None, over_ms: int
-) -> list[Span]:
-    """An attempt's spans, in any order.
-
-    Args:
-        carried: spans that began before the log. Their ends are known already.
-        unclosed_end_ms: where a span that is still open runs to, or None to leave it empty.
-        over_ms: when the next attempt began, or NEVER_MS.
-    """
-    pairing = _Pairing(log.step_times, carried)
+def spans_of(log: AttemptLog, context: Context, ending: Ending) -> list[Span]:
+    """An attempt's spans, by their starts."""
+    # Those that began before the log. Their ends are known already.
+    earlier = [
+        Span(log.start_ms - 1, span.end_ms, span.kind, span.name, 0, idle_ms=span.start_ms)
+        for span in context.spans
+    ]
+    pairing = _Pairing(log.step_times, earlier)
     for time_ms, kind, value, name, _ in log.others:
         if kind in (kinds.WAIT_START, kinds.WAIT_END) and value:
             name = _SCALE_UP
@@ -78,19 +77,22 @@ def pair_spans(
             pairing.end((_START_BY_END[kind], name), time_ms)
         elif kind in _CAUSE_BY_KIND:
             pairing.start((kind, name), time_ms)
-    pairing.close(unclosed_end_ms, over_ms)
-    return pairing.spans
+    running_until_ms = None if ending.ended or ending.interrupted else ending.end_ms
+    # Nothing says how long a process lived that was killed, so its open spans are given no time.
+    unclosed_end_ms = log.end_ms if ending.ended else running_until_ms
+    pairing.close(unclosed_end_ms, ending.sequel.time_ms if ending.sequel.is_restart else NEVER_MS)
+    return sorted(pairing.spans + _unmarked_compilation(log, running_until_ms))
 
 
 class _Pairing:
     """Starts and ends are matched by a key: the start's kind, and a name."""
 
-    def __init__(self, step_times: list[int], carried: list[Span]) -> None:
-        self.spans = list(carried)
+    def __init__(self, step_times: list[int], earlier: list[Span]) -> None:
+        self.spans = list(earlier)
         self._step_times = step_times
         self._opened_ms: dict[_Key, int] = {}
         # The ends of these are yet to come, but have been counted.
-        self._carried = {(span.kind, span.name) for span in carried}
+        self._earlier = {(span.kind, span.name) for span in earlier}
         # Within one millisecond, the order of a start and an end says nothing. These hold the
         # last end that had no start, and the last start that came while its span was open.
         self._stray_end_ms: dict[_Key, int] = {}
@@ -114,11 +116,12 @@ class _Pairing:
                 self._cut_short(key, start_ms, time_ms)
             else:
                 self.spans.append(Span(start_ms, time_ms, *key, time_ms))
-        elif key not in self._carried:
+        elif key not in self._earlier:
             self._stray_end_ms[key] = time_ms
-        self._carried.discard(key)
+        self._earlier.discard(key)
 
     def close(self, unclosed_end_ms: int | None, over_ms: int) -> None:
+        """`over_ms` is when the next attempt began, or NEVER_MS."""
         for (kind, name), start_ms in self._opened_ms.items():
             is_overdue = self._step_after(start_ms + _MAX_OVER_STEPS_MS) != NEVER_MS
             may_enclose_steps = kind == kinds.CUSTOM_START and not is_overdue
@@ -144,13 +147,13 @@ class _Pairing:
         return self._step_times[index] if index < len(self._step_times) else NEVER_MS
 
 
-def unmarked_compilation(log: AttemptLog, running_until_ms: int | None) -> list[Span]:
+def _unmarked_compilation(log: AttemptLog, running_until_ms: int | None) -> list[Span]:
     """MaxText compiles between its preparation and its first load, and logs nothing of it.
 
     Args:
         running_until_ms: the present, if the attempt is still running.
     """
-    if log.carried_entries:
+    if log.earlier_steps:
         return []
     first_step_ms = log.step_times[0] if log.step_times else NEVER_MS
     prepared = [ms for ms, _ in log.timed_values(kinds.PREP_END) if ms <= first_step_ms]

@@ -1,6 +1,6 @@
 """Events, cut down to what accounting needs.
 
-A fact is a plain tuple, `(time_ms, kind, value, name, writer)`, because a log has millions of them
+Each is a plain tuple, `(time_ms, kind, value, name, writer)`, because a log has millions of them
 and tuples are the cheapest thing to make, sort and deduplicate. The writer is the process's start
 id, or zero if that is unknown.
 """
@@ -12,12 +12,12 @@ from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
 
 Event = EventBatch.Event
-Fact = tuple[int, int, int, str, int]
+CompactEvent = tuple[int, int, int, str, int]
 TIME: Final = 0
 KIND: Final = 1
 WRITER: Final = 4
 
-# The numbers are stored, and order the facts of one millisecond: a job starts before anything else
+# The numbers are stored, and order the events of one millisecond: a job starts before anything else
 # happens in it, and one span ends before the next begins.
 JOB_START = 0  # name: the process, in words
 LOAD_END = 1
@@ -48,7 +48,7 @@ STEP_DONE = _LATER_KIND + Event.STEP_DONE  # value: the step number
 STEP_DISPATCHED = _LATER_KIND + Event.STEP_DISPATCHED  # likewise
 COMPILATION = _LATER_KIND + Event.COMPILATION  # value: milliseconds
 DATA_WAIT = _LATER_KIND + Event.DATA_WAIT  # likewise
-CANCEL = _LATER_KIND + Event.FAILURE  # only a failure with that reason is a fact
+CANCEL = _LATER_KIND + Event.FAILURE  # only a failure with that reason is kept
 CLOSE = _LATER_KIND + Event.CLOSE
 
 ABOUT_STEPS = frozenset({STEP, STEP_DONE, STEP_DISPATCHED})
@@ -83,7 +83,7 @@ _KINDS: dict[int, int] = {
 
 
 def kind_of(event_kind: int) -> int:
-    """The kind of fact that such an event becomes."""
+    """The kind that such an event has once it is cut down."""
     if event_kind in _KINDS:
         return _KINDS[event_kind]
     return event_kind + (_LATER_END if event_kind in START_BY_END else _LATER_KIND)
@@ -98,7 +98,7 @@ def outcome_and_target(job_end_value: int) -> tuple[int, int]:
     return outcome, target_steps
 
 
-def facts_of(event: Event, writer: int) -> list[Fact]:
+def compact(event: Event, writer: int) -> list[CompactEvent]:
     """What a valid event other than SETTINGS says."""
     time_ms, kind = to_ms(event.time_micros), kind_of(event.kind)
     value, name = 0, ""

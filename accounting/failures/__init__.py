@@ -1,1 +1,1 @@
-"""Why each attempt stopped, and what that cost."""
+"""Stage 5: why each attempt stopped, and what that cost."""

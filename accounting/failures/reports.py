@@ -1,6 +1,6 @@
 """Which of the failures that a job's processes reported is why an attempt stopped.
 
-Reports lie beside the facts and change no time, since any rank may send one.
+Reports lie beside the events and change no time, since any rank may send one.
 """
 
 from bisect import bisect_left
@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
 from goodstream.accounting.runs.run import Run
-from goodstream.accounting.thresholds import PATIENCE_MS, STEPS_AFTER_NOTICE_MS
+from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS, STEPS_AFTER_NOTICE_MS
 from goodstream.common.reasons import NOTICES, Reason
 from goodstream.protos.ledger_pb2 import Attempt, FailureReport, LedgerState
 
@@ -60,7 +60,7 @@ class Reports:
             return hang
         lived_ms = hang.alive_ms if first is None else first.time_ms
         # Inside a span, only a very long silence is a stall.
-        stalled_ms = min(attempt.stalled_ms, hang.time_ms + PATIENCE_MS)
+        stalled_ms = min(attempt.stalled_ms, hang.time_ms + SILENCE_TIMEOUT_MS)
         return hang if lived_ms > stalled_ms else first
 
     def _choose(self, attempt: Attempt, reports: list[FailureReport]) -> None:
@@ -94,8 +94,12 @@ def _by_attempt(
         if not attempts or report.time_ms < attempts[0].start_ms:
             continue
         index = max(bisect_left(attempts, report.time_ms, key=attrgetter("start_ms")) - 1, 0)
-        owner = attempts[index].owner
-        if index and report.writer not in (0, owner) and report.writer == attempts[index - 1].owner:
+        writer = attempts[index].writer
+        if (
+            index
+            and report.writer not in (0, writer)
+            and report.writer == attempts[index - 1].writer
+        ):
             index -= 1
         found[attempts[index].number].append(report)
     return found

@@ -1,1 +1,1 @@
-"""What stage 3 must infer where nothing was measured."""
+"""Stage 3, for a trainer without the device's clock: what the device must have done."""

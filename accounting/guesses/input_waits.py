@@ -5,11 +5,12 @@ ones, its load has grown by as much and the rest of it has not, the device waite
 """
 
 import math
-from bisect import bisect_right
-from operator import itemgetter, truediv
+from operator import truediv
 from typing import NamedTuple
 
-from goodstream.accounting.causes.marks import median
+from goodstream.accounting.attempts.log import Changing
+from goodstream.accounting.causes.boundaries import median
+from goodstream.accounting.causes.intervals import Intervals
 from goodstream.accounting.thresholds import LOOK_BACK, WARM_UP, beyond_tolerance, fading
 
 # An interval may exceed the reference by this share and hold no wait, unless its load is longer.
@@ -35,6 +36,10 @@ class Pace(NamedTuple):
     total_ms: float = 0
     load_ms: float = 0
 
+    @property
+    def tolerance_ms(self) -> float:
+        return _TOLERANCE * self.total_ms + _NOISE_MS / 2
+
     def explained_by_load(self, reference: "Pace") -> float:
         """From 0 to 1: how surely nothing but its load makes it slower than the reference."""
         if reference.load_ms >= _MAX_REFERENCE_LOAD_SHARE * reference.total_ms:
@@ -58,82 +63,71 @@ class Pace(NamedTuple):
         return Pace(*(stays * old_ms + (1 - stays) * new_ms for old_ms, new_ms in pairs))
 
 
-class InputWaits:
-    """Judges intervals against a reference, which is reviewed after every block of them.
+def input_waits(
+    intervals: Intervals, seen: int, reference: Pace
+) -> tuple[dict[int, int], Changing[tuple[float, float]]]:
+    """By interval, how long the device waited, and the reference, which each block of them reviews.
 
-    Attributes:
-        wait_ms: by interval, how long the device waited, where it did.
+    `seen` is how many intervals the attempt had before these.
     """
+    totals_ms = list(map(truediv, intervals.free_ms, intervals.steps))
+    earlier, waits_ms = intervals.earlier, {}
+    # Blocks follow the attempt's warm-up.
+    first, end = earlier, earlier + LOOK_BACK - (seen - WARM_UP) % LOOK_BACK
+    if not seen:
+        # The opening looks ahead for its reference. Input may turn slow early in it.
+        end = earlier + WARM_UP + LOOK_BACK
+        for block in slice(first + 1, first + 2 * WARM_UP), slice(end - LOOK_BACK, end):
+            pace = _usual_pace(intervals, totals_ms, block)
+            reference = pace.succeeding(reference) if pace.total_ms else reference
+    references = Changing[tuple[float, float]](reference)
+    while first < len(totals_ms):
+        if _may_hold_waits(totals_ms[first:end], intervals.load_ms[first:end], reference):
+            for place in range(first, min(end, len(totals_ms))):
+                if wait_ms := _wait_ms(intervals, place, reference):
+                    waits_ms[place - earlier] = wait_ms
+        if end <= len(totals_ms):
+            pace = _usual_pace(intervals, totals_ms, slice(end - LOOK_BACK, end))
+            reference = pace.succeeding(reference)
+            references.set(end - 1 - earlier, reference)
+        first, end = end, end + LOOK_BACK
+    return waits_ms, references
 
-    def __init__(
-        self,
-        work_ms: list[int],
-        load_ms: list[int],
-        steps: list[int],
-        carried: int,
-        seen: int,
-        reference: Pace,
-    ) -> None:
-        """The first `carried` intervals are from before the page, the last of `seen` so far."""
-        self._work_ms, self._load_ms, self._steps = work_ms, load_ms, steps
-        self._totals_ms = list(map(truediv, work_ms, steps))
-        self.wait_ms: dict[int, int] = {}
-        # Blocks follow the attempt's warm-up.
-        first, end = carried, carried + LOOK_BACK - (seen - WARM_UP) % LOOK_BACK
-        if not seen:
-            # The opening looks ahead for its reference. Input may turn slow early in it.
-            end = carried + WARM_UP + LOOK_BACK
-            for pace in (
-                self._pace(first + 1, first + 2 * WARM_UP),
-                self._pace(end - LOOK_BACK, end),
-            ):
-                reference = pace.succeeding(reference) if pace.total_ms else reference
-        self._references = [(0, reference)]
-        while first < len(steps):
-            self._judge(first, min(end, len(steps)), reference)
-            if end <= len(steps):
-                reference = self._pace(end - LOOK_BACK, end).succeeding(reference)
-                self._references.append((end, reference))
-            first, end = end, end + LOOK_BACK
 
-    def reference_at(self, index: int) -> Pace:
-        place = bisect_right(self._references, index, key=itemgetter(0))
-        _, reference = self._references[place - 1]
-        return reference
-
-    def _pace(self, first: int, end: int) -> Pace:
-        """The middle one of those intervals, with the usual load of those that are like it."""
-        totals_ms, loads_ms = self._totals_ms[first:end], self._load_ms[first:end]
-        if not totals_ms:
-            return Pace()
-        middle_ms = sorted(totals_ms)[(len(totals_ms) - 1) // 2]
-        if not any(loads_ms):
-            return Pace(middle_ms)
-        least_ms, most_ms = middle_ms / _ALIKE_FACTOR, middle_ms * _ALIKE_FACTOR
-        alike_ms = [
-            load_ms / count
-            for total_ms, load_ms, count in zip(
-                totals_ms, loads_ms, self._steps[first:end], strict=True
-            )
-            if least_ms <= total_ms <= most_ms
-        ]
-        return Pace(middle_ms, median(alike_ms))
-
-    def _judge(self, first: int, end: int, reference: Pace) -> None:
-        if not reference.total_ms or not any(self._load_ms[first:end]):
-            return
-        tolerance_ms = _TOLERANCE * reference.total_ms + _NOISE_MS / 2
-        could_wait = (
-            max(self._totals_ms[first:end]) > reference.total_ms + tolerance_ms
-            or max(self._load_ms[first:end]) > reference.total_ms
+def _usual_pace(intervals: Intervals, totals_ms: list[float], block: slice) -> Pace:
+    """The middle one of the block, with the usual load of those that are like it."""
+    totals_ms, loads_ms = totals_ms[block], intervals.load_ms[block]
+    if not totals_ms:
+        return Pace()
+    middle_ms = sorted(totals_ms)[(len(totals_ms) - 1) // 2]
+    if not any(loads_ms):
+        return Pace(middle_ms)
+    least_ms, most_ms = middle_ms / _ALIKE_FACTOR, middle_ms * _ALIKE_FACTOR
+    alike_ms = [
+        load_ms / steps
+        for total_ms, load_ms, steps in zip(
+            totals_ms, loads_ms, intervals.steps[block], strict=True
         )
-        for index in range(first, end) if could_wait else ():
-            work_ms, steps = self._work_ms[index], self._steps[index]
-            load_ms, due_ms = min(self._load_ms[index], work_ms), round(steps * reference.total_ms)
-            # What a load takes beyond a whole step cannot have been hidden.
-            unhidden_ms = beyond_tolerance(load_ms - due_ms, _NOISE_MS)
-            excess_ms = max(beyond_tolerance(work_ms - due_ms, steps * tolerance_ms), unhidden_ms)
-            if excess_ms and load_ms:
-                share = Pace(work_ms / steps, load_ms / steps).explained_by_load(reference)
-                if wait_ms := round(share * min(excess_ms, load_ms)):
-                    self.wait_ms[index] = wait_ms
+        if least_ms <= total_ms <= most_ms
+    ]
+    return Pace(middle_ms, median(alike_ms))
+
+
+def _may_hold_waits(totals_ms: list[float], loads_ms: list[int], reference: Pace) -> bool:
+    """Few blocks do, and this is far quicker than a look at each interval."""
+    if not reference.total_ms or not any(loads_ms):
+        return False
+    is_slow = max(totals_ms) > reference.total_ms + reference.tolerance_ms
+    return is_slow or max(loads_ms) > reference.total_ms
+
+
+def _wait_ms(intervals: Intervals, place: int, reference: Pace) -> int:
+    free_ms, steps = intervals.free_ms[place], intervals.steps[place]
+    load_ms, due_ms = min(intervals.load_ms[place], free_ms), round(steps * reference.total_ms)
+    # What a load takes beyond a whole step cannot have been hidden.
+    unhidden_ms = beyond_tolerance(load_ms - due_ms, _NOISE_MS)
+    excess_ms = max(beyond_tolerance(free_ms - due_ms, steps * reference.tolerance_ms), unhidden_ms)
+    if not (excess_ms and load_ms):
+        return 0
+    share = Pace(free_ms / steps, load_ms / steps).explained_by_load(reference)
+    return round(share * min(excess_ms, load_ms))

@@ -1,8 +1,8 @@
-"""Infers the marks of a host that queues steps ahead of the device, from step entries alone.
+"""Infers the boundaries of a host that queues steps ahead of the device, from step events alone.
 
 Such a host logs a burst of steps in moments. If the queue fills, it then keeps the device's pace,
-a full queue ahead. At last it waits, for a loss say, until the device has caught up. So an entry in
-a burst is no mark, and one at a full queue marks an earlier step than it names.
+a full queue ahead. At last it waits, for a loss say, until the device has caught up. So an event in
+a burst is no boundary, and one at a full queue marks an earlier step than it names.
 """
 
 from bisect import bisect_left
@@ -10,7 +10,7 @@ from itertools import groupby
 from operator import sub
 
 from goodstream.accounting.attempts.log import AttemptLog, Changing
-from goodstream.accounting.causes.marks import LONG_OPENING, Marks, median, opens_quickly
+from goodstream.accounting.causes.boundaries import LONG_OPENING, Boundaries, median, opens_quickly
 from goodstream.accounting.rows import SECOND_MS
 from goodstream.accounting.thresholds import (
     LOOK_BACK,
@@ -19,7 +19,7 @@ from goodstream.accounting.thresholds import (
     WARM_UP,
     fading,
 )
-from goodstream.protos.ledger_pb2 import Carry
+from goodstream.protos.ledger_pb2 import Context
 
 # A burst begins where the host takes this many times less than usual over a step, loads aside.
 _QUICK_FACTOR = 10
@@ -34,13 +34,15 @@ _LONE_DISPATCH_MS = 5
 _USUAL_QUEUE_STEPS = 32
 
 
-def inferred_marks(entries: Marks, log: AttemptLog, carry: Carry, tail_ms: int) -> Marks:
-    """The marks, given one at each step entry.
+def inferred_boundaries(
+    logged: Boundaries, log: AttemptLog, context: Context, tail_ms: int
+) -> Boundaries:
+    """The boundaries, given one at each step event.
 
     Args:
-        tail_ms: the time since the last entry, if the device may have been working in it.
+        tail_ms: the time since the last of them, if the device may have been working in it.
     """
-    return _Queue(entries, log, carry, tail_ms).marks
+    return _Queue(logged, log, context, tail_ms).boundaries
 
 
 def unseen_queue_ms(pace_before: float, pace_after: float, quick_ms: int) -> float:
@@ -61,23 +63,23 @@ def unseen_queue_ms(pace_before: float, pace_after: float, quick_ms: int) -> flo
 
 
 class _Queue:
-    """Follows the entries in order. Indices are those of the intervals between entries."""
+    """Follows the step events in order. Indices are those of the intervals between them."""
 
-    def __init__(self, entries: Marks, log: AttemptLog, carry: Carry, tail_ms: int) -> None:
-        self._entries, self._carry = entries, carry
-        times = entries.times
+    def __init__(self, logged: Boundaries, log: AttemptLog, context: Context, tail_ms: int) -> None:
+        self._logged, self._context = logged, context
+        times = logged.times
         self._lengths_ms = list(map(sub, times[1:], times))
         # What the host spent on each interval, loads aside.
-        self._host_ms = list(map(sub, self._lengths_ms, entries.load_ms))
-        self._queued = carry.queued_steps
-        self.marks = Marks([times[0]], [entries.steps[0] - self._queued], [], [], set())
-        usual = carry.usual_pace_ms, carry.usual_host_pace_ms
-        self.marks.usual = Changing(
-            usual if carry.intervals_seen else self._opening_paces(log, tail_ms)
+        self._host_ms = list(map(sub, self._lengths_ms, logged.load_ms))
+        self._queued = context.queued_steps
+        self.boundaries = Boundaries([times[0]], [logged.steps[0] - self._queued], [], [], set())
+        usual = context.usual_pace_ms, context.usual_host_pace_ms
+        self.boundaries.usual = Changing(
+            usual if context.intervals_seen else self._opening_paces(log, tail_ms)
         )
 
-        carried = log.carried_entries
-        before_ms = times[0] - log.step_times[carried - 1] if carried else 2**62
+        earlier = log.earlier_steps
+        before_ms = times[0] - log.step_times[earlier - 1] if earlier else 2**62
         drops = [
             index
             for index, (earlier_ms, host_ms) in enumerate(
@@ -97,13 +99,13 @@ class _Queue:
                 self._keep(index, next_drop)
                 index = next_drop
                 continue
-            pace_ms, host_pace_ms = self._usual_paces(self._entries.times[index])
+            pace_ms, host_pace_ms = self._usual_paces(self._logged.times[index])
             last = self._burst_end(index, pace_ms, host_pace_ms) if index == next_drop else index
             if last == count:
                 return
             if last > index:
                 # The device works on while the host loads the burst's batches.
-                times, steps = self._entries.times, self._entries.steps
+                times, steps = self._logged.times, self._logged.steps
                 done = round((times[last] - times[index]) / pace_ms)
                 self._queued = max(steps[last] - steps[index] - done, 0)
             is_wait = self._queued > 0 and 2 * self._lengths_ms[last] >= self._queued * pace_ms
@@ -114,7 +116,7 @@ class _Queue:
 
     def _burst_end(self, first: int, pace_ms: float, host_pace_ms: float) -> int:
         """The first interval after the burst that begins at `first`, or that one if none does."""
-        steps, count = self._entries.steps, len(self._lengths_ms)
+        steps, count = self._logged.steps, len(self._lengths_ms)
         quick_ms = host_pace_ms / _QUICK_FACTOR
         if quick_ms < 1 or self._host_ms[first] > quick_ms * (steps[first + 1] - steps[first]):
             return first
@@ -126,53 +128,53 @@ class _Queue:
                 return index
             spent_ms += min(self._host_ms[index], MAX_DISPATCH_MS)
             if spent_ms > _MAX_BURST_MS or index - first >= MAX_QUEUED_STEPS:
-                times = self._entries.times
-                self.marks.doubts.append((times[first], times[index + 1]))
+                times = self._logged.times
+                self.boundaries.dependencies.append((times[first], times[index + 1]))
                 return first
         return count
 
     def _keep(self, first: int, end: int) -> None:
         """Takes over intervals as they are."""
-        marks, entries = self.marks, self._entries
-        shift = len(marks.work_ms) - first
-        marks.with_covered.update(
-            i + shift for i in entries.with_covered.intersection(range(first, end))
+        boundaries, logged = self.boundaries, self._logged
+        shift = len(boundaries.free_ms) - first
+        boundaries.with_covered.update(
+            i + shift for i in logged.with_covered.intersection(range(first, end))
         )
-        marks.times += entries.times[first + 1 : end + 1]
-        marks.steps += entries.steps[first + 1 : end + 1]
-        marks.work_ms += entries.work_ms[first:end]
-        marks.load_ms += entries.load_ms[first:end]
+        boundaries.times += logged.times[first + 1 : end + 1]
+        boundaries.steps += logged.steps[first + 1 : end + 1]
+        boundaries.free_ms += logged.free_ms[first:end]
+        boundaries.load_ms += logged.load_ms[first:end]
 
     def _join(self, first: int, last: int, is_wait: bool) -> None:
         """Makes one interval of several."""
-        marks, entries = self.marks, self._entries
-        index = len(marks.work_ms)
-        if not entries.with_covered.isdisjoint(range(first, last + 1)):
-            marks.with_covered.add(index)
+        boundaries, logged = self.boundaries, self._logged
+        index = len(boundaries.free_ms)
+        if not logged.with_covered.isdisjoint(range(first, last + 1)):
+            boundaries.with_covered.add(index)
         if is_wait or last > first:
-            marks.waits.add(index)
+            boundaries.waits.add(index)
         if self._queued:
-            marks.queued[index + 1] = self._queued
-        marks.times.append(entries.times[last + 1])
-        marks.steps.append(entries.steps[last + 1] - self._queued)
-        marks.work_ms.append(sum(entries.work_ms[first : last + 1]))
-        marks.load_ms.append(sum(entries.load_ms[first : last + 1]))
+            boundaries.queued[index + 1] = self._queued
+        boundaries.times.append(logged.times[last + 1])
+        boundaries.steps.append(logged.steps[last + 1] - self._queued)
+        boundaries.free_ms.append(sum(logged.free_ms[first : last + 1]))
+        boundaries.load_ms.append(sum(logged.load_ms[first : last + 1]))
 
     def _usual_paces(self, time_ms: int) -> tuple[float, float]:
         """The medians of the newest intervals: with their loads, and without.
 
         A host that does nothing but load shows nothing of the device, so the last ones then stay.
         """
-        marks, carry = self.marks, self._carry
-        if not carry.intervals_seen and len(marks.work_ms) < WARM_UP + LOOK_BACK:
-            return marks.usual.now
-        newest_steps = marks.steps[-LOOK_BACK - 1 :]
+        boundaries, context = self.boundaries, self._context
+        if not context.intervals_seen and len(boundaries.free_ms) < WARM_UP + LOOK_BACK:
+            return boundaries.usual.now
+        newest_steps = boundaries.steps[-LOOK_BACK - 1 :]
         steps = list(map(sub, newest_steps[1:], newest_steps))
-        work_ms, load_ms = marks.work_ms[-LOOK_BACK:], marks.load_ms[-LOOK_BACK:]
+        work_ms, load_ms = boundaries.free_ms[-LOOK_BACK:], boundaries.load_ms[-LOOK_BACK:]
         if missing := LOOK_BACK - len(steps):
-            steps = carry.interval_steps[-missing:] + steps
-            work_ms = carry.interval_work_ms[-missing:] + work_ms
-            load_ms = (carry.interval_load_ms[-missing:] or [0] * missing) + load_ms
+            steps = context.interval_steps[-missing:] + steps
+            work_ms = context.interval_free_ms[-missing:] + work_ms
+            load_ms = (context.interval_load_ms[-missing:] or [0] * missing) + load_ms
         telling = [
             (work / count, (work - load) / count)
             for work, load, count in zip(work_ms, load_ms, steps, strict=False)
@@ -180,28 +182,28 @@ class _Queue:
         ]
         if 2 * len(telling) > LOOK_BACK:
             paces, host_paces = zip(*telling, strict=True)
-            marks.usual.set(time_ms, (median(paces), median(host_paces)))
-        return marks.usual.now
+            boundaries.usual.set(time_ms, (median(paces), median(host_paces)))
+        return boundaries.usual.now
 
     def _opening_paces(self, log: AttemptLog, tail_ms: int) -> tuple[float, float]:
         """As `_usual_paces`, by looking ahead. They need only be of the right size."""
-        entries = self._entries
+        logged = self._logged
         window = slice(WARM_UP, LONG_OPENING if opens_quickly(log) else WARM_UP + LOOK_BACK)
-        work_ms = entries.work_ms[window]
-        host_ms = list(map(sub, work_ms, entries.load_ms[window]))
+        work_ms = logged.free_ms[window]
+        host_ms = list(map(sub, work_ms, logged.load_ms[window]))
         if not work_ms:
             return 0, 0
-        numbers = entries.steps[WARM_UP : WARM_UP + LOOK_BACK + 1]
+        numbers = logged.steps[WARM_UP : WARM_UP + LOOK_BACK + 1]
         stride = median(list(map(sub, numbers[1:], numbers)))
         plain = median(work_ms[:LOOK_BACK]), median(host_ms[:LOOK_BACK])
         _, dispatch_ms = plain
-        if len(entries.work_ms) < LONG_OPENING:
+        if len(logged.free_ms) < LONG_OPENING:
             host_ms.append(tail_ms)
         mean_ms = _mean_of_bursts(host_ms, dispatch_ms) if opens_quickly(log) else 0
         if not mean_ms:
             return plain[0] / stride, dispatch_ms / stride
-        self.marks.opening_pace_ms = (mean_ms + plain[0] - dispatch_ms) / stride
-        return self.marks.opening_pace_ms, mean_ms / stride
+        self.boundaries.opening_pace_ms = (mean_ms + plain[0] - dispatch_ms) / stride
+        return self.boundaries.opening_pace_ms, mean_ms / stride
 
 
 def _mean_of_bursts(host_ms: list[int], dispatch_ms: float) -> float:

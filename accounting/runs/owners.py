@@ -1,4 +1,4 @@
-"""Whose time a job's was, and on how many chips, as that changed over its life."""
+"""Whose time a job's was, and on how many chips, as that changed over its run."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence

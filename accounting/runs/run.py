@@ -69,7 +69,7 @@ def runs_of(stored: LedgerState, now_ms: int) -> list[Run]:
         kept_below = surviving_positions(with_steps)
         if following < len(attempts):
             state, next_ms = _final_state(last), attempts[following].start_ms
-            heartbeat_ms = 0 if state in OVER else stored.heartbeats_ms.get(last.owner, 0)
+            heartbeat_ms = 0 if state in OVER else stored.heartbeats_ms.get(last.writer, 0)
             heard_ms = min(_heard_ms(last, heartbeat_ms), next_ms)
             end_ms = heard_ms if state in OVER else min(heard_ms + ABANDON_MS, next_ms)
             if state == State.FINISHED:

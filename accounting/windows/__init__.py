@@ -1,1 +1,1 @@
-"""Stage 5: causes to the figures of windows."""
+"""Stage 6: causes to the figures of windows."""

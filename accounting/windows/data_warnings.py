@@ -32,7 +32,7 @@ def data_warnings(state: LedgerState, run: Run, tally: Tally) -> Iterator[DataWa
 
 
 def _missing_events(state: LedgerState, run: Run, tally: Tally) -> Iterator[tuple[str, str]]:
-    if run.attempts[0].trigger == Attempt.FIRST_ENTRY:
+    if run.attempts[0].trigger == Attempt.FIRST_EVENT:
         yield (
             "missing_start",
             "The job's start is missing, so its run is counted from its first event.",
@@ -81,14 +81,14 @@ def _unlogged_steps(run: Run) -> int:
 
 
 def _confusing_events(state: LedgerState, run: Run) -> Iterator[tuple[str, str]]:
-    if shared := next((each for each in reversed(run.attempts) if each.rival), None):
+    if shared := next((each for each in reversed(run.attempts) if each.other_writer), None):
         names = {writer.start_id: writer.description for writer in state.writers}
-        owner, rival = (
-            names.get(each, "an unknown process") for each in (shared.owner, shared.rival)
+        writer, other_writer = (
+            names.get(each, "an unknown process") for each in (shared.writer, shared.other_writer)
         )
         yield (
             "several_writers",
-            f"Two processes logged steps under this name at once: {owner} and {rival}. "
+            f"Two processes logged steps under this name at once: {writer} and {other_writer}. "
             "The figures follow the first. Give unrelated jobs names of their own; "
             "among ranks, let only one record.",
         )

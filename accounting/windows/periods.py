@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from goodstream.accounting import categories
-from goodstream.accounting.events.names import with_few_names
+from goodstream.accounting.failures.disruptions import Failures
 from goodstream.accounting.rows import NEVER_MS, Row, divide
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.windows.figures import add_slice_efficiency, figures_of
+from goodstream.accounting.windows.names import with_few_names
 from goodstream.accounting.windows.tally import Band, Tally, beside_other_runs, elapsed_ms
 from goodstream.protos.snapshot_pb2 import Figures
 
@@ -17,15 +18,25 @@ class Periods:
     """Answers for the periods from one of some times to another, or to NEVER_MS."""
 
     def __init__(
-        self, bands: list[Band], closed: list[Row], times_ms: Iterable[int], ideal_ms: float | None
+        self,
+        bands: list[Band],
+        closed: list[Row],
+        times_ms: Iterable[int],
+        failures: Failures,
+        ideal_ms: float | None,
     ) -> None:
         """
         Args:
             bands: cut at those times, and at the present run's `slices_since_ms`.
             closed: the tallies of the runs before them.
-            ideal_ms: the present run's ideal step time.
+            failures: the present run's. Likewise its ideal step time.
         """
-        self.bands, self.run, self.ideal_ms = bands, bands[-1].run, ideal_ms
+        self.bands, self.run, self.failures, self.ideal_ms = (
+            bands,
+            bands[-1].run,
+            failures,
+            ideal_ms,
+        )
         edges_ms = sorted({*times_ms, *(band.end_ms for band in bands), bands[0].start_ms})
         self._places = {ms: place for place, ms in enumerate(edges_ms)}
         present: list[Tally] = [Counter() for _ in edges_ms]

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from goodstream.accounting.cache.pages import Classification
 from goodstream.accounting.categories import PRODUCTIVE
 from goodstream.accounting.failures.costs import crash_loop
-from goodstream.accounting.failures.disruptions import Failures
 from goodstream.accounting.rows import HOUR_MS, SECOND_MS
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import OVER, State
@@ -71,13 +69,10 @@ def starts_of(
 
 
 def build_snapshot(
-    stored: LedgerState,
-    periods: Periods,
-    starts: Starts,
-    failures: Failures,
-    present: Classification,
+    stored: LedgerState, periods: Periods, starts: Starts, saved_ms: int, paces_ms: list[float]
 ) -> JobSnapshot:
-    run, as_of_ms = periods.run, stored.as_of_ms
+    """`paces_ms` are those of the newest steps."""
+    run, failures, as_of_ms = periods.run, periods.failures, stored.as_of_ms
     cumulative = periods.figures(run.start_ms)
     snapshot = JobSnapshot(
         version=SNAPSHOT_VERSION,
@@ -95,7 +90,7 @@ def build_snapshot(
     )
     if not run.has_goodput and run.state != State.STARTING:
         snapshot.warnings.add(kind="no_steps", message=_NO_STEPS)
-    if len(loop := crash_loop(failures.costs, run, present.saved_ms)) > 1:
+    if len(loop := crash_loop(failures.costs, run, saved_ms)) > 1:
         snapshot.crash_loop.failures, snapshot.crash_loop.since = len(loop), loop[0].failure.at
     if run.with_steps:
         _add_progress(snapshot, run, periods.tally(starts.recent_ms))
@@ -104,7 +99,7 @@ def build_snapshot(
             snapshot.unsaved_seconds = periods.tally(starts.unsaved_ms)[PRODUCTIVE] / SECOND_MS
     if (ideal_ms := periods.ideal_ms) is not None:
         snapshot.ideal_step_seconds = to_step_seconds(ideal_ms)
-        if paces_ms := present.recent_paces_ms:
+        if paces_ms:
             deviation_ms = sum(abs(pace_ms - ideal_ms) for pace_ms in paces_ms) / len(paces_ms)
             snapshot.step_time_deviation_seconds = to_step_seconds(deviation_ms)
     return snapshot

@@ -22,6 +22,7 @@ from goodstream.accounting.runs.owners import Allocation, owner_at
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import State
 from goodstream.common.causes import Cause
+from goodstream.protos.events_pb2 import EventBatch
 
 # Amounts by category. Those of two stretches add up to that of both, whatever their runs.
 Tally = Counter[str]
@@ -33,7 +34,7 @@ class Rules(NamedTuple):
     # Causes and custom events that are left out of elapsed time.
     excluded: Collection[str]
     allocations: list[Allocation]
-    measures_waits: bool
+    settings: EventBatch.JobSettings
 
 
 class Band(NamedTuple):
@@ -151,7 +152,7 @@ def _apply_rules(tally: Tally, run: Run, start_ms: int, rules: Rules) -> None:
         tally[categories.NO_GOODPUT] = elapsed
     if not run.has_loads:
         tally[categories.WITHOUT_LOADS] = productive
-    if not (run.has_device_clock or rules.measures_waits):
+    if not (run.has_device_clock or rules.settings.measures_waits):
         tally[categories.UNMEASURED_LOADING] = tally[categories.ASYNC_LOADING]
 
     if start_ms >= run.heard_ms:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from goodstream.accounting.events.compact import Event
-from goodstream.accounting.thresholds import PATIENCE_MS, STALL_FACTOR, STALL_MS
+from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS, STALL_FACTOR, STALL_MS
 from goodstream.common.reasons import NOTICES, Reason
 from goodstream.ingest.logs.attempt_events import AttemptEvents
 from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors, the_cause
@@ -107,7 +107,7 @@ class TextAttempt(AttemptEvents):
         if any(error.is_slurms for error in errors):
             return STALL_MS
         if not self.interval_ms:
-            return PATIENCE_MS
+            return SILENCE_TIMEOUT_MS
         return max(STALL_MS, STALL_FACTOR * self.interval_ms)
 
     def _own_errors(self) -> Iterator[FatalError]:

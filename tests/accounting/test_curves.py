@@ -18,7 +18,7 @@ def stored_ledger(job):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_stretches_add_up_to_the_life_and_the_curves_end_at_the_snapshot(seed):
+def test_the_stretches_add_up_to_the_run_and_the_curves_end_at_the_snapshot(seed):
     ledger, snapshot = stored_ledger(eventful_job(seed))
     samples = ledger.curves([3600], 77)
     total = Counter()

@@ -110,10 +110,10 @@ def test_each_reason_costs_from_its_first_lost_work_to_the_next_step():
     events += [*attempt(2_000, first=80), report(2_109, "killed"), end(2_109)]
     snapshot = replayed(events, 2_400)
     # Step 80 began at 1,090. The last attempt's steps run from 2,010 to 2,109.
-    life = {"killed": (1_520 - 1_090) + (2_400 - 2_109), "checkpoint": 2_010 - 1_520}
-    assert dict(snapshot.cumulative.failure_seconds) == life
+    run = {"killed": (1_520 - 1_090) + (2_400 - 2_109), "checkpoint": 2_010 - 1_520}
+    assert dict(snapshot.cumulative.failure_seconds) == run
     assert dict(snapshot.windows[600].failure_seconds) == {"killed": 291, "checkpoint": 210}
-    assert sum(life.values()) + snapshot.cumulative.productive_seconds + 10 == 1_400
+    assert sum(run.values()) + snapshot.cumulative.productive_seconds + 10 == 1_400
 
 
 def test_order_and_repeats_change_nothing_and_a_flood_of_ranks_leaves_a_small_ledger():

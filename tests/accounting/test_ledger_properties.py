@@ -1,6 +1,7 @@
 """What holds for any job, however its events arrive."""
 
 import random
+from functools import lru_cache
 
 import pytest
 
@@ -21,7 +22,7 @@ from support.simulated.host_and_device import eventful_host_and_device
 from support.simulated.simulator import EPOCH, SimulatedJob, eventful_job
 
 HOUR = 3600
-SEEDS = seeds(12, quick=2)
+SEEDS = seeds(12, quick=1)
 
 
 def assert_true_to(job, snapshot, points=0.25):
@@ -35,6 +36,7 @@ def assert_true_to(job, snapshot, points=0.25):
             assert error <= points, (window, label)
 
 
+@lru_cache(1)
 def chaos(seed):
     """Events that no sane trainer would write: any kind at any time, many in one millisecond."""
     chance = random.Random(seed)
@@ -64,6 +66,7 @@ def chaos(seed):
     return events, now + chance.choice([0, 100, 5000])
 
 
+@lru_cache(1)
 def measured_chaos(seed):
     """Bursts, results, compilations, epochs and several writers, in no sane order."""
     chance = random.Random(seed)
@@ -89,7 +92,7 @@ def measured_chaos(seed):
                     log("STEP_DISPATCHED", load, step=step)
             step, now = step + 1, now + pace + load
         now += chance.choices([0, 1, 30, 100, 700], [20, 20, 50, 10, 1])[0]
-        what = chance.choices(["", "epoch", "back", "span", "life"], [70, 4, 1, 20, 5])[0]
+        what = chance.choices(["", "epoch", "back", "span", "run"], [70, 4, 1, 20, 5])[0]
         if what in ("epoch", "back"):
             step = 0 if what == "epoch" else max(step - 20, 0)
         elif what == "span":
@@ -99,7 +102,7 @@ def measured_chaos(seed):
             )
             log(kind, duration_micros=micros, checkpoint={"blocking_micros": micros}, name=name)
             log(chance.choice(["CUSTOM_START", "CUSTOM_END", "CUSTOM_END", "TRAINING_PREP_END"]))
-        elif what == "life":
+        elif what == "run":
             outcome = chance.choice(Event.Outcome.values())
             if chance.random() < 0.6:
                 log("JOB_END", chance.choice([0, 10]), outcome=outcome, target_steps=500)
@@ -113,16 +116,19 @@ def measured_chaos(seed):
     return events, now + chance.choice([100, 5000])
 
 
+@lru_cache(1)
 def host_ahead(seed):
     job = eventful_host_and_device(seed, measured=False)
     return job.events, job.now + 1
 
 
+@lru_cache(1)
 def device_clock(seed):
     job = eventful_host_and_device(seed, measured=True)
     return job.events, job.now + 1
 
 
+@lru_cache(1)
 def simulated(seed):
     job = eventful_job(seed)
     return events_of(job), job.now
@@ -202,10 +208,10 @@ def test_with_the_devices_clock_every_cause_matches_what_the_device_did(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_without_it_goodput_is_close_however_far_the_host_runs_ahead(seed):
     job = eventful_host_and_device(seed, measured=False)
-    life, truth = replayed(job.events, job.now + 0.001).cumulative, job.truth()
-    assert life.goodput_percent == pytest.approx(100 * truth["productive"] / truth.total(), abs=2)
-    assert life.step_seconds == pytest.approx(job.step_seconds, rel=0.05)
-    assert life.disruptions == job.disruptions
+    run, truth = replayed(job.events, job.now + 0.001).cumulative, job.truth()
+    assert run.goodput_percent == pytest.approx(100 * truth["productive"] / truth.total(), abs=2)
+    assert run.step_seconds == pytest.approx(job.step_seconds, rel=0.05)
+    assert run.disruptions == job.disruptions
 
 
 @pytest.mark.parametrize("cut_off", [0.5 * HOUR, 3 * HOUR])
@@ -224,6 +230,7 @@ def test_a_rollback_reaches_beyond_the_longest_window():
     assert_true_to(job, streamed(on_time(events_of(job)), job.now, 6 * HOUR), points=0.05)
 
 
+@pytest.mark.slow
 def test_state_levels_off_after_the_longest_window():
     job = SimulatedJob(step_seconds=30).start()
     sizes, stored = [], None

@@ -25,7 +25,7 @@ START = event(0, "JOB_START")
 CUSTOM = "CUSTOM_BADPUT_EVENTS"
 
 
-class TestLineage:
+class TestSurvivingSteps:
     def test_a_restart_wastes_the_steps_after_the_resumed_one(self):
         events = [START, *steps(0, 0, 101), event(160, "JOB_START"), *steps(170, 60, 31)]
         assert seconds_by_cause(events, 200) == {
@@ -192,22 +192,22 @@ class TestSlowIntervals:
         assert "about 600" in snapshot.warnings[0].message
 
 
-class TestLife:
+class TestStartsAndEnds:
     TRAINED = (START, *steps(0, 0, 100))
 
-    def test_entries_after_as_of_are_invisible(self):
+    def test_events_after_as_of_are_invisible(self):
         later = [event(500, "JOB_START"), *steps(500, 0, 10), event(130, "HEARTBEAT")]
         assert replayed([*self.TRAINED, *later], 120) == replayed(self.TRAINED, 120)
 
     def test_nothing_is_reported_before_the_job_starts(self):
         assert replayed([event(50, "JOB_START")], 10) is None
 
-    def test_a_log_without_its_start_counts_from_its_first_entry(self):
+    def test_a_log_without_its_start_counts_from_its_first_event(self):
         snapshot = replayed(steps(500, 40, 101), 600)
         assert (snapshot.cumulative.productive_seconds, snapshot.disruptions) == (100, 0)
         assert warnings(snapshot) == ["missing_start"]
 
-    def test_entries_before_the_first_start_are_outside_the_life(self):
+    def test_events_before_the_first_start_are_outside_the_run(self):
         snapshot = replayed([checkpoint("RESTORE", 5, 3), event(10, "JOB_START")], 30)
         assert (snapshot.cumulative.elapsed_seconds, snapshot.disruptions) == (20, 0)
 
@@ -227,20 +227,20 @@ class TestLife:
             ([event(90, "PREEMPTION"), event(99, "JOB_END")], "down"),
         ],
     )
-    def test_after_a_failure_the_life_goes_on_until_it_is_abandoned(self, ending, state):
+    def test_after_a_failure_the_run_goes_on_until_it_is_abandoned(self, ending, state):
         events = [*self.TRAINED, *ending]
         assert replayed(events, 110).state == state
         assert seconds_by_cause(events, 110) == {"productive": 99, RECOVERY: 11}
         assert seconds_by_cause(events, 9 * DAY) == {"productive": 99, RECOVERY: DAY}
 
-    def test_after_a_success_training_from_scratch_is_a_new_life(self):
+    def test_after_a_success_training_from_scratch_is_a_new_run(self):
         events = [*self.TRAINED, event(100, "JOB_END", outcome=Event.SUCCEEDED)]
         events += [event(DAY, "JOB_START"), *steps(DAY + 10, 0, 41)]
         assert seconds_by_cause(events, DAY + 5) == {"productive": 0, "OTHER": 5}
         assert seconds_by_cause(events, DAY + 50) == {"productive": 40, "OTHER": 10}
         assert replayed(events, DAY + 50).disruptions == 0
 
-    def test_after_a_success_a_start_that_resumes_continues_the_life(self):
+    def test_after_a_success_a_start_that_resumes_continues_the_run(self):
         events = [*self.TRAINED, event(100, "JOB_END", outcome=Event.SUCCEEDED)]
         events += [event(300, "JOB_START"), *steps(300, 100, 41)]
         assert seconds_by_cause(events, 340) == {"productive": 140}
@@ -251,7 +251,7 @@ class TestLife:
         )
         assert (snapshot.disruptions, list(snapshot.recent_disruptions)) == (0, [])
 
-    def test_a_rerun_with_nothing_to_do_keeps_the_life(self):
+    def test_a_rerun_with_nothing_to_do_keeps_the_run(self):
         events = [*self.TRAINED, event(100, "JOB_END", outcome=Event.SUCCEEDED)]
         events += [event(130, "JOB_START"), event(140, "JOB_END", outcome=Event.SUCCEEDED)]
         assert seconds_by_cause(events, 200) == {"productive": 100, "OTHER": 10}

@@ -62,7 +62,7 @@ def test_a_wait_for_a_host_that_queues_its_steps_slowly_is_work(dispatch, read_e
     assert "STALL" not in replayed(job.events, job.now + 1).cumulative.badput_seconds
 
 
-@pytest.mark.parametrize("seed", seeds(24, quick=3))
+@pytest.mark.parametrize("seed", seeds(24, quick=2))
 def test_stretching_one_gap_a_little_moves_the_figures_a_little(seed):
     chance = random.Random(seed)
     step, place = chance.choice([0.3, 1, 4, 25]), chance.choice([0, 2, 5, 24, 40, 58])

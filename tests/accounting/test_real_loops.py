@@ -24,8 +24,8 @@ START = event(0, "JOB_START")
 
 def assert_close(job, points):
     snapshot, truth = replayed(job.events, job.now + 0.001), job.truth()
-    life = snapshot.cumulative
-    found = {"productive": life.productive_seconds, **life.badput_seconds}
+    run = snapshot.cumulative
+    found = {"productive": run.productive_seconds, **run.badput_seconds}
     for cause in {*truth, *found}:
         assert found.get(cause, 0) == pytest.approx(truth[cause], abs=truth.total() * points / 100)
     return snapshot
@@ -61,19 +61,19 @@ class TestAHostThatRunsAhead:
         job.start().train(499).freeze(1200).train(1)
         beats = heartbeats(int(EPOCH), int(job.now))
         assert replayed(job.events + beats, job.now - 1).state == "stalled"
-        life = assert_close(job.train(500).finish(), points=0.2).cumulative
-        assert life.badput_seconds["STALL"] == pytest.approx(1200, rel=0.05)
+        run = assert_close(job.train(500).finish(), points=0.2).cumulative
+        assert run.badput_seconds["STALL"] == pytest.approx(1200, rel=0.05)
 
     def test_a_fast_job_that_freezes_is_no_burst(self):
         events = [START, *steps(0, 0, 100, 0.02), *steps(302, 100, 100, 0.02)]
         assert seconds_by_cause(events, 304) == {"productive": 4, "STALL": 300}
         assert replayed([*events, *heartbeats(0, 100)], 100).state == "stalled"
 
-    def test_a_rollback_costs_the_steps_time_and_not_that_of_their_entries(self):
+    def test_a_rollback_costs_the_steps_time_and_not_that_of_their_events(self):
         job = HostAndDevice(0, 8, read_every=10).start().train(101).kill(900).start(95).train(35)
-        life = replayed(job.finish().events, job.now + 1).cumulative
-        assert life.steps_lost == 5
-        assert life.badput_seconds[WASTED] == pytest.approx(5 * 8, rel=0.05)
+        run = replayed(job.finish().events, job.now + 1).cumulative
+        assert run.steps_lost == 5
+        assert run.badput_seconds[WASTED] == pytest.approx(5 * 8, rel=0.05)
 
 
 class TestSlowInput:
@@ -126,8 +126,8 @@ class TestTheDevicesClock:
 
     def test_a_save_counts_from_when_the_queued_steps_are_done(self):
         job = HostAndDevice(0, 3, measured=True, read_every=1000).start().train(100).save(5)
-        life = assert_close(job.train(100).finish(), points=0.1).cumulative
-        assert (life.badput_seconds[SAVE], life.checkpoint_saves) == (pytest.approx(5, abs=0.01), 1)
+        run = assert_close(job.train(100).finish(), points=0.1).cumulative
+        assert (run.badput_seconds[SAVE], run.checkpoint_saves) == (pytest.approx(5, abs=0.01), 1)
 
     def test_steps_that_were_only_queued_are_not_lost_work(self):
         job = HostAndDevice(0, 3, measured=True, read_every=1000).start().train(100)
@@ -157,9 +157,9 @@ class TestCompilation:
     def test_a_function_that_is_compiled_again_in_training_is_named(self):
         events = [START, *steps(0, 0, 1), compilation(0, 9, "at_start"), *steps(10, 1, 30)]
         events += [compilation(39, 5, "f"), *steps(45, 31, 30), compilation(74, 3, "f")]
-        life = replayed([*events, *steps(78, 61, 11)], 88).cumulative
-        assert life.badput_seconds == {COMPILE: 9 + 5 + 3}
-        assert [(r.function, r.count, r.seconds) for r in life.recompilations] == [("f", 2, 8)]
+        run = replayed([*events, *steps(78, 61, 11)], 88).cumulative
+        assert run.badput_seconds == {COMPILE: 9 + 5 + 3}
+        assert [(r.function, r.count, r.seconds) for r in run.recompilations] == [("f", 2, 8)]
 
 
 class TestEpochs:
@@ -199,8 +199,8 @@ class TestEpochs:
             *steps(15_000, 0, 500, 30),
             *steps(30_000, 0, 9, 30),
         ]
-        assert streamed(on_time(events[:-9]), 29_990).cumulative.steps_lost == 499
-        assert streamed(on_time(events), 30_250) == replayed(events, 30_250)
+        assert streamed(on_time(events[:-9]), 29_990, 900).cumulative.steps_lost == 499
+        assert streamed(on_time(events), 30_250, 900) == replayed(events, 30_250)
         assert replayed(events, 30_250).cumulative.goodput_percent == 100
 
     @pytest.mark.parametrize(
@@ -247,5 +247,5 @@ class TestSliceCounts:
 
     def test_time_before_the_first_count_is_left_out(self):
         events = [START, *steps(0, 0, 101), self.slices(60, 2), self.slices(80, 4)]
-        life = replayed(events, 100).cumulative
-        assert (life.stepping_slice_efficiency, life.available_slice_efficiency) == (0.75, 1)
+        run = replayed(events, 100).cumulative
+        assert (run.stepping_slice_efficiency, run.available_slice_efficiency) == (0.75, 1)

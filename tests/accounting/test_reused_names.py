@@ -125,7 +125,8 @@ def test_a_window_has_few_names_however_many_its_runs_have():
     assert (len(custom), custom["(other)"], sum(custom.values())) == (33, 8, 40)
 
 
-def test_thousands_of_runs_leave_a_ledger_that_levels_off():
+@pytest.mark.slow
+def test_a_thousand_runs_leave_a_ledger_that_levels_off():
     options, stored, sizes = AccountOptions((DAY,), min_history_seconds=DAY), None, []
     for day in range(4):
         ledger = Ledger("job", options, stored)

@@ -1,4 +1,4 @@
-"""How lives begin and end, and whose events count. Times are in seconds."""
+"""How runs begin and end, and whose events count. Times are in seconds."""
 
 import pytest
 
@@ -31,14 +31,14 @@ def attempt(start, first, count=100, **end):
     return [event(start, "JOB_START"), *steps(start, first, count), *ending]
 
 
-class TestLives:
+class TestRuns:
     def test_a_nightly_job_that_resumes_loses_nothing_by_day(self):
         nights = [attempt(n * DAY, 100 * n, outcome=Event.SUCCEEDED) for n in range(30)]
         events = [each for night in nights for each in night]
         for snapshot in replayed(events, 30 * DAY), streamed(on_time(events), 30 * DAY, DAY / 3):
-            life = snapshot.cumulative
-            assert (life.goodput_percent, life.elapsed_seconds, life.disruptions) == (100, 3000, 0)
-            assert life.paused_seconds == 29 * (DAY - 100)
+            run = snapshot.cumulative
+            assert (run.goodput_percent, run.elapsed_seconds, run.disruptions) == (100, 3000, 0)
+            assert run.paused_seconds == 29 * (DAY - 100)
 
     @pytest.mark.parametrize(("target", "state"), [(100, "finished"), (101, "down")])
     def test_an_end_short_of_the_target_is_no_success(self, target, state):
@@ -68,13 +68,13 @@ class TestLives:
             ({"outcome": Event.OUTCOME_UNKNOWN}, 2 * HOUR, 80, 2 * HOUR + 150),
         ],
     )
-    def test_a_start_from_scratch_long_after_is_a_new_life(self, end, gap, first_step, elapsed):
+    def test_a_start_from_scratch_long_after_is_a_new_run(self, end, gap, first_step, elapsed):
         events, as_of = attempt(0, 0, **end) + attempt(100 + gap, first_step), 150 + gap
         for snapshot in replayed(events, as_of), streamed(on_time(events), as_of, 5 * HOUR):
             assert snapshot.cumulative.elapsed_seconds == elapsed
             assert snapshot.disruptions == (elapsed > 50)
 
-    def test_a_new_life_inherits_no_warnings_and_no_names(self):
+    def test_a_new_run_inherits_no_warnings_and_no_names(self):
         names = [e for n in range(40) for e in span("CUSTOM", n + 0.1, n + 0.2, name=f"old{n}")]
         old = [*attempt(0, 0, 9000, outcome=Event.SUCCEEDED), *names, event(5, "DROPPED", count=1)]
         new = [*attempt(DAY, 0), *span("CUSTOM", DAY + 50.2, DAY + 50.7, name="eval")]

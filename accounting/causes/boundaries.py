@@ -1,7 +1,7 @@
-"""Marks: the times at which the device's position is known, and the intervals between them.
+"""Step boundaries: the times at which it is known which step the device begins.
 
-For a plain loop each step entry is one. A host that runs ahead logs steps long before the device
-gets to them, so `device_clock` measures the marks where it can and `run_ahead` infers them.
+For a plain loop each step event is one. A host that runs ahead logs steps long before the device
+gets to them, so `device_clock` measures the boundaries where it can and `run_ahead` infers them.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from operator import sub
 from typing import Self
 
 from goodstream.accounting.attempts.log import AttemptLog, Changing
-from goodstream.accounting.causes.loading import loading_between
-from goodstream.accounting.causes.sheet import Sheet
+from goodstream.accounting.causes.coverage import Coverage
+from goodstream.accounting.causes.stretches import loading_between
 from goodstream.accounting.rows import NEVER_MS
 from goodstream.accounting.thresholds import LOOK_BACK, MAX_DISPATCH_MS, MAX_QUEUED_STEPS, WARM_UP
 
@@ -20,34 +20,34 @@ LONG_OPENING = WARM_UP + 2 * MAX_QUEUED_STEPS
 
 
 @dataclass
-class Marks:
-    """Interval `i` lasts from mark `i` to the next."""
+class Boundaries:
+    """Interval `i` lasts from boundary `i` to the next."""
 
     times: list[int]
     # The step that the device begins at each.
     steps: list[int]
     # By interval: its length less the covered time, and how long data was being loaded in it.
-    work_ms: list[int]
+    free_ms: list[int]
     load_ms: list[int]
     # The intervals that hold covered time, and those in which the host waited for queued steps.
     with_covered: set[int]
     waits: set[int] = field(default_factory=set)
-    # By mark, how many steps the host was ahead, where it was.
+    # By boundary, how many steps the host was ahead, where it was.
     queued: dict[int, int] = field(default_factory=dict)
     # The pace of an attempt that opens with bursts, for until its intervals give one.
     opening_pace_ms: float = 0
     # The usual pace, with loads and without, by which bursts are told.
     usual: Changing[tuple[float, float]] = field(default_factory=lambda: Changing((0, 0)))
-    # Pairs of a time, and the time until which facts decide the marks that follow it.
-    doubts: list[tuple[int, int]] = field(default_factory=list)
+    # Pairs of a time, and the time until which events decide the boundaries that follow it.
+    dependencies: list[tuple[int, int]] = field(default_factory=list)
 
     @classmethod
-    def at(cls, times: list[int], steps: list[int], log: AttemptLog, sheet: Sheet) -> Self:
-        work_ms = list(map(sub, times[1:], times))
-        covered_ms = sheet.covered_between(times)
+    def at(cls, times: list[int], steps: list[int], log: AttemptLog, coverage: Coverage) -> Self:
+        free_ms = list(map(sub, times[1:], times))
+        covered_ms = coverage.between(times)
         for index, overlap_ms in covered_ms.items():
-            work_ms[index] -= overlap_ms
-        return cls(times, steps, work_ms, loading_between(log.load_edges, times), set(covered_ms))
+            free_ms[index] -= overlap_ms
+        return cls(times, steps, free_ms, loading_between(log.load_edges, times), set(covered_ms))
 
 
 def median(values: Sequence[float]) -> float:
@@ -59,8 +59,8 @@ def median(values: Sequence[float]) -> float:
 
 
 def opens_quickly(log: AttemptLog) -> bool:
-    """Whether, loads aside, the first step entries come as fast as a host dispatches steps."""
-    first = log.carried_entries + WARM_UP
+    """Whether, loads aside, the first step events come as fast as a host dispatches steps."""
+    first = log.earlier_steps + WARM_UP
     times = log.step_times[first : first + LOOK_BACK + 1]
     if len(times) < 2:
         return False
@@ -70,6 +70,6 @@ def opens_quickly(log: AttemptLog) -> bool:
 
 
 def opening_end_ms(log: AttemptLog) -> int:
-    """The end of the opening: the first steps, which show how an attempt's marks are found."""
-    last = log.carried_entries + (LONG_OPENING if opens_quickly(log) else WARM_UP + LOOK_BACK)
+    """The end of the opening: the first steps, which show how an attempt's boundaries are found."""
+    last = log.earlier_steps + (LONG_OPENING if opens_quickly(log) else WARM_UP + LOOK_BACK)
     return log.step_times[last] if last < len(log.step_times) else NEVER_MS
