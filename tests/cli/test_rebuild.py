@@ -14,12 +14,10 @@ from support.simulated.simulator import EPOCH
 
 V1 = Path(__file__).parents[1] / "formats/v1"
 RUN = [event(EPOCH, "JOB_START"), *steps(EPOCH + 100, 0, 300), event(EPOCH + 400, "JOB_END")]
-WITHOUT_BEAM = (
-    """
+WITHOUT_BEAM = """
 import sys; sys.modules['apache_beam'] = None
 from goodstream.cli.main import main; main()
 """
-)
 
 
 @pytest.fixture
