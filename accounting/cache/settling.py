@@ -5,7 +5,7 @@ from goodstream.accounting.cache.timeline import Timeline, hour_of
 from goodstream.accounting.failures.disruptions import MAX_RECORDS
 from goodstream.accounting.failures.reports import Reports
 from goodstream.accounting.rows import DAY_MS
-from goodstream.accounting.runs.owners import allocations_of, forget_owners
+from goodstream.accounting.runs.owners import allocations_of, forget_owners, forget_owners_before
 from goodstream.accounting.runs.run import Run, kept_in_all
 from goodstream.protos.ledger_pb2 import LedgerState
 
@@ -38,6 +38,7 @@ def settle(
     history.drop_runs_before(detailed_ms)
     if count := sum(each.is_certain and each.start_ms <= segment.start_ms for each in runs[1:]):
         history.close_runs(runs[:count], reports, detailed_ms)
+        forget_owners_before(state, runs[count].start_ms)
         del state.attempts[: sum(len(each.attempts) for each in runs[:count])]
         runs = runs[count:]
     kept_below, changes_ms = kept_in_all(runs), [each.start_ms for each in allocations_of(state)]

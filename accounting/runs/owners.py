@@ -53,6 +53,15 @@ def forget_owners(state: LedgerState, horizon_ms: int) -> None:
     del owners[:-_MAX_OWNERS]
 
 
+def forget_owners_before(state: LedgerState, run_start_ms: int) -> None:
+    """Keeps the last, as the earlier attempts left it. Call this before they are deleted."""
+    owners = state.history.owners
+    if count := bisect_left(owners, run_start_ms, key=attrgetter("since_ms")):
+        last = _allocations(owners[:count], state.attempts)[-1].owner
+        del owners[:count]
+        owners.insert(0, last)
+
+
 def _allocations(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Allocation]:
     """Chips are detected only once the framework is up. So what an attempt announces while it
     starts holds from its start, and one that died before then had the chips of the one before.

@@ -232,3 +232,14 @@ def test_a_stream_of_runs_equals_their_replay(seed):
     whole, snapshot = ticked(events, as_of)
     assert live.tick(as_of) == snapshot
     assert live.history.hours() == whole.history.hours()
+
+
+def test_a_closed_runs_chips_do_not_pass_to_a_run_that_gave_none():
+    events = run(EPOCH, 600, chips=1, **SUCCESS) + run(EPOCH + 700, 600, **SUCCESS)
+    events += [event(EPOCH + 1_400, "JOB_START"), settings(EPOCH + 1_400)]
+    events += [event(EPOCH + 1_420, "JOB_END", **SUCCESS)]
+    events += run(EPOCH + 1_500, 5 * HOUR, **SUCCESS)
+    as_of = EPOCH + 6 * HOUR
+    live, (whole, snapshot) = streamed_ledger(on_time(events), as_of, 900), ticked(events, as_of)
+    assert live.tick(as_of) == snapshot
+    assert live.history.hours() == whole.history.hours()
