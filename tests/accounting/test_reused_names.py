@@ -12,6 +12,7 @@ from support.ledgers import (
     OPTIONS,
     Event,
     batch,
+    checkpoint,
     event,
     events_of,
     on_time,
@@ -224,22 +225,46 @@ def test_a_window_its_hours_and_its_periods_are_what_the_runs_really_did(seed):
             assert getattr(period.chip_hours, name) == pytest.approx(charged[name], abs=1e-4)
 
 
+def short_runs(seed):
+    """Many runs of every kind and close together, some with no step, and the present."""
+    chance = random.Random(seed)
+    events, now, last_step = [], EPOCH, 0
+    for number in range(1, chance.choice([8, 40])):
+        writer = chance.choice([0, number]) if seed % 2 else number
+        announced, has_heartbeats = now + chance.choice([0, 3]), seed % 3 == 0
+        chips, beat = chance.choice([0, 1, 8]), 30_000_000 * has_heartbeats
+        own = [event(now, "JOB_START"), settings(announced, chips=chips, heartbeat_micros=beat)]
+        if chance.random() < 0.2:
+            own.append(checkpoint("SAVE", now, 2))
+        pace, first = chance.choice([2, 9, 60]), chance.choice([0, 0, 0, last_step // 2, last_step])
+        count = chance.choice([0, 0, 3, 60, 400])
+        now += chance.choice([0, 20])
+        for step in range(first, first + count):
+            own.append(event(now, "STEP_START", step=step))
+            now += pace * chance.uniform(0.9, 1.1)
+            if chance.random() < 0.15:
+                own += span("CUSTOM", now, now + 1, name=chance.choice("abc"))
+                now += 1
+        last_step = first + count if count else last_step
+        ending = chance.choice([*["SUCCEEDED"] * 2, "OUTCOME_UNKNOWN", "FAILED", "cancel", "kill"])
+        now += 1
+        if has_heartbeats:
+            own.append(event(now + chance.choice([0, 50]), "HEARTBEAT"))
+        if ending == "cancel":
+            own.append(event(now, "FAILURE", failure={"reason": "cancelled"}))
+        elif ending != "kill":
+            own.append(event(now, "JOB_END", outcome=ending))
+        events += written_by(writer, own)
+        now += chance.choices([0.001, 60, 4_000, 11_000, 90_000], [2, 6, 3, 2, 1])[0]
+    return events, now
+
+
+@pytest.mark.parametrize("make", [many_runs, short_runs])
 @pytest.mark.parametrize("seed", seeds(12, quick=1))
-def test_a_stream_of_runs_equals_their_replay(seed):
-    events, as_of, _ = many_runs(seed)
-    tick_seconds = random.Random(seed).uniform(900, 4_000)
+def test_a_stream_of_runs_equals_their_replay(make, seed):
+    events, as_of = make(seed)[:2]
+    tick_seconds = random.Random(seed).uniform(900, 5_000)
     live = streamed_ledger(on_time(events), as_of, tick_seconds)
     whole, snapshot = ticked(events, as_of)
-    assert live.tick(as_of) == snapshot
-    assert live.history.hours() == whole.history.hours()
-
-
-def test_a_closed_runs_chips_do_not_pass_to_a_run_that_gave_none():
-    events = run(EPOCH, 600, chips=1, **SUCCESS) + run(EPOCH + 700, 600, **SUCCESS)
-    events += [event(EPOCH + 1_400, "JOB_START"), settings(EPOCH + 1_400)]
-    events += [event(EPOCH + 1_420, "JOB_END", **SUCCESS)]
-    events += run(EPOCH + 1_500, 5 * HOUR, **SUCCESS)
-    as_of = EPOCH + 6 * HOUR
-    live, (whole, snapshot) = streamed_ledger(on_time(events), as_of, 900), ticked(events, as_of)
     assert live.tick(as_of) == snapshot
     assert live.history.hours() == whole.history.hours()
