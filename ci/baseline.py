@@ -1,4 +1,4 @@
-"""The baseline file, for one flavor or many. docs/ci.md describes the format."""
+"""The baseline file, for one flavor or many. docs/ci/ci.md describes the format."""
 
 import json
 import re

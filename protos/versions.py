@@ -1,4 +1,4 @@
-"""The versions of the stored formats. See docs/formats.md."""
+"""The versions of the stored formats. See docs/service/formats.md."""
 
 ARCHIVE_VERSION = 1
 BASELINE_VERSION = 1

@@ -27,7 +27,7 @@ from support.simulated.outputs import Megatron
 from support.simulated.simulator import SimulatedJob
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MONITOR = ROOT / "docs/monitor.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These need Google Cloud, or run until they are stopped. Other tests cover them.
@@ -98,10 +98,11 @@ def test_links_flags_and_code(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    readme = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/trainers.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/recording/trainers.md"])
 def test_the_instrumented_loop_runs(name, tmp_path):
     (tmp_path / "train.py").write_text(blocks(ROOT / name, "python")[0])
     run("GOODSTREAM_DESTINATION=run.jsonl python train.py", tmp_path)
@@ -171,7 +172,7 @@ def test_the_guide_to_a_past_run_shows_real_output(tmp_path):
 @pytest.mark.parametrize(
     ("page", "heading", "names"),
     [
-        ("trainers.md", "Settings", GoodputConfig.model_fields),
+        ("recording/trainers.md", "Settings", GoodputConfig.model_fields),
         ("failures.md", "Reasons", Reason),
         ("snapshots.md", "JSON snapshots", {*JobSnapshot.DESCRIPTOR.fields_by_name} - {"version"}),
     ],
@@ -182,7 +183,7 @@ def test_a_table_has_the_codes_names(page, heading, names):
 
 
 def test_the_policy_shown_has_every_setting_and_its_default():
-    (text,) = blocks(ROOT / "docs/gate.md", "toml")
+    (text,) = blocks(ROOT / "docs/ci/gate.md", "toml")
     table = tomllib.loads(text)["tool"]["goodstream"]["gate"]
     assert set(table) == set(Policy.model_fields)
     examples = {"shared_seconds", "baseline_branch", "warn_only_modules", "modules"}

@@ -46,7 +46,7 @@ def layout():
 
 def test_the_dataflow_job_can_update_a_running_one_and_pickles_no_data():
     lines = sorted(set(layout()))
-    # docs/formats.md says which changes are safe.
+    # docs/service/formats.md says which changes are safe.
     assert lines == sorted([*LAYOUT.read_text().splitlines(), *ADDED.read_text().splitlines()])
     assert [line for line in lines if re.search(" (reads|keeps) .*(Pickle|Primitives)", line)] == []
     # The shard is the key of a sink's state.
