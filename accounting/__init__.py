@@ -1,6 +1,6 @@
 """From a job's events to its figures. Plain Python: no Beam, no clock and no I/O.
 
-Read `stages.py` first. It calls the stages in order, and each of them has a folder:
+Each stage has a folder. `stages.py` joins them into two halves, and `Ledger.tick` runs those:
 
 1. `events/`: events are cut down to small tuples.
 2. `attempts/`: sorted events are split into attempts, and each gets its ending.
