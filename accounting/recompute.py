@@ -30,10 +30,11 @@ def recompute(
     """
     ledger, last_ms, uncounted = resumed or Ledger(job, options), 0, 0
     since_ms = round(resumed.as_of * 1000) + 1 if resumed else 0
+    has_ticked = False
     for stretch in events:
-        if last_ms and not uncounted:
+        if has_ticked:
             # A message keeps the memory of all that it has ever held.
-            ledger = Ledger(job, options, ledger.dump())
+            ledger, has_ticked = Ledger(job, options, ledger.dump()), False
         last_ms = max(last_ms, stretch.last_logged_ms)
         until_ms = stretch.newest_ms if until is None else round(until * 1000)
         for part in stretch.parts(_EVENTS_A_TICK, min(until_ms, stretch.newest_ms), (), since_ms):
@@ -42,7 +43,7 @@ def recompute(
             uncounted += part.size
             if uncounted >= _EVENTS_A_TICK // 2:
                 ledger.tick(part.until_ms / 1000)
-                uncounted = 0
+                uncounted, has_ticked = 0, True
     return ledger, ledger.tick(last_ms / 1000 if until is None else until)
 
 

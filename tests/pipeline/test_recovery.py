@@ -1,4 +1,4 @@
-"""The procedures of docs/service/operations.md. A seek is a backlog that holds messages read before."""
+"""The procedures of docs/service/operations.md. A seek is a backlog of messages read before."""
 
 import shutil
 
@@ -59,6 +59,9 @@ def test_a_short_seek_fills_in_what_the_backup_lacks(bucket):
 @pytest.mark.slow
 def test_a_seek_past_the_horizon_changes_no_figure(bucket):
     got, expected = new_pipeline(published(), bucket)
+    # Until the job has been counted again, the oldest repeats cannot be told from late events.
+    assert {each.kind for each in got.warnings} <= {"late_events"}
+    del got.warnings[:]
     assert got == expected
 
 
