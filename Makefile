@@ -12,8 +12,8 @@ TUNIX := .venv-tunix/.installed
 MAXTEXT := .venv-maxtext/.installed
 TORCH := .venv-torch/.installed
 
-.PHONY: install demo deploy test test-slow test-browser test-faults test-install test-tunix \
-	test-maxtext test-torch bench lint format protos lock clean
+.PHONY: install demo deploy test test-slow test-browser test-faults test-install test-schedulers \
+	test-tunix test-maxtext test-torch bench lint format protos lock clean
 
 install: $(INSTALLED)
 
@@ -60,6 +60,10 @@ test-browser: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(BIN)/pytest tests/install
 
+# Each starts a real scheduler on loopback, and is skipped if that is not installed.
+test-schedulers: $(INSTALLED)
+	$(BIN)/pytest tests/schedulers --numprocesses 2 --dist loadfile -rfEs
+
 # Tunix is 1.4 GB and sets its own versions of JAX and protobuf.
 $(TUNIX): tests/tunix/requirements.lock setup.py $(MARKERS)
 	$(PYTHON) -m venv $(@D)
@@ -90,7 +94,8 @@ test-torch: $(TORCH)
 	.venv-torch/bin/pytest tests/pytorch
 
 # One at a time: make bench BENCHMARKS=accounting
-BENCHMARKS ?= accounting logs history recorder launcher gate gate_optax shards dashboard fleet soak
+BENCHMARKS ?= accounting logs sacct history recorder launcher gate gate_optax shards dashboard \
+	fleet soak
 bench: $(INSTALLED) $(if $(filter launcher,$(BENCHMARKS)),$(MAXTEXT))
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \

@@ -18,9 +18,11 @@ PIPELINE = [
 EXAMPLES = ["jax>=0.10", "optax>=0.2.4", "orbax-checkpoint>=0.12"]
 DEMO = [*PIPELINE, *EXAMPLES, "pytest>=8"]
 TENSORBOARD = ["tensorboardX>=2.6"]
+KUBERNETES = ["kubernetes>=31"]
 DEV = [
     *DEMO,
     *TENSORBOARD,
+    *KUBERNETES,
     "build",
     "duckdb",
     "import-linter",
@@ -66,6 +68,7 @@ setup(
         "examples": EXAMPLES,
         "demo": DEMO,
         "tensorboard": TENSORBOARD,
+        "kubernetes": KUBERNETES,
         "dev": DEV,
     },
     entry_points={

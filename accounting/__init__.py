@@ -10,6 +10,8 @@ Each stage has a folder. `stages.py` joins them into two halves, and `Ledger.tic
 5. `failures/`: why each attempt stopped, and what that cost.
 6. `windows/`: the rows are added up into windows, hourly totals and the snapshot.
 
+`allocations/` has what a scheduler says, which corrects a job's chips and endings.
+
 `ledger.py` keeps one job's state between ticks, so that a tick need not begin at the first event.
 All that it needs for this is in `cache/`, which no stage imports.
 """

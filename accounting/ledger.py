@@ -34,6 +34,7 @@ from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.rows import NEVER_MS, SECOND_MS, Row
 from goodstream.accounting.runs.owners import note_owner
 from goodstream.accounting.runs.run import Run
+from goodstream.accounting.runs.scheduling import note_allocation, ownerships_of
 from goodstream.accounting.states import OVER
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.accounting.windows.curves import Sample, samples_of
@@ -104,6 +105,13 @@ class Ledger:
                 if event.settings.heartbeat_micros:
                     events.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
                 continue
+            if event.kind == Event.ALLOCATION:
+                if note_allocation(state, event.allocation):
+                    state.history.changed_since_ms = 0
+                if not event.allocation.HasField("failure"):
+                    continue
+                failure = event.allocation.failure
+                event = Event(kind=Event.FAILURE, time_micros=event.time_micros, failure=failure)
             writer = event.start_id or batch.start_id
             if event.kind == Event.FAILURE:
                 time_ms = to_ms(event.time_micros)
@@ -177,6 +185,10 @@ class Ledger:
         periods = self.history.periods(runs, reports, starts.all_ms)
         snapshot = build_snapshot(state, periods, starts, present.saved_ms, present.recent_paces_ms)
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
+        if state.allocations:
+            owner, settings = ownerships_of(state)[-1].owner, snapshot.settings
+            settings.chips, settings.accelerator_type = owner.chips, owner.accelerator_type
+            settings.labels.update(owner.labels)
         snapshot.earlier_runs.extend(self.history.earlier_runs(runs, periods))
         return snapshot
 

@@ -69,6 +69,6 @@ def causes_to_periods(
     """
     ideal_ms = rules.settings.ideal_step_micros / 1000 or median_step_ms(rows, runs[-1].start_ms)
     rows = judged(rows, kept_in_all(runs))
-    failures = failures_of(runs, rows, reports, rules.settings, rules.allocations)
+    failures = failures_of(runs, rows, reports, rules.settings, rules.ownerships)
     bands = list(bands_of(runs, rows + cost_rows(failures), times_ms, rules))
     return Periods(bands, closed, times_ms, failures[-1], ideal_ms)

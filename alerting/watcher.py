@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from goodstream.alerting.alert import Observation
+from goodstream.alerting.audience import Audience
 from goodstream.alerting.chat import Notification, message_of
 from goodstream.alerting.engine import Engine
 from goodstream.alerting.grouping import Grouping
@@ -37,6 +38,7 @@ class Watcher:
         warn: Callable[[str], None],
         now: float,
         with_pipeline: bool = False,
+        audience: Audience | None = None,
     ) -> None:
         """Raises BucketError."""
         self._webhook, self._min_goodput, self._on_warning = webhook, min_goodput, warn
@@ -47,7 +49,7 @@ class Watcher:
         self._saved = load_memory(self._bucket, self._name, warn)
         self._memory = self._saved.model_copy(deep=True) if self._saved else Memory(since=now)
         self._started_at = self._read_at = now
-        self._with_pipeline = with_pipeline
+        self._with_pipeline, self.audience = with_pipeline, audience or Audience()
         self._health = Health()
         self._retry_at = self._backoff_seconds = 0.0
         self._warned_at: dict[str, float] = {}
@@ -66,9 +68,11 @@ class Watcher:
             if now - self._read_at <= MAX_LAG_SECONDS:
                 return
             snapshots, bucket_error = [], str(error)
+        snapshots = list(filter(self.audience.hears_of, snapshots))
         changes = self._engine.evaluate(self._observe(snapshots, bucket_error, now))
         unsent = {change.job: change.notification for change in changes if change.notification}
-        is_sent = self._grouping.is_complete(unsent, snapshots, now) and self._send(unsent, now)
+        is_sent = self._grouping.is_complete(unsent, snapshots, now)
+        is_sent = is_sent and self._send(unsent, [e for e in snapshots if e.job in unsent], now)
         for job, key, incident, notification in changes:
             if is_sent or notification is None:
                 self._memory.incidents.setdefault(job, {})[key] = incident
@@ -110,12 +114,14 @@ class Watcher:
                     incidents=self._memory.incidents.get(snapshot.job, {}),
                 )
 
-    def _send(self, unsent: dict[str, Notification], now: float) -> bool:
+    def _send(self, unsent: dict[str, Notification], told: list[JobSnapshot], now: float) -> bool:
         if now < self._retry_at:
             return False
         jobs = sorted(unsent, key=lambda job: (job != PIPELINE, not unsent[job].stopped_at, job))
+        unsent = unsent | {e.job: self.audience.addressed(unsent[e.job], e) for e in told}
+        text = message_of([unsent[job] for job in jobs])
         try:
-            self._webhook.post(message_of([unsent[job] for job in jobs]))
+            self._webhook.post(text, [self.audience.fields(each) for each in told])
         except WebhookError as error:
             self._warn(f"{error}; trying again", now)
             self._backoff_seconds = min(2 * self._backoff_seconds or 1, _MAX_BACKOFF_SECONDS)

@@ -6,6 +6,7 @@ That is why this uses urllib: requests quotes the URL in its errors, and urllib3
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
@@ -32,10 +33,14 @@ class Webhook:
         # Tells one webhook from another, and cannot be turned back into the URL.
         self.fingerprint = hashlib.sha256(self._url.encode()).hexdigest()[:16]
 
-    def post(self, text: str) -> None:
-        """Tries once, and raises WebhookError."""
+    def post(self, text: str, jobs: Sequence[Mapping[str, object]] = ()) -> None:
+        """Tries once, and raises WebhookError. `jobs` is for a program that routes messages."""
+        body: dict[str, object] = {"text": text}
+        # Google Chat refuses a field that it does not know.
+        if jobs and urlsplit(self._url).hostname != "chat.googleapis.com":
+            body["jobs"] = jobs
         headers = {"Content-Type": "application/json; charset=UTF-8", "User-Agent": "goodstream"}
-        request = Request(self._url, json.dumps({"text": text}).encode(), headers)
+        request = Request(self._url, json.dumps(body).encode(), headers)
         try:
             build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
         except HTTPError as answer:

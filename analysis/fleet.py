@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from goodstream.accounting.states import HALTED, OVER, State
-from goodstream.analysis.usage import Usage, job_days, most_lost_first, total_of
+from goodstream.analysis.job_days import job_days
+from goodstream.analysis.usage import Usage, most_lost_first, total_of
 from goodstream.analysis.words import largest_cause, state_in_words, stopped_at
 from goodstream.common.periods import Period
 from goodstream.protos.limits import MAX_LAG_SECONDS

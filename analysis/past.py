@@ -12,7 +12,9 @@ from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.recompute import recompute
 from goodstream.accounting.states import OVER
-from goodstream.analysis.usage import JobDay, job_days
+from goodstream.analysis.job_days import job_days
+from goodstream.analysis.scheduled_days import with_allocations
+from goodstream.analysis.usage import JobDay
 from goodstream.common.periods import Period, parse_time
 from goodstream.ingest.replay import Replay
 from goodstream.protos.events_pb2 import EventBatch
@@ -45,7 +47,12 @@ class Past(ABC):
         """That job, or each, as it was known then."""
 
     @abstractmethod
-    def job_days(self, period: Period) -> list[JobDay]: ...
+    def job_days(self, period: Period) -> Iterator[JobDay]:
+        """Job by job, and with those that only a scheduler knows."""
+
+    def unmonitored(self, as_of: float | None) -> Iterator[JobSnapshot]:
+        """Those jobs, in logs. A bucket has no snapshots of them."""
+        return iter(())
 
     @abstractmethod
     def during(self, job: str, period: Period) -> Replayed | None:
@@ -73,9 +80,10 @@ class BucketPast(Past):
             if snapshot:
                 yield Replayed(ledger, snapshot)
 
-    def job_days(self, period: Period) -> list[JobDay]:
+    def job_days(self, period: Period) -> Iterator[JobDay]:
         files = self.results.totals(period, lambda hours: job_days(hours, period))
-        return [day for days in files for day in days]
+        days = [day for days in files for day in days]
+        return with_allocations(days, self.results.allocations(period), period)
 
     def hours(self, job: str, period: Period) -> list[Hour]:
         """The job's totals on the days that the period touches."""
@@ -143,7 +151,10 @@ class LogsPast(Past):
         self._replay.zones.check_cut(seconds, "that time", options.windows_seconds)
         return map(Replayed._make, self._replay.ledgers(seconds, options, self._on_counted, job))
 
-    def job_days(self, period: Period) -> list[JobDay]:
+    def unmonitored(self, as_of: float | None) -> Iterator[JobSnapshot]:
+        return self._replay.unmonitored(as_of)
+
+    def job_days(self, period: Period) -> Iterator[JobDay]:
         for seconds in period:
             self._replay.zones.check_cut(seconds, "the period")
         # A rollback after the period changes it.
@@ -154,9 +165,11 @@ class LogsPast(Past):
             snapshots.append(snapshot)
         if asked <= self._replay.last_event_seconds():
             self._newest = snapshots
-        return days
+        return with_allocations(days, self._replay.allocations, period)
 
     def during(self, job: str, period: Period) -> Replayed | None:
+        if job not in self._replay.jobs:
+            return None
         now, events = self._replay.last_event_seconds(), [self._replay.events_of(job)]
         return _during(job, Period(period.since, min(period.until, now)), events, events, now)
 

@@ -15,6 +15,10 @@ _CAUSES = {cause.value: cause for cause in Cause}
 _NAMES_SHOWN = 5
 AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
 UPPER_BOUND_WORDS = f"{AT_MOST} marks an upper bound: waits for data may be counted as productive."
+HOSTS_IN_WORDS = (
+    "Suspected are hardware failures of jobs that the host was in, where no host was named. "
+    "(!) marks more of both kinds than its share of the hours explains."
+)
 
 
 def in_words(cause: str) -> str:
@@ -168,6 +172,37 @@ def group_in_words(group: str, by: str) -> str:
     if by == "cause":
         return "Productive" if group == PRODUCTIVE else in_words(group)
     return reason_in_words(group) if by == "reason" else group
+
+
+def key_in_words(usage: Usage, keys: Sequence[str]) -> str:
+    return ", ".join(map(group_in_words, usage.key, keys))
+
+
+def format_mean(hours: float | None) -> str:
+    return "-" if hours is None else format_duration(hours * 3_600)
+
+
+def format_dollars(dollars: float | None) -> str:
+    if dollars is None:
+        return "-"
+    return f"${dollars:,.0f}" if dollars >= 100 else f"${dollars:.2f}"
+
+
+def reliability(usage: Usage, has_prices: bool) -> list[tuple[str, str]]:
+    """Each figure's name, and the figure. The terminal and the pages show the same ones."""
+    monitored = usage.monitored_percent
+    figures = [
+        ("Monitored", "-" if monitored is None else f"{monitored:.0f}%"),
+        ("Hours queued", format_hours(usage.queued_hours)),
+        ("Interruptions", f"{len(usage.interruptions):,}"),
+        ("Mean time between them", format_mean(usage.mean_hours_between_interruptions)),
+        ("Mean time to recover", format_mean(usage.mean_hours_to_recover)),
+    ]
+    if has_prices:
+        figures += zip(
+            ("Cost", "Cost of what was lost"), map(format_dollars, usage.costs), strict=True
+        )
+    return figures
 
 
 def at_least(disruption: Disruption, amount: str) -> str:

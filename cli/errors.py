@@ -12,6 +12,7 @@ BAD_INPUT = 2
 
 _MODULES_BY_EXTRA = {
     "pipeline": ("apache_beam", "google.cloud.monitoring_v3"),
+    "kubernetes": ("kubernetes",),
     "tensorboard": ("tensorboardX",),
     "demo": ("apache_beam", "google.cloud.monitoring_v3", "jax", "optax", "orbax", "pytest"),
 }

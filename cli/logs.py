@@ -3,17 +3,18 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import typer
 
 from goodstream.accounting.events.gathered import JobEvent
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
-from goodstream.cli.arguments import TIME_HELP, parse_time
+from goodstream.cli.arguments import TIME_HELP, parse_labels
 from goodstream.cli.errors import UsageError, blaming, warn
 from goodstream.cli.views.progress import progress_bar
 from goodstream.common.causes import EVAL, Cause
+from goodstream.common.formatting import format_time
 from goodstream.common.validate import check_job_name
 from goodstream.ingest.logs.collection import Logs
 from goodstream.ingest.logs.sources import TextOptions
@@ -21,13 +22,14 @@ from goodstream.ingest.logs.text_formats import FORMATS, PATTERN_EXAMPLE, patter
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import Notes
 from goodstream.ingest.replay import Replay
+from goodstream.protos.limits import MAX_CHIPS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 Parsed = TypeVar("Parsed")
 
 _FORMAT_NAMES = (
     f"{', '.join(each.name for each in FORMATS)}, TensorBoard files, event files, "
-    "recorder entries and Cloud Logging exports"
+    "recorder entries, Cloud Logging exports, sacct's output and kubectl's lists of pods"
 )
 LOGS_HELP = f"Files or folders. The formats are {_FORMAT_NAMES}."
 AsOf = Annotated[
@@ -58,21 +60,41 @@ Pattern = Annotated[
     ),
 ]
 
+Chips = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, max=MAX_CHIPS, help="For the jobs whose logs do not say."),
+]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="Likewise. It may be repeated."),
+]
+
 _FILES_SHOWN = 3
 
 
-def open_logs(
-    paths: list[Path], job: str | None, timezone: str | None, pattern: str | None
-) -> Logs:
-    name = _checked("--job", check_job_name, job)
+class LogFlags(NamedTuple):
+    """Each is None if it was not given."""
+
+    job: str | None = None
+    timezone: str | None = None
+    pattern: str | None = None
+    chips: int | None = None
+    labels: list[str] | None = None
+
+
+def open_logs(paths: list[Path], flags: LogFlags) -> Logs:
+    name = _checked("--job", check_job_name, flags.job)
     options = TextOptions(
-        _checked("--timezone", zone_named, timezone), _checked("--pattern", pattern_format, pattern)
+        _checked("--timezone", zone_named, flags.timezone),
+        _checked("--pattern", pattern_format, flags.pattern),
+        flags.chips or 0,
+        parse_labels(flags.labels),
     )
     return Logs(paths, name, options, Notes(warn))
 
 
 def all_events(logs: Logs) -> Iterator[JobEvent]:
-    """At least one. What was passed over goes to stderr."""
+    """At least one, or else an allocation. What was passed over goes to stderr."""
     # A log is millions of tuples, which the collector would rescan for nothing.
     gc.disable()
     is_empty = True
@@ -89,7 +111,7 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
             warn(f"{file.path}: skipped step lines, since {problem}")
         else:
             unused.append(file.path)
-    if is_empty:
+    if is_empty and not logs.allocations:
         raise UsageError(f"found no goodput events in {_some(logs.paths)}. {_what_is_read(logs)}")
     if unused:
         warn(f"found no steps in {_some(unused)}. {_what_is_read(logs)}")
@@ -97,18 +119,21 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
         warn("--job was not used: these logs name their jobs")
 
 
+def read_logs(logs: Logs) -> Replay:
+    return Replay(all_events(logs), logs.zones, logs.allocations)
+
+
 def replay_logs(
-    logs: Logs, as_of: str | None, options: AccountOptions
+    replay: Replay, as_of: float | None, options: AccountOptions
 ) -> list[tuple[Ledger, JobSnapshot]]:
-    """At least one job's ledger and snapshot. Notes go to stderr."""
-    as_of_seconds = None if as_of is None else parse_time(as_of, "--as-of")
-    replay = Replay(all_events(logs), logs.zones)
-    if as_of_seconds is not None:
-        logs.zones.check_cut(as_of_seconds, "--as-of", options.windows_seconds)
+    """Each trainer's ledger and snapshot. Notes go to stderr."""
+    if as_of is not None:
+        replay.zones.check_cut(as_of, "--as-of", options.windows_seconds)
     with progress_bar("Counting", replay.size) as advance:
-        results = list(replay.ledgers(as_of_seconds, options, advance))
-    if not results:
-        raise UsageError(f"no job in the logs had started by {as_of or 'their last event'}")
+        results = list(replay.ledgers(as_of, options, advance))
+    if not (results or any(replay.unmonitored(as_of))):
+        by_then = "their last event" if as_of is None else f"{format_time(as_of)} UTC"
+        raise UsageError(f"no job in the logs had started by {by_then}")
     known = {*Cause, EVAL, *(name for ledger, _ in results for name in ledger.custom_names)}
     for name in sorted(set(options.excluded) - known):
         warn(f"--exclude: {name!r} is no custom event in the logs, nor one of {', '.join(Cause)}")

@@ -25,13 +25,16 @@ COMMANDS = (
     "replay",
     "report",
     "usage",
+    "failures",
     "compare",
     "publish",
+    "collect",
     "rebuild",
     "dashboard",
     "publish-tests",
     "gate",
 )
+_OF_THE_CLOUD = ("provision", "run", "probe")
 _PASS_THROUGH = {
     # Flags that it does not know are Beam's.
     "run": {"allow_extra_args": True, "ignore_unknown_options": True},
@@ -68,7 +71,8 @@ def main() -> None:
     # Importing only the named command keeps start-up short.
     for name in [name for name in COMMANDS if name in sys.argv[1:2]] or COMMANDS:
         identifier = name.replace("-", "_")
-        command = getattr(import_module(f"goodstream.cli.commands.{identifier}"), identifier)
+        package = "goodstream.cli.commands" + (".cloud" if name in _OF_THE_CLOUD else "")
+        command = getattr(import_module(f"{package}.{identifier}"), identifier)
         app.command(name, context_settings=_PASS_THROUGH.get(name))(command)
     try:
         app(prog_name="goodstream")

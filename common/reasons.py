@@ -28,6 +28,18 @@ class Reason(StrEnum):
 # The job was told to stop. It may go on for a while, to save a checkpoint.
 NOTICES = frozenset({Reason.PREEMPTED, Reason.TIME_LIMIT, Reason.CANCELLED})
 
+# What a scheduler may say of the parts of one stop, from the most to the least telling. The pods
+# beside one that failed are killed or deleted.
+_BY_SCHEDULERS = (
+    *(Reason.HARDWARE, Reason.PREEMPTED, Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY),
+    *(Reason.DISK_FULL, Reason.UNKNOWN, Reason.KILLED, Reason.CANCELLED),
+)
+
+
+def vagueness(reason: str) -> int:
+    """Of a scheduler's reason. The least vague is the cause."""
+    return _BY_SCHEDULERS.index(reason) if reason in _BY_SCHEDULERS else len(_BY_SCHEDULERS)
+
 
 class Signature(NamedTuple):
     reason: Reason
@@ -75,7 +87,10 @@ _SIGNATURES = (
         r"CANCELLED AT \S+ DUE TO TIME LIMIT"),
     signature(Reason.PREEMPTED, "CANCELLED DUE TO PREEMPTION",
         r"CANCELLED AT \S+ DUE TO PREEMPTION"),
-    signature(Reason.CANCELLED, "CANCELLED", r"CANCELLED AT \S+ \*\*\*"),
+    signature(Reason.PREEMPTED, "CANCELLED DUE TO JOB REQUEUE",
+        r"CANCELLED AT \S+ DUE TO JOB REQUEUE"),
+    # Newer versions name the signal that `scancel` sends.
+    signature(Reason.CANCELLED, "CANCELLED", r"CANCELLED AT \S+ (?:\*\*\*|DUE (?:to|TO) SIGNAL)"),
     signature(Reason.CANCELLED, "KeyboardInterrupt", r"\bKeyboardInterrupt\b"),
     signature(Reason.NUMERICS, "a loss or gradient is not finite", r"returned nan values",
         f"{_NOT_A_NUMBER}.{{0,60}}{_TRAINING_VALUE}",

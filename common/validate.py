@@ -1,5 +1,6 @@
 """The checks that an event passes once, on its way in from Pub/Sub or a file."""
 
+from goodstream.common.hosts import count_hosts
 from goodstream.common.reasons import Reason
 from goodstream.protos import limits
 from goodstream.protos.events_pb2 import EventBatch
@@ -34,6 +35,15 @@ def check_job_name(name: object) -> str:
     return name.strip()
 
 
+def check_labels(labels: dict[str, str]) -> dict[str, str]:
+    check_range("the number of labels", len(labels), 0, limits.MAX_LABELS)
+    for text in *labels, *labels.values():
+        if not (text and text.isprintable()):
+            raise ValueError(f"a label's key and value must be printable text, not {text!r:.60}")
+        _check_length(text, "a label")
+    return labels
+
+
 def check_event(event: Event) -> None:
     """Raises ValueError with the cause unless the ledger can take the event."""
     check_range("time_micros", event.time_micros, 0, limits.MAX_TIME_SECONDS * _MICROS)
@@ -60,6 +70,29 @@ def check_event(event: Event) -> None:
         _check_settings(event.settings)
     elif kind == Event.FAILURE:
         _check_failure(event.failure)
+    elif kind == Event.ALLOCATION:
+        check_allocation(event.allocation)
+
+
+def check_allocation(allocation: EventBatch.Allocation) -> None:
+    submitted, started, ended = allocation.submitted, allocation.started, allocation.ended
+    last = ended or allocation.seen or started or submitted
+    if not 0 < submitted <= (started or submitted) <= last <= limits.MAX_TIME_SECONDS:
+        raise ValueError("its times of submission, start and end are out of order or of range")
+    if last - submitted > limits.MAX_ALLOCATION_SECONDS:
+        raise ValueError("it lasted for over five years")
+    if not (allocation.id and allocation.job) or allocation.chips < 0:
+        raise ValueError("it lacks an id or a name, or has a negative number of chips")
+    labels, pod_ids = allocation.labels, allocation.pod_ids
+    check_range("the number of labels and ids", len(labels) + len(pod_ids), 0, limits.MAX_LABELS)
+    # Most are too small to hold a name that is too long, and there may be millions.
+    if allocation.ByteSize() > limits.MAX_NAME_CHARS:
+        texts = allocation.id, allocation.part, allocation.job, allocation.accelerator_type
+        for text in *texts, *pod_ids, *labels, *labels.values():
+            _check_length(text, "a name")
+    count_hosts(allocation.hosts)
+    if allocation.HasField("failure"):
+        _check_failure(allocation.failure)
 
 
 def _check_failure(failure: EventBatch.Failure) -> None:
@@ -80,6 +113,7 @@ def _check_settings(settings: EventBatch.JobSettings) -> None:
     check_range("target_steps", settings.target_steps, 0, limits.MAX_STEP)
     check_range("the number of unseen causes", len(settings.unseen), 0, limits.MAX_EXCLUDED)
     names = (settings.accelerator_type, settings.log_format, *settings.excluded, *settings.unseen)
+    names += (settings.scheduler_id, settings.scheduler_attempt)
     for text in (*names, *settings.labels, *settings.labels.values()):
         _check_length(text, "a setting")
 

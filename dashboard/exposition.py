@@ -5,7 +5,8 @@ of a second for 500 jobs. Jobs have the same series, so it is given each series 
 job's name once, and their lines are put together from its answers.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from prometheus_client.utils import floatToGoString
 from goodstream.analysis.metrics import Metric, Value
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_INFO = "goodstream_job_info"
+_NOT_IN_A_NAME = re.compile(r"\W", re.ASCII)
 
 
 class _Series(NamedTuple):
@@ -43,6 +46,12 @@ class Exposition:
             lines, before, after = self._series[key]
             text = floatToGoString(number)  # type: ignore[no-untyped-call]
             lines.append(f"{before}{named}{after} {text}\n")
+
+    def add_info(self, job: str, labels: Mapping[str, str]) -> None:
+        """A series by which a query can give any other of the job's its labels."""
+        named = {f"label_{_NOT_IN_A_NAME.sub('_', key)}": labels[key] for key in sorted(labels)}
+        header, series = _written(_INFO, "1, with the job's labels.", {"job_name": job, **named})
+        self._lines.setdefault(_INFO, [header]).append(f"{series} 1.0\n")
 
     def text(self) -> bytes:
         return "".join(map("".join, self._lines.values())).encode()

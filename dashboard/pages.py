@@ -7,8 +7,9 @@ from typing import Any
 
 from goodstream.analysis.compare import compare
 from goodstream.analysis.fleet import ORDERS, fleet_of
+from goodstream.analysis.last_day import last_day
 from goodstream.analysis.past import BucketPast
-from goodstream.analysis.usage import check_grouping
+from goodstream.analysis.prices import NO_PRICES, Prices
 from goodstream.analysis.usage_notes import archive_in_words
 from goodstream.common.periods import Period, parse_period
 from goodstream.dashboard.job import job_view
@@ -27,7 +28,11 @@ class _NotFound(Exception):
 
 
 def live_page(
-    results: Results, path: str, query: dict[str, str], environment: Mapping[str, str]
+    results: Results,
+    path: str,
+    query: dict[str, str],
+    environment: Mapping[str, str],
+    prices: Prices = NO_PRICES,
 ) -> tuple[HTTPStatus, bytes]:
     """`environment` is what a trainer needs to reach this pipeline, if that is known."""
     messages: list[str] = []
@@ -38,7 +43,7 @@ def live_page(
         query = query | {"since": _USUAL_USAGE}
     links, status, views = Links(path, query), HTTPStatus.OK, {}
     try:
-        views = _views(results, links, health.as_of if health else 0)
+        views = _views(results, links, health.as_of if health else 0, prices)
     except _NotFound as error:
         status = HTTPStatus.NOT_FOUND
         messages.insert(0, str(error))
@@ -48,20 +53,21 @@ def live_page(
     return status, render(links, messages, environment=environment, **views)
 
 
-def _views(results: Results, links: Links, now: float) -> dict[str, Any]:
+def _views(results: Results, links: Links, now: float, prices: Prices) -> dict[str, Any]:
     query, past = links.query, BucketPast(results)
     period = _period(query) if links.has_period else None
     match links.path:
         case "" if period:
-            return {"usage": usage_view("Fleet", past, period, "job")}
+            return {"usage": usage_view("Fleet", past, period, "job", prices)}
         case "":
             order = query["sort"] if query.get("sort") in ORDERS else "worst"
-            return {"fleet": fleet_of(results.jobs(), past.hours, now, order)}
+            # Without a scheduler, the snapshots alone make the page, which is far quicker.
+            day = last_day(past, time.time(), prices) if results.allocation_days() else None
+            return {"fleet": fleet_of(results.jobs(), past.hours, now, order), "last_day": day}
         case "job":
             return _job(past, query.get("name", ""), period, now)
         case "usage" if period:
-            by = check_grouping(query["by"]) if query.get("by") else None
-            return {"usage": usage_view("Usage", past, period, by)}
+            return {"usage": usage_view("Usage", past, period, query.get("by"), prices)}
         case "compare":
             jobs = {each.job: each for each in results.jobs()}
             names = [query[key] for key in "ab" if query.get(key)]

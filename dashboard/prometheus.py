@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from goodstream.analysis import metrics
 from goodstream.analysis.fleet import fleet_of
+from goodstream.analysis.last_day import LastDay, last_day
 from goodstream.analysis.metrics import Value
 from goodstream.analysis.past import BucketPast
+from goodstream.analysis.prices import NO_PRICES, Prices
 from goodstream.analysis.usage import Usage
 from goodstream.common.formatting import format_window
 from goodstream.dashboard.exposition import Exposition
@@ -37,6 +39,7 @@ class _Contents(NamedTuple):
     jobs: list[JobSnapshot]
     suites: list[SuiteSnapshot]
     fleet_usage: dict[int, Usage]
+    last_day: LastDay
     # By group, how many objects could not be used.
     damaged: dict[str, int]
 
@@ -44,7 +47,7 @@ class _Contents(NamedTuple):
 class Exporter:
     """A scrape reads a folder. Cloud Storage is too slow for that, so a thread keeps up with it."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, prices: Prices = NO_PRICES) -> None:
         bucket, self._results = open_bucket(location), Results(location)
         self._jobs = SnapshotCache(bucket, layout.JOBS, JobSnapshot)
         self._suites = SnapshotCache(bucket, layout.SUITES, SuiteSnapshot)
@@ -52,6 +55,7 @@ class Exporter:
         self._refresher: threading.Thread | None = None
         self._scraped_at = self._fleet_due_at = 0.0
         self._fleet_usage: dict[int, Usage] = {}
+        self._prices, self._last_day = prices, LastDay(Usage(), False, [])
         self._latest: _Contents | BucketError
 
     def scrape(self, now: float) -> bytes:
@@ -82,11 +86,15 @@ class Exporter:
         jobs, suites = self._jobs.refresh(now), self._suites.refresh(now)
         found = {"job": self._jobs.damage(), "suite": self._suites.damage(), "pipeline": damage}
         if now >= self._fleet_due_at or not self._jobs.is_remote:
-            hours_of = BucketPast(self._results.tolerant(lambda damage: None)).hours
-            self._fleet_usage = fleet_of(jobs, hours_of, health.as_of if health else 0).window_usage
+            past = BucketPast(self._results.tolerant(lambda damage: None))
+            fleet = fleet_of(jobs, past.hours, health.as_of if health else 0)
+            self._fleet_usage, self._last_day = (
+                fleet.window_usage,
+                last_day(past, now, self._prices),
+            )
             self._fleet_due_at = now + _FLEET_SECONDS
         damaged = {group: len(found[group]) for group in found}
-        return _Contents(health, jobs, suites, self._fleet_usage, damaged)
+        return _Contents(health, jobs, suites, self._fleet_usage, self._last_day, damaged)
 
 
 def _text(contents: _Contents, now: float) -> bytes:
@@ -107,7 +115,9 @@ def _text(contents: _Contents, now: float) -> bytes:
         if (percent := usage.goodput_percent) is not None:
             goodput = metrics.FLEET_GOODPUT, (), percent
             exposition.add([goodput], "window", format_window(size))
+    _add_last_day(exposition, contents.last_day)
     for job in jobs:
+        exposition.add_info(job.job, job.settings.labels)
         if health and health.as_of - job.as_of > _WINDOWS_KEPT_SECONDS:
             job.windows.clear()
         add("job", job.job, job.as_of, _job_values(job))
@@ -118,7 +128,19 @@ def _text(contents: _Contents, now: float) -> bytes:
     return exposition.text()
 
 
+def _add_last_day(exposition: Exposition, day: LastDay) -> None:
+    for field, value in day.total.as_dict(with_costs=day.has_prices).items():
+        if field in metrics.FLEET_USAGE and value is not None:
+            exposition.add([(metrics.FLEET_USAGE[field], (), float(value))], "window", "1d")
+    for host in day.hosts:
+        failures = metrics.HOST_FAILURES, (), host.failures
+        is_bad = metrics.HOST_IS_BAD, (), host.fails_too_often
+        exposition.add([failures, is_bad], "host", host.usage.group)
+
+
 def _job_values(job: JobSnapshot) -> Iterator[Value]:
+    if job.settings.chips:
+        yield metrics.JOB_CHIPS, (job.settings.accelerator_type,), job.settings.chips
     yield metrics.JOB_STALE, (), job.stale
     losses = MonitoringMemory.Written()
     metrics.note_losses(job, losses)

@@ -16,7 +16,9 @@ from goodstream.dashboard.links import Links
 from goodstream.dashboard.usage import costliest_causes
 
 _NO_VIEWS: dict[str, object] = {
-    **dict.fromkeys(["fleet", "usage", "names", "comparison", "suites", "matches", "test"]),
+    **dict.fromkeys(
+        ["fleet", "last_day", "usage", "names", "comparison", "suites", "matches", "test"]
+    ),
     "jobs": (),
     "environment": {},
 }
@@ -50,7 +52,10 @@ def _environment() -> jinja2.Environment:
         reason=words.reason_in_words,
         duration=format_duration,
         goodput=words.format_goodput,
-        group=words.group_in_words,
+        group=words.key_in_words,
+        dollars=words.format_dollars,
+        plain_hours=words.format_hours,
+        reliability=words.reliability,
         hours=words.format_usage,
         percent=words.goodput_of,
         restarts=words.restarts_of,
@@ -66,6 +71,9 @@ def _environment() -> jinja2.Environment:
         words=words.in_words,
     )
     environment.globals.update(
-        all_causes=Cause, over=OVER, upper_bound_words=words.UPPER_BOUND_WORDS
+        all_causes=Cause,
+        over=OVER,
+        upper_bound_words=words.UPPER_BOUND_WORDS,
+        hosts_in_words=words.HOSTS_IN_WORDS,
     )
     return environment

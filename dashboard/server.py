@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from prometheus_client.exposition import gzip_accepted
 
+from goodstream.analysis.prices import NO_PRICES, Prices
 from goodstream.dashboard import exposition
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.pages import live_page
@@ -35,15 +36,15 @@ class ListenError(Exception):
 
 @contextmanager
 def serve_apart(
-    results: Results, port: int | None
+    results: Results, host: str, port: int | None, prices: Prices
 ) -> Iterator[tuple[str, Callable[[dict[str, str]], None]]]:
-    """Serves on loopback from a process of its own, so that readers cannot hold up a pipeline.
+    """Serves from a process of its own, so that readers cannot hold up a pipeline.
 
     It forks, so call it before there are threads. Beside the address it yields a function that
     takes the variables by which a trainer reaches the pipeline.
     """
     ours, theirs = multiprocessing.Pipe()
-    with listen(results, "127.0.0.1", port) as server:
+    with listen(results, host, port, prices) as server:
         context = multiprocessing.get_context("fork")
         child = context.Process(target=_serve_until_closed, args=(server, theirs, ours))
         child.start()
@@ -63,13 +64,13 @@ def _serve_until_closed(server: "Server", own: Connection, parents: Connection) 
             server.environment = own.recv()
 
 
-def listen(results: Results, host: str, port: int | None) -> "Server":
+def listen(results: Results, host: str, port: int | None, prices: Prices = NO_PRICES) -> "Server":
     """No port means the usual one, or any if that is busy."""
     try:
-        return Server(results, host, _USUAL_PORT if port is None else port)
+        return Server(results, host, _USUAL_PORT if port is None else port, prices)
     except OSError as error:
         if port is None:
-            return listen(results, host, 0)
+            return listen(results, host, 0, prices)
         raise ListenError(
             f"the dashboard cannot listen on {host}:{port}: {error.strerror}"
         ) from None
@@ -79,10 +80,11 @@ class Server(ThreadingHTTPServer):
     # Beyond the default of five, a reader would wait a second to connect.
     request_queue_size = 128
 
-    def __init__(self, results: Results, host: str, port: int) -> None:
+    def __init__(self, results: Results, host: str, port: int, prices: Prices) -> None:
         super().__init__((host, port), _Handler)
         self.url = f"http://{host}:{self.server_port}/"
-        self.results, self.exporter = results, Exporter(results.location)
+        self.results, self.exporter = results, Exporter(results.location, prices)
+        self._prices = prices
         self.is_private = _is_loopback(str(self.server_address[0]))
         self.environment: dict[str, str] = {}
         self._lock = threading.Lock()
@@ -96,8 +98,9 @@ class Server(ThreadingHTTPServer):
         if is_first:
             path, _, query = address.removeprefix("/").partition("?")
             try:
+                asked = dict(parse_qsl(query))
                 future.set_result(
-                    live_page(self.results, path, dict(parse_qsl(query)), self.environment)
+                    live_page(self.results, path, asked, self.environment, self._prices)
                 )
             except Exception as error:
                 future.set_exception(error)

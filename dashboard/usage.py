@@ -1,14 +1,18 @@
 """The view of a period's usage, which is also the fleet's view of a period."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from goodstream.analysis.grouping import LABEL, Keys, order_for, parse_keys, usage_by
+from goodstream.analysis.hosts import HostRow, failing_hosts
 from goodstream.analysis.past import Past
-from goodstream.analysis.usage import LABEL, Hours, JobDay, Usage, total_of, usage_by
-from goodstream.analysis.usage_notes import usage_notes
+from goodstream.analysis.prices import Prices
+from goodstream.analysis.usage import Hours, JobDay, Usage
+from goodstream.analysis.usage_notes import Overview
 from goodstream.analysis.words import format_hours, in_words, known_cause
 from goodstream.common.periods import Period, parse_time
 from goodstream.dashboard.charts import Column, stacked_chart
@@ -19,38 +23,53 @@ _GAP_SECONDS = _DAY_SECONDS // 12
 # A shorter axis would be marked in hours.
 _FEWEST_DAYS = 7
 _CAUSES_IN_A_TOOLTIP = 3
+_MOST_ROWS = 2_000
+_MOST_HOSTS = 10
 
 
 @dataclass(frozen=True)
 class UsageView:
     title: str
     period: Period
-    by: str
+    keys: Keys
     # All that the jobs can be grouped by.
     groupings: list[str]
     groups: list[Usage]
     total: Usage
+    has_prices: bool
+    # Those that have had a hardware failure, or may have.
+    hosts: list[HostRow]
     chart: Markup
     notes: list[str]
 
+    @property
+    def by(self) -> str:
+        return ",".join(self.keys)
 
-def usage_view(title: str, past: Past, period: Period, by: str | None) -> UsageView:
+
+def usage_view(title: str, past: Past, period: Period, by: str | None, prices: Prices) -> UsageView:
     """With no grouping, it takes the label that tells the jobs apart, or else the job."""
-    days = past.job_days(period)
-    keys = sorted({key for each in days for key in each.labels})
-    if by is None:
-        telling = (k for k in keys if len({e.labels[k] for e in days if k in e.labels}) > 1)
-        by = next((LABEL + key for key in telling), "job")
-    total = total_of(each.usage for each in days)
+    overview = Overview(past, period, prices)
+    days, total = list(overview.days), overview.total()
+    labels = sorted(overview.label_keys)
+    telling = (k for k in labels if len({e.labels[k] for e in days if k in e.labels}) > 1)
+    keys = parse_keys(by) if by else (next((LABEL + key for key in telling), "job"),)
+    groups = heapq.nsmallest(_MOST_ROWS + 1, usage_by(days, keys, prices), key=order_for(keys))
+    notes = list(overview.notes(keys))
+    if groups[_MOST_ROWS:]:
+        notes.append(f"Only {_MOST_ROWS:,} rows are shown. `goodstream usage --csv` has all.")
+    groupings = ["job", "cause", "reason", "host", "day", "week", "accelerator_type"]
     return UsageView(
         title,
         period,
-        by,
-        ["job", "cause", "reason", *(LABEL + key for key in keys)],
-        usage_by(days, by),
+        keys,
+        [*groupings, *(LABEL + key for key in labels)],
+        groups[:_MOST_ROWS],
         total,
-        _chart(days, total) if days else Markup(),
-        list(usage_notes(past, days, period, by)),
+        bool(prices),
+        failing_hosts(days)[:_MOST_HOSTS],
+        _chart(days, total) if total.main_hours.lost else Markup(),
+        notes,
     )
 
 

@@ -11,7 +11,14 @@ from goodstream.storage.retention import EXPIRING, EXPIRY_DAYS
 
 DEFAULT_NAME = "goodstream"
 # What the pipeline writes again and again.
-_REWRITTEN = (layout.JOBS, layout.LEDGERS, layout.SUITES, layout.TOTALS, layout.HEALTH)
+_REWRITTEN = (
+    layout.JOBS,
+    layout.LEDGERS,
+    layout.SUITES,
+    layout.TOTALS,
+    layout.HEALTH,
+    layout.ALLOCATIONS,
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ def bucket(target: Target) -> dict[str, Any]:
 
 def _lifecycle_rules(target: Target) -> list[dict[str, Any]]:
     ages = {layout.ARCHIVE: target.archive_days, layout.TOTALS: target.totals_days}
+    ages[layout.ALLOCATIONS] = target.totals_days
     conditions: list[dict[str, Any]] = [
         {"age": days, "matchesPrefix": [target.prefix + folder]}
         for folder, days in (ages | dict.fromkeys(EXPIRING, EXPIRY_DAYS)).items()

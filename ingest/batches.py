@@ -1,6 +1,6 @@
 """The events of logs as batches for a topic or a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from goodstream.accounting.events.compact import Event
@@ -32,3 +32,15 @@ def batches_of(
             size += event.ByteSize()
         if batch.events:
             yield batch
+
+
+def allocation_batches(allocations: Iterable[EventBatch.Allocation]) -> Iterator[EventBatch]:
+    batch, size = EventBatch(), 0
+    for each in allocations:
+        if size > _MAX_EVENT_BYTES // 4:
+            yield batch
+            batch, size = EventBatch(), 0
+        batch.allocations.append(each)
+        size += each.ByteSize()
+    if batch.allocations:
+        yield batch

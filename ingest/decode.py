@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import orjson
 from google.protobuf.message import DecodeError
 
+from goodstream.accounting.allocations.store import until_of
 from goodstream.accounting.thresholds import MAX_SKEW_MS
 from goodstream.ci.shard import check_shard
 from goodstream.common.formatting import format_duration
-from goodstream.common.validate import check_event, check_job_name, check_version
+from goodstream.common.validate import check_allocation, check_event, check_job_name, check_version
 from goodstream.ingest.log_entries import read_log_entry
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import (
@@ -39,6 +40,8 @@ def decode(data: bytes, published_seconds: float) -> Decoded:
         check_version(batch)
         batch.DiscardUnknownFields()
         batch.published_micros = round(published_seconds * 1e6)
+        if batch.allocations:
+            return _keep_good_allocations(batch)
         if batch.HasField("ci_shard"):
             if batch.job or batch.events:
                 raise ValueError("the batch holds both a CI shard and a job's events")
@@ -119,6 +122,22 @@ def _keep_good_events(batch: EventBatch) -> Decoded:
         events=good,
     )
     return Decoded(kept, problem)
+
+
+def _keep_good_allocations(batch: EventBatch) -> Decoded:
+    """They may be of any age."""
+    if batch.job or batch.events or batch.HasField("ci_shard"):
+        raise ValueError("the batch holds other things beside a scheduler's allocations")
+    kept, problem = EventBatch(version=batch.version, published_micros=batch.published_micros), None
+    for each in batch.allocations:
+        try:
+            check_allocation(each)
+            _check_timely(max(until_of(each) - batch.published_micros / 1e6, 0))
+        except ValueError as error:
+            problem = problem or f"the scheduler's job {each.id!r:.100}: {error}"
+        else:
+            kept.allocations.append(each)
+    return Decoded(kept if kept.allocations else None, problem)
 
 
 def _check_timely(ahead_seconds: float) -> None:

@@ -4,13 +4,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from goodstream.accounting.allocations.join import claims_in, joined
+from goodstream.accounting.allocations.snapshot import snapshot_of
+from goodstream.accounting.allocations.store import Allocations
 from goodstream.accounting.events.gathered import JobEvent, JobEvents, gather
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.recompute import recompute
 from goodstream.accounting.states import RUNNING
 from goodstream.common.formatting import format_time
-from goodstream.ingest.logs.zones import Zones
+from goodstream.ingest.logs.zones import ZoneNeeded, Zones
 from goodstream.ingest.reader import LogError
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
@@ -21,9 +24,18 @@ _MOST_YEARS = 5
 class Replay:
     """The events of any number of files and jobs, in any order."""
 
-    def __init__(self, events: Iterable[JobEvent], zones: Zones | None = None) -> None:
+    def __init__(
+        self,
+        events: Iterable[JobEvent],
+        zones: Zones | None = None,
+        allocations: Allocations | None = None,
+    ) -> None:
         """Takes in what readers give. Raises LogError if a time is absurd."""
         self._jobs, self.zones = gather(events), zones or Zones()
+        self.allocations = allocations or Allocations()
+        # The scheduler's names for the jobs that trainers have told of.
+        self._monitored: set[str] = set()
+        self._join()
         for job, each in self._jobs.items():
             first, last = each.oldest_ms / 1000, each.newest_ms / 1000
             if last - first > _MOST_YEARS * 365 * 86_400:
@@ -31,6 +43,28 @@ class Replay:
                     f"{job!r} has events from {format_time(first)} to {format_time(last)} UTC, "
                     f"over {_MOST_YEARS} years apart; leave out the lines whose time is wrong"
                 )
+
+    def _join(self) -> None:
+        claims = [each for job, own in self._jobs.items() for each in claims_in(job, own.others)]
+        for claim in claims:
+            if self.allocations.ids_for([claim.scheduler_id]):
+                self.zones.check_scheduler(f"they are to be matched with those of {claim.job!r}")
+                if claim.job in self.zones.unknown:
+                    raise ZoneNeeded(claim.job, "they are to be matched with the scheduler's")
+        changed = set()
+        for job, event in joined(self.allocations, claims):
+            self._jobs[job].add(event)
+            self._monitored.add(event.allocation.job)
+            changed.add(job)
+        for job in changed:
+            self._jobs[job].seal()
+
+    def unmonitored(self, as_of: float | None) -> Iterator[JobSnapshot]:
+        """Each job that only its scheduler knows, and that had been submitted by then."""
+        for job in self.allocations.jobs():
+            snapshot = snapshot_of(job, self.allocations.newest if as_of is None else as_of)
+            if snapshot and snapshot.job not in self._monitored:
+                yield snapshot
 
     @property
     def jobs(self) -> list[str]:

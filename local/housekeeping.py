@@ -37,14 +37,15 @@ def keep_house(bucket: Path, archive_days: int, totals_days: int, stop: threadin
 
 
 def day_folders(bucket: Path, prefix: str) -> list[Path]:
-    """Of the archive or of the totals."""
+    """Of the archive, the totals or the allocations."""
     pattern = f"{prefix}*/*" if prefix == layout.ARCHIVE else f"{prefix}*"
     return [path for path in bucket.glob(pattern) if path.is_dir()]
 
 
 def prune_history(bucket: Path, archive_days: int, totals_days: int) -> None:
     """Deletes the days that ended longer ago. Zero days is for ever."""
-    for prefix, days in (layout.ARCHIVE, archive_days), (layout.TOTALS, totals_days):
+    ages = dict.fromkeys([layout.TOTALS, layout.ALLOCATIONS], totals_days)
+    for prefix, days in (ages | {layout.ARCHIVE: archive_days}).items():
         for folder in day_folders(bucket, prefix) if days else ():
             if layout.day_in(folder.name) < oldest_kept(days):
                 shutil.rmtree(folder)

@@ -11,11 +11,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.credentials import AnonymousCredentials
+from google.pubsub_v1 import PublisherClient, PubsubMessage
+
 from goodstream.common.waiting import pause_until
 from goodstream.local.background import in_background
 from goodstream.local.broker import TOPIC, Broker
 from goodstream.local.direct import run_directly
 from goodstream.local.disk import Disk
+from goodstream.local.event_folder import EventFolder
 from goodstream.local.housekeeping import keep_house
 from goodstream.local.leases import LEASE_SECONDS
 from goodstream.local.monitoring import MonitoringEndpoint
@@ -69,6 +74,26 @@ def sole_writer(bucket: str, archive_days: int = 0, totals_days: int = 0) -> Ite
             housekeeping = partial(keep_house, Path(bucket), archive_days, totals_days)
             stack.enter_context(in_background(housekeeping, threading.Event()))
         yield
+
+
+@contextmanager
+def following(events: str | None, home: Path, stop: threading.Event) -> Iterator[None]:
+    """Publishes that folder's events to the stand-in. What is there comes before the first tick."""
+    if events is None:
+        yield
+        return
+    with PublisherClient(credentials=AnonymousCredentials()) as client:
+
+        def publish(data: bytes) -> None:
+            try:
+                client.publish(topic=TOPIC, messages=[PubsubMessage(data=data)], retry=None)
+            except GoogleAPIError as error:
+                raise OSError(str(error)) from error
+
+        follower = EventFolder(Path(events), home, publish)
+        follower.catch_up(stop)
+        with in_background(follower.follow, stop):
+            yield
 
 
 def await_redelivery(bucket: str, stop: threading.Event) -> None:

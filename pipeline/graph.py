@@ -9,6 +9,7 @@ import apache_beam as beam
 
 from goodstream.pipeline.health import TrackHealth
 from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.scheduler_day import SchedulerDay
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.sinks.archive import ArchiveSink
 from goodstream.pipeline.sinks.bucket import BucketSink
@@ -34,13 +35,15 @@ def build(pipeline: beam.Pipeline, subscription: str, settings: Settings) -> Non
 def compute_results(messages: Any, settings: Settings) -> tuple[Any, Any]:
     """Archives the jobs' events, and gives the results of both branches and the rejects."""
     decoded = messages | "Decode" >> DecodeMessages()
+    days = decoded["days"] | "JoinSchedulers" >> SlideWindows(SchedulerDay, settings)
+    decoded["jobs"] = (decoded["jobs"], days["joined"]) | "MergeJoined" >> beam.Flatten()
     decoded["jobs"] | "WriteToArchive" >> WriteThroughOutbox(
         ArchiveSink(settings.bucket, settings.archive_seconds),
         settings.sink_shards,
         at_drain=ArchiveSink(settings.bucket, period_seconds=0),
     )
     start = messages.pipeline | "Start" >> beam.Impulse()
-    results, rejects = [], [decoded["rejects"]]
+    results, rejects = [], [decoded["rejects"], days["rejects"]]
     for name, kind in ("Jobs", JobAccount), ("Suites", SuiteHistory):
         woken = start | f"Wake{name}" >> beam.FlatMap(wake_live_keys, kind, settings.bucket)
         outputs = (

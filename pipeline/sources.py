@@ -12,9 +12,12 @@ from apache_beam.pvalue import TaggedOutput
 
 from goodstream.ci.shard import feeds_baseline
 from goodstream.ingest.decode import decode
+from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.scheduler_day import by_day
 from goodstream.pipeline.second_pipeline import ANNOUNCEMENT, is_announcement
 from goodstream.pipeline.storage import shared_bucket
-from goodstream.pipeline.windows import WAKE, Account
+from goodstream.pipeline.suites import SuiteHistory
+from goodstream.pipeline.windows import WAKE
 from goodstream.protos.stream_pb2 import BucketObject
 from goodstream.storage.bucket import PARALLEL_READS, Bucket, BucketError
 from goodstream.storage.rejects import reject
@@ -28,17 +31,17 @@ _log = logging.getLogger(__name__)
 
 
 class DecodeMessages(beam.PTransform):  # type: ignore[type-arg]
-    """Payloads, timed by their publishing, in; keyed `jobs` and `suites`, and `rejects`, out."""
+    """Payloads, timed by their publishing, in; keyed `jobs`, `suites` and `days`, and `rejects`."""
 
     def expand(self, messages: Any) -> Any:
         results = messages | "Parse" >> (
             beam.FlatMap(_decode)
             .with_output_types(tuple[str, bytes])
-            .with_outputs("suites", "rejects", main="jobs")
+            .with_outputs("suites", "days", "rejects", main="jobs")
         )
-        results.suites.element_type = results.jobs.element_type
+        results.suites.element_type = results.days.element_type = results.jobs.element_type
         results.rejects.element_type = BucketObject
-        return {"jobs": results.jobs, "suites": results.suites, "rejects": results.rejects}
+        return {tag: results[tag] for tag in ("suites", "days", "rejects")} | {"jobs": results.jobs}
 
 
 def _decode(data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
@@ -52,9 +55,10 @@ def _decode(data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[
         yield TaggedOutput("rejects", reject(data, decoded.problem, float(timestamp)))
     batch = decoded.batch
     if batch is not None:
-        if not batch.HasField("ci_shard"):
+        yield from (TaggedOutput("days", each) for each in by_day(batch))
+        if batch.job:
             yield batch.job, batch.SerializeToString()
-        elif feeds_baseline(batch.ci_shard):
+        elif batch.HasField("ci_shard") and feeds_baseline(batch.ci_shard):
             yield TaggedOutput("suites", (batch.ci_shard.flavor, batch.SerializeToString()))
     elif decoded.problem is None:
         Metrics.counter("goodstream", "log_entries_skipped").inc()
@@ -82,7 +86,7 @@ def wake_live_keys(_: bytes, kind: Any, location: str) -> Iterator[tuple[str, by
 
 
 def _wake_each(
-    bucket: Bucket, kind: type[Account], names: list[str], done: set[str]
+    bucket: Bucket, kind: type[JobAccount | SuiteHistory], names: list[str], done: set[str]
 ) -> Iterator[tuple[str, bytes]]:
     """Tries all that are not done, and then raises the last BucketError if there was one."""
 

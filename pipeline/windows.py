@@ -22,6 +22,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from goodstream.accounting.options import AccountOptions
 from goodstream.pipeline.job_account import JobAccount
 from goodstream.pipeline.repair.requests import Repair
+from goodstream.pipeline.scheduler_day import SchedulerDay
 from goodstream.pipeline.settings import Settings
 from goodstream.pipeline.storage import is_removed, shared_bucket
 from goodstream.pipeline.suites import SuiteHistory
@@ -34,8 +35,8 @@ from goodstream.protos.versions import STATE_VERSION, NewerVersionError
 from goodstream.storage.bucket import BucketError
 from goodstream.storage.rejects import STUCK_ON, reject
 
-# The state of one key: a training job's, or a CI flavor's. Only a job has an archive.
-Account = JobAccount | SuiteHistory
+# The state of one key: a training job's, a CI flavor's or a day's. Only a job has an archive.
+Account = JobAccount | SuiteHistory | SchedulerDay
 
 # In place of a batch: start the key's ticks from its backup.
 WAKE = b""
@@ -44,11 +45,15 @@ WAKE = b""
 MAX_STUCK_SECONDS = 86_400
 
 _REJECTS = "rejects"
+_JOINED = "joined"
 _log = logging.getLogger(__name__)
 
 
 class SlideWindows(beam.PTransform):  # type: ignore[type-arg]
-    """Keyed, serialized batches in; tick results, one a key and tick, and `rejects` out."""
+    """Keyed, serialized batches in; tick results, one a key and tick, and `rejects` out.
+
+    In place of results, a day gives keyed batches for the jobs that claim its allocations.
+    """
 
     def __init__(self, kind: type[Account], settings: Settings) -> None:
         super().__init__()
@@ -60,8 +65,12 @@ class SlideWindows(beam.PTransform):  # type: ignore[type-arg]
         # The transform that owns the state would otherwise be named after its class.
         tick.label = "Tick"
         tick.with_input_types(tuple[str, bytes]).with_output_types(Report)
-        outputs = batches | "Keyed" >> tick.with_outputs(_REJECTS, main="results")
+        tags = (_REJECTS, _JOINED) if self._kind is SchedulerDay else (_REJECTS,)
+        outputs = batches | "Keyed" >> tick.with_outputs(*tags, main="results")
         outputs[_REJECTS].element_type = BucketObject
+        if self._kind is SchedulerDay:
+            outputs[_JOINED].element_type = batches.element_type
+            return {tag: outputs[tag] for tag in tags}
         # These tags are part of the graph that a running job was built with.
         return {"reports": outputs.results, "rejects": outputs[_REJECTS]}
 
@@ -171,6 +180,10 @@ class _SlideWindowsFn(beam.DoFn):
             return
 
         cells.inbox.clear()
+        if isinstance(account, SchedulerDay):
+            yield from (beam.pvalue.TaggedOutput(_JOINED, each) for each in account.news())
+            # Its backup is all that it has to show.
+            progress.is_live = True
         progress.stuck_since_seconds = 0
         progress.needs_backup |= after != before
         if before is not None and not progress.backed_up_seconds:

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from goodstream.protos import events_pb2 as goodstream_dot_protos_dot_events__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fgoodstream/protos/archive.proto\x12\ngoodstream\x1a\x1egoodstream/protos/events.proto\"\x86\x02\n\x0e\x41rchivedEvents\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x31\n\x06series\x18\x03 \x03(\x0b\x32!.goodstream.ArchivedEvents.Series\x12,\n\x06others\x18\x04 \x03(\x0b\x32\x1c.goodstream.EventBatch.Event\x1au\n\x06Series\x12/\n\x04kind\x18\x01 \x01(\x0e\x32!.goodstream.EventBatch.Event.Kind\x12\x10\n\x08start_id\x18\x02 \x01(\x07\x12\x13\n\x0btime_deltas\x18\x03 \x03(\x12\x12\x13\n\x0bstep_deltas\x18\x04 \x03(\x12\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fgoodstream/protos/archive.proto\x12\ngoodstream\x1a\x1egoodstream/protos/events.proto\"\x86\x02\n\x0e\x41rchivedEvents\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\x31\n\x06series\x18\x03 \x03(\x0b\x32!.goodstream.ArchivedEvents.Series\x12,\n\x06others\x18\x04 \x03(\x0b\x32\x1c.goodstream.EventBatch.Event\x1au\n\x06Series\x12/\n\x04kind\x18\x01 \x01(\x0e\x32!.goodstream.EventBatch.Event.Kind\x12\x10\n\x08start_id\x18\x02 \x01(\x07\x12\x13\n\x0btime_deltas\x18\x03 \x03(\x12\x12\x13\n\x0bstep_deltas\x18\x04 \x03(\x12\"{\n\rAllocationDay\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x36\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32!.goodstream.EventBatch.Allocation\x12!\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x11.goodstream.Claim\"H\n\x05\x43laim\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x14\n\x0cscheduler_id\x18\x02 \x01(\t\x12\r\n\x05since\x18\x03 \x01(\x03\x12\r\n\x05until\x18\x04 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,4 +26,8 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ARCHIVEDEVENTS']._serialized_end=342
   _globals['_ARCHIVEDEVENTS_SERIES']._serialized_start=225
   _globals['_ARCHIVEDEVENTS_SERIES']._serialized_end=342
+  _globals['_ALLOCATIONDAY']._serialized_start=344
+  _globals['_ALLOCATIONDAY']._serialized_end=467
+  _globals['_CLAIM']._serialized_start=469
+  _globals['_CLAIM']._serialized_end=541
 # @@protoc_insertion_point(module_scope)

@@ -28,3 +28,25 @@ class ArchivedEvents(_message.Message):
     series: _containers.RepeatedCompositeFieldContainer[ArchivedEvents.Series]
     others: _containers.RepeatedCompositeFieldContainer[_events_pb2.EventBatch.Event]
     def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., series: _Optional[_Iterable[_Union[ArchivedEvents.Series, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Event, _Mapping]]] = ...) -> None: ...
+
+class AllocationDay(_message.Message):
+    __slots__ = ("version", "allocations", "claims")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    CLAIMS_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    allocations: _containers.RepeatedCompositeFieldContainer[_events_pb2.EventBatch.Allocation]
+    claims: _containers.RepeatedCompositeFieldContainer[Claim]
+    def __init__(self, version: _Optional[int] = ..., allocations: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Allocation, _Mapping]]] = ..., claims: _Optional[_Iterable[_Union[Claim, _Mapping]]] = ...) -> None: ...
+
+class Claim(_message.Message):
+    __slots__ = ("job", "scheduler_id", "since", "until")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULER_ID_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    scheduler_id: str
+    since: int
+    until: int
+    def __init__(self, job: _Optional[str] = ..., scheduler_id: _Optional[str] = ..., since: _Optional[int] = ..., until: _Optional[int] = ...) -> None: ...

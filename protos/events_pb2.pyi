@@ -7,9 +7,9 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class EventBatch(_message.Message):
-    __slots__ = ("version", "sent_micros", "published_micros", "job", "events", "ci_shard", "start_id")
+    __slots__ = ("version", "sent_micros", "published_micros", "job", "events", "ci_shard", "allocations", "start_id")
     class Event(_message.Message):
-        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id", "failure")
+        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id", "failure", "allocation")
         class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             KIND_UNSPECIFIED: _ClassVar[EventBatch.Event.Kind]
@@ -41,6 +41,7 @@ class EventBatch(_message.Message):
             FAILURE: _ClassVar[EventBatch.Event.Kind]
             CLOSE: _ClassVar[EventBatch.Event.Kind]
             DATA_WAIT: _ClassVar[EventBatch.Event.Kind]
+            ALLOCATION: _ClassVar[EventBatch.Event.Kind]
         KIND_UNSPECIFIED: EventBatch.Event.Kind
         JOB_START: EventBatch.Event.Kind
         JOB_END: EventBatch.Event.Kind
@@ -70,6 +71,7 @@ class EventBatch(_message.Message):
         FAILURE: EventBatch.Event.Kind
         CLOSE: EventBatch.Event.Kind
         DATA_WAIT: EventBatch.Event.Kind
+        ALLOCATION: EventBatch.Event.Kind
         class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             OUTCOME_UNKNOWN: _ClassVar[EventBatch.Event.Outcome]
@@ -96,6 +98,7 @@ class EventBatch(_message.Message):
         PROCESS_FIELD_NUMBER: _ClassVar[int]
         START_ID_FIELD_NUMBER: _ClassVar[int]
         FAILURE_FIELD_NUMBER: _ClassVar[int]
+        ALLOCATION_FIELD_NUMBER: _ClassVar[int]
         time_micros: int
         kind: EventBatch.Event.Kind
         step: int
@@ -110,18 +113,61 @@ class EventBatch(_message.Message):
         process: EventBatch.Process
         start_id: int
         failure: EventBatch.Failure
-        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ...) -> None: ...
+        allocation: EventBatch.Allocation
+        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ..., allocation: _Optional[_Union[EventBatch.Allocation, _Mapping]] = ...) -> None: ...
     class Failure(_message.Message):
-        __slots__ = ("reason", "evidence", "host", "is_consequence")
+        __slots__ = ("reason", "evidence", "host", "is_consequence", "is_from_scheduler", "rank")
         REASON_FIELD_NUMBER: _ClassVar[int]
         EVIDENCE_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         IS_CONSEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        IS_FROM_SCHEDULER_FIELD_NUMBER: _ClassVar[int]
+        RANK_FIELD_NUMBER: _ClassVar[int]
         reason: str
         evidence: str
         host: str
         is_consequence: bool
-        def __init__(self, reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., is_consequence: bool = ...) -> None: ...
+        is_from_scheduler: bool
+        rank: int
+        def __init__(self, reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., is_consequence: bool = ..., is_from_scheduler: bool = ..., rank: _Optional[int] = ...) -> None: ...
+    class Allocation(_message.Message):
+        __slots__ = ("id", "part", "job", "submitted", "started", "ended", "seen", "chips", "accelerator_type", "hosts", "labels", "failure", "pod_ids", "trainers")
+        class LabelsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: str
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+        ID_FIELD_NUMBER: _ClassVar[int]
+        PART_FIELD_NUMBER: _ClassVar[int]
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        SUBMITTED_FIELD_NUMBER: _ClassVar[int]
+        STARTED_FIELD_NUMBER: _ClassVar[int]
+        ENDED_FIELD_NUMBER: _ClassVar[int]
+        SEEN_FIELD_NUMBER: _ClassVar[int]
+        CHIPS_FIELD_NUMBER: _ClassVar[int]
+        ACCELERATOR_TYPE_FIELD_NUMBER: _ClassVar[int]
+        HOSTS_FIELD_NUMBER: _ClassVar[int]
+        LABELS_FIELD_NUMBER: _ClassVar[int]
+        FAILURE_FIELD_NUMBER: _ClassVar[int]
+        POD_IDS_FIELD_NUMBER: _ClassVar[int]
+        TRAINERS_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        part: str
+        job: str
+        submitted: int
+        started: int
+        ended: int
+        seen: int
+        chips: int
+        accelerator_type: str
+        hosts: str
+        labels: _containers.ScalarMap[str, str]
+        failure: EventBatch.Failure
+        pod_ids: _containers.RepeatedScalarFieldContainer[str]
+        trainers: int
+        def __init__(self, id: _Optional[str] = ..., part: _Optional[str] = ..., job: _Optional[str] = ..., submitted: _Optional[int] = ..., started: _Optional[int] = ..., ended: _Optional[int] = ..., seen: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., hosts: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ..., pod_ids: _Optional[_Iterable[str]] = ..., trainers: _Optional[int] = ...) -> None: ...
     class Process(_message.Message):
         __slots__ = ("host", "pid", "rank")
         HOST_FIELD_NUMBER: _ClassVar[int]
@@ -152,7 +198,7 @@ class EventBatch(_message.Message):
         total: int
         def __init__(self, active: _Optional[int] = ..., available: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
     class JobSettings(_message.Message):
-        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen", "measures_waits")
+        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen", "measures_waits", "scheduler_id", "scheduler_attempt")
         class LabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +223,8 @@ class EventBatch(_message.Message):
         LOG_FORMAT_FIELD_NUMBER: _ClassVar[int]
         UNSEEN_FIELD_NUMBER: _ClassVar[int]
         MEASURES_WAITS_FIELD_NUMBER: _ClassVar[int]
+        SCHEDULER_ID_FIELD_NUMBER: _ClassVar[int]
+        SCHEDULER_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
         skip_monitoring: bool
         skip_windows: bool
         windows_seconds: _containers.RepeatedScalarFieldContainer[int]
@@ -194,7 +242,9 @@ class EventBatch(_message.Message):
         log_format: str
         unseen: _containers.RepeatedScalarFieldContainer[str]
         measures_waits: bool
-        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ..., measures_waits: bool = ...) -> None: ...
+        scheduler_id: str
+        scheduler_attempt: str
+        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ..., measures_waits: bool = ..., scheduler_id: _Optional[str] = ..., scheduler_attempt: _Optional[str] = ...) -> None: ...
     class CiShard(_message.Message):
         __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed", "compile_seconds", "fixture_seconds", "not_passed_compile_seconds", "not_passed_fixture_seconds", "cut_short", "enters_baseline")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]
@@ -248,6 +298,7 @@ class EventBatch(_message.Message):
     JOB_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     CI_SHARD_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
     START_ID_FIELD_NUMBER: _ClassVar[int]
     version: int
     sent_micros: int
@@ -255,5 +306,6 @@ class EventBatch(_message.Message):
     job: str
     events: _containers.RepeatedCompositeFieldContainer[EventBatch.Event]
     ci_shard: EventBatch.CiShard
+    allocations: _containers.RepeatedCompositeFieldContainer[EventBatch.Allocation]
     start_id: int
-    def __init__(self, version: _Optional[int] = ..., sent_micros: _Optional[int] = ..., published_micros: _Optional[int] = ..., job: _Optional[str] = ..., events: _Optional[_Iterable[_Union[EventBatch.Event, _Mapping]]] = ..., ci_shard: _Optional[_Union[EventBatch.CiShard, _Mapping]] = ..., start_id: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., sent_micros: _Optional[int] = ..., published_micros: _Optional[int] = ..., job: _Optional[str] = ..., events: _Optional[_Iterable[_Union[EventBatch.Event, _Mapping]]] = ..., ci_shard: _Optional[_Union[EventBatch.CiShard, _Mapping]] = ..., allocations: _Optional[_Iterable[_Union[EventBatch.Allocation, _Mapping]]] = ..., start_id: _Optional[int] = ...) -> None: ...

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
+    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "allocations", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
     class HeartbeatsMsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class LedgerState(_message.Message):
     NAMES_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
     WRITERS_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
     LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
     LATE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     IGNORED_EVENTS_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +69,7 @@ class LedgerState(_message.Message):
     names_since_ms: int
     writers: _containers.RepeatedCompositeFieldContainer[LedgerState.Writer]
     failures: _containers.RepeatedCompositeFieldContainer[FailureReport]
+    allocations: _containers.RepeatedCompositeFieldContainer[_events_pb2.EventBatch.Allocation]
     late_events: int
     late_times_ms: _containers.RepeatedScalarFieldContainer[int]
     ignored_events: int
@@ -78,7 +80,7 @@ class LedgerState(_message.Message):
     skew_ms: int
     skew_measured_ms: int
     checksum: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Allocation, _Mapping]]] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
 
 class FailureReport(_message.Message):
     __slots__ = ("time_ms", "writer", "failure", "alive_ms")
@@ -330,7 +332,7 @@ class HistoryState(_message.Message):
     def __init__(self, owners: _Optional[_Iterable[_Union[Owner, _Mapping]]] = ..., earlier_runs: _Optional[_Iterable[_Union[_snapshot_pb2.EarlierRun, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., closed: _Optional[_Iterable[_Union[HourTotal, _Mapping]]] = ..., changed_since_ms: _Optional[int] = ..., written_digests: _Optional[_Mapping[int, int]] = ..., runs_digest: _Optional[int] = ..., state: _Optional[str] = ..., unarchived: _Optional[_Iterable[bytes]] = ..., closed_runs: _Optional[_Union[TimelineState, _Mapping]] = ..., dropped_until_ms: _Optional[int] = ...) -> None: ...
 
 class Owner(_message.Message):
-    __slots__ = ("since_ms", "chips", "accelerator_type", "labels")
+    __slots__ = ("since_ms", "chips", "accelerator_type", "labels", "scheduler_id", "scheduler_attempt", "is_released", "is_queued")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -342,14 +344,22 @@ class Owner(_message.Message):
     CHIPS_FIELD_NUMBER: _ClassVar[int]
     ACCELERATOR_TYPE_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULER_ID_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULER_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    IS_RELEASED_FIELD_NUMBER: _ClassVar[int]
+    IS_QUEUED_FIELD_NUMBER: _ClassVar[int]
     since_ms: int
     chips: int
     accelerator_type: str
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    scheduler_id: str
+    scheduler_attempt: str
+    is_released: bool
+    is_queued: bool
+    def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., scheduler_id: _Optional[str] = ..., scheduler_attempt: _Optional[str] = ..., is_released: bool = ..., is_queued: bool = ...) -> None: ...
 
 class HourTotal(_message.Message):
-    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures", "lacks_goodput", "is_uncharged")
+    __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures", "lacks_goodput", "is_uncharged", "interruptions")
     START_MS_FIELD_NUMBER: _ClassVar[int]
     END_MS_FIELD_NUMBER: _ClassVar[int]
     RUN_MS_FIELD_NUMBER: _ClassVar[int]
@@ -357,6 +367,7 @@ class HourTotal(_message.Message):
     FIGURES_FIELD_NUMBER: _ClassVar[int]
     LACKS_GOODPUT_FIELD_NUMBER: _ClassVar[int]
     IS_UNCHARGED_FIELD_NUMBER: _ClassVar[int]
+    INTERRUPTIONS_FIELD_NUMBER: _ClassVar[int]
     start_ms: int
     end_ms: int
     run_ms: int
@@ -364,7 +375,20 @@ class HourTotal(_message.Message):
     figures: _snapshot_pb2.Figures
     lacks_goodput: bool
     is_uncharged: bool
-    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ..., lacks_goodput: bool = ..., is_uncharged: bool = ...) -> None: ...
+    interruptions: _containers.RepeatedCompositeFieldContainer[Interruption]
+    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., run_ms: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., figures: _Optional[_Union[_snapshot_pb2.Figures, _Mapping]] = ..., lacks_goodput: bool = ..., is_uncharged: bool = ..., interruptions: _Optional[_Iterable[_Union[Interruption, _Mapping]]] = ...) -> None: ...
+
+class Interruption(_message.Message):
+    __slots__ = ("failure", "lost_seconds", "lost_chip_hours", "recovery_seconds")
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    LOST_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LOST_CHIP_HOURS_FIELD_NUMBER: _ClassVar[int]
+    RECOVERY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    failure: _snapshot_pb2.Failure
+    lost_seconds: float
+    lost_chip_hours: float
+    recovery_seconds: float
+    def __init__(self, failure: _Optional[_Union[_snapshot_pb2.Failure, _Mapping]] = ..., lost_seconds: _Optional[float] = ..., lost_chip_hours: _Optional[float] = ..., recovery_seconds: _Optional[float] = ...) -> None: ...
 
 class EventColumns(_message.Message):
     __slots__ = ("time_deltas", "kinds", "step_deltas", "values", "names", "writers", "writer_counts")

@@ -8,6 +8,7 @@ MAX_MESSAGE_BYTES = 5_000_000
 MAX_NAME_CHARS = 200
 MAX_EVIDENCE_CHARS = 200
 MAX_STEP = 10**12
+MAX_CHIPS = 10**7
 MAX_WINDOWS = 16
 MAX_LABELS = 16
 MAX_EXCLUDED = 16
@@ -15,6 +16,10 @@ MAX_EXCLUDED = 16
 MAX_TIME_SECONDS = 7_258_118_400
 # The pipeline takes no older event. It is Pub/Sub's longest retention.
 MAX_EVENT_AGE_SECONDS = 31 * 86_400
+# Of one row of `sacct`: its hosts, the characters that name them, and an array's waiting tasks.
+MAX_LISTED = 100_000
+# From a job's submission to its end.
+MAX_ALLOCATION_SECONDS = 5 * 365 * 86_400
 # A save, a restore or a compilation.
 MAX_SPAN_SECONDS = 86_400
 

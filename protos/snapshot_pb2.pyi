@@ -94,16 +94,18 @@ class EarlierRun(_message.Message):
     def __init__(self, started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., state: _Optional[str] = ..., steps_done: _Optional[int] = ..., elapsed_seconds: _Optional[float] = ..., goodput_percent: _Optional[float] = ..., disruptions: _Optional[int] = ..., largest_cause: _Optional[str] = ..., goodput_is_upper_bound: bool = ..., chip_hours: _Optional[_Union[Hours, _Mapping]] = ..., hours_without_chips: _Optional[_Union[Hours, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("at", "reason", "evidence", "host")
+    __slots__ = ("at", "reason", "evidence", "host", "rank")
     AT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
     at: float
     reason: str
     evidence: str
     host: str
-    def __init__(self, at: _Optional[float] = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
+    rank: int
+    def __init__(self, at: _Optional[float] = ..., reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
 
 class CrashLoop(_message.Message):
     __slots__ = ("failures", "since")

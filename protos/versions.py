@@ -7,6 +7,7 @@ LEDGER_VERSION = 2
 SNAPSHOT_VERSION = 1
 SUITE_SNAPSHOT_VERSION = 1
 TOTALS_VERSION = 1
+ALLOCATIONS_VERSION = 1
 # What the pipeline's transforms keep in Beam's state.
 STATE_VERSION = 1
 

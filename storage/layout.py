@@ -13,6 +13,7 @@ REJECTS = "rejects/"
 WATCHERS = "watchers/"
 ARCHIVE = "events/"
 TOTALS = "totals/"
+ALLOCATIONS = "allocations/"
 REPLACED = "replaced/"
 REMOVED = "removed/"
 REPAIRS = "repairs/"
@@ -58,12 +59,16 @@ def totals(job: str, seconds: float) -> str:
     return f"{TOTALS}day={day_of(seconds)}/{_escape(job)}.jsonl"
 
 
+def allocations(day: str) -> str:
+    return f"{ALLOCATIONS}day={day}/all.gz"
+
+
 def day_of(seconds: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 
 
 def day_in(folder: str) -> str:
-    """Of one day's folder of totals or of an archive. It sorts as `day_of` does."""
+    """Of one day's folder, such as that of its totals. It sorts as `day_of` does."""
     return folder.rstrip("/")[-len("2026-01-31") :]
 
 

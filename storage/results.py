@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
+from goodstream.accounting.allocations.store import Allocations
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.common.periods import Period, parse_time
@@ -16,6 +17,7 @@ from goodstream.protos.limits import MAX_TIME_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.storage import layout
+from goodstream.storage.allocations import parse_day
 from goodstream.storage.bucket import PARALLEL_READS, BucketError, open_bucket
 from goodstream.storage.health import freshness, is_stale, mark_if_frozen
 from goodstream.storage.job_archive import JobArchive, archived_jobs
@@ -75,6 +77,15 @@ class Results:
         found = (self._read(name, partial(_use_totals, use)) for name in names)
         return [each for each in found if each is not None]
 
+    def allocations(self, period: Period) -> Allocations:
+        """Those of each day that the period touches."""
+        days = map(layout.day_in, self._days(layout.ALLOCATIONS, period))
+        found = (self._read(layout.allocations(day), parse_day) for day in days)
+        return Allocations(each for day in found if day for each in day.allocations)
+
+    def allocation_days(self) -> list[str]:
+        return list(map(layout.day_in, self._days(layout.ALLOCATIONS, Period())))
+
     def history_begins(self) -> float | None:
         """None if there are no totals."""
         for day in self._days(layout.TOTALS, Period()):
@@ -101,7 +112,7 @@ class Results:
 
     def require_bucket(self) -> None:
         """An empty answer from the wrong folder would pass for a fleet without jobs."""
-        ours = {layout.JOBS, layout.BASELINES, layout.TOTALS, layout.ARCHIVE}
+        ours = {layout.JOBS, layout.BASELINES, layout.TOTALS, layout.ARCHIVE, layout.ALLOCATIONS}
         folders = self._bucket.folders("")
         if ours.isdisjoint(folders) and self._bucket.read(layout.HEALTH) is None:
             hint = f"; `up` has its bucket in {self.location.rstrip('/')}/bucket"

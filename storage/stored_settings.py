@@ -40,6 +40,7 @@ class StoredSettings(BaseModel):
     totals_days: _Days | None = None
     min_goodput: float = Field(default=0, ge=0, le=100)
     # The URL itself is a secret.
+    events_folder: str | None = None
     has_webhook: bool = False
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from goodstream.protos.ledger_pb2 import HourTotal
+from goodstream.protos.ledger_pb2 import HourTotal, Interruption
 from goodstream.protos.snapshot_pb2 import Figures
 from goodstream.protos.versions import TOTALS_VERSION, require_version
 
@@ -37,6 +37,8 @@ def as_hour(job: str, total: HourTotal) -> Hour:
         "elapsed_seconds": figures.elapsed_seconds,
         "productive_seconds": figures.productive_seconds,
         "uncharged_seconds": uncharged_seconds,
+        "queued_seconds": uncharged_seconds if owner.is_queued else 0.0,
+        "scheduler_id": owner.scheduler_id,
         "badput": _pairs(figures.badput_seconds, "cause", "seconds"),
         "failures": _pairs(
             {reason: round(seconds, 3) for reason, seconds in figures.failure_seconds.items()},
@@ -44,6 +46,7 @@ def as_hour(job: str, total: HourTotal) -> Hour:
             "seconds",
         ),
         "disruptions": figures.disruptions,
+        "interruptions": [_interruption(each) for each in total.interruptions],
         "steps_completed": figures.steps_completed,
         "steps_lost": figures.steps_lost,
         "has_goodput": not total.lacks_goodput,
@@ -66,6 +69,22 @@ def parse_totals(data: bytes) -> list[Hour]:
 
 def seconds_of(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _interruption(interruption: Interruption) -> dict[str, object]:
+    def optional(message: Any, field: str) -> object:
+        return getattr(message, field) if message.HasField(field) else None
+
+    failure = interruption.failure
+    return {
+        "at": _timestamp(round(failure.at * 1000)),
+        "reason": failure.reason,
+        "host": failure.host,
+        "rank": optional(failure, "rank"),
+        "lost_seconds": interruption.lost_seconds,
+        "lost_chip_hours": optional(interruption, "lost_chip_hours"),
+        "recovery_seconds": optional(interruption, "recovery_seconds"),
+    }
 
 
 def _timestamp(time_ms: int) -> str:

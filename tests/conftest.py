@@ -9,10 +9,9 @@ import pytest
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
+_AMBIENT = ("M_", "GITHUB_", "GOODSTREAM_", "SLURM", "OMPI_", "KUBE", "JOB_COMPLETION_", "TPU_")
 for name in list(os.environ):
-    if name.startswith(("M_", "GITHUB_", "GOODSTREAM_", "SLURM_", "OMPI_")) or name.endswith(
-        "_EMULATOR_HOST"
-    ):
+    if name.startswith(_AMBIENT) or name.endswith("_EMULATOR_HOST"):
         del os.environ[name]
 # Nor may it touch the user's spool. This folder serves the fixtures that outlive a test.
 _state_home = tempfile.TemporaryDirectory(prefix="goodstream-tests-")

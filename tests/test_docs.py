@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, its flags exist, and what can run locally does."""
 
+import json
 import os
 import re
 import shlex
@@ -24,15 +25,17 @@ from support.commands import goodstream
 from support.ledgers import write_log
 from support.services.local_mode import eventually, up
 from support.simulated.outputs import Megatron
+from support.simulated.schedulers import pod, pod_list, row, sacct_text
 from support.simulated.simulator import SimulatedJob
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MONITOR = ROOT / "docs/monitor.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# These need Google Cloud, or run until they are stopped. Other tests cover them.
+# These need Google Cloud or a scheduler, or run until they are stopped. Other tests cover them.
 NOT_LOCAL = re.compile(
     r"gs://|projects/|gcloud|goodstream (up|demo|dashboard|watch)|--follow|^make |^export "
+    r"|--slurm|collect slurm|sacct --|^kubectl"
 )
 
 
@@ -125,6 +128,8 @@ def test_local_commands_run(page, tmp_path):
         write_log(tmp_path / name, job.entries)
     for name in "slurm-1.out", "llama/1.out":
         Megatron().start().train(9).write(tmp_path / name)
+    (tmp_path / "sacct.txt").write_text(sacct_text([row(1, 0, 5, 90)]))
+    (tmp_path / "pods.json").write_text(json.dumps(pod_list([pod("a")])))
     (tmp_path / "slurm-1.err").touch()
     (tmp_path / "train.log").write_text("2026-01-31 09:00:00,250 INFO step 200 loss 2.5\n")
     (tmp_path / "reports").mkdir()

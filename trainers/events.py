@@ -1,5 +1,6 @@
 """What any part of a trainer needs to make an event."""
 
+import os
 import socket
 import time
 
@@ -15,4 +16,5 @@ def now_micros() -> int:
 
 
 def this_host() -> str:
-    return cut_name(socket.gethostname())
+    """As Slurm names it, so that its failures and its hours add up under one name."""
+    return cut_name(os.environ.get("SLURMD_NODENAME") or socket.gethostname())

@@ -13,6 +13,7 @@ from goodstream.common.evidence import as_evidence, place_of
 from goodstream.common.reasons import Reason, reason_in_traceback, signature_in, symptom_in
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.events import Event, now_micros, this_host
+from goodstream.trainers.identity.rank import this_rank
 
 # Its file, line and function.
 Frame = tuple[str, int | None, str]
@@ -46,6 +47,7 @@ def failure(reason: Reason, evidence: str, is_consequence: bool = False) -> Even
         evidence=as_evidence(evidence),
         host=this_host(),
         is_consequence=is_consequence,
+        rank=this_rank(),
     )
     return Event(kind=Event.FAILURE, time_micros=now_micros(), failure=details)
 

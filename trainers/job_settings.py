@@ -12,6 +12,7 @@ from goodstream.trainers.delivery.destination import is_file
 from goodstream.trainers.delivery.sender import Sender
 from goodstream.trainers.identity import chips
 from goodstream.trainers.identity.rank import Rank
+from goodstream.trainers.identity.scheduler import add_scheduler
 
 
 class Settings:
@@ -77,7 +78,7 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
     if interval_seconds < LEAST_INTERVAL_SECONDS:
         # MaxText's config for offline runs has 0.
         interval_seconds = DEFAULT_INTERVAL_SECONDS
-    return EventBatch.JobSettings(
+    settings = EventBatch.JobSettings(
         skip_monitoring=not config.monitor_goodput,
         skip_windows=not windows,
         windows_seconds=sorted(set(windows)) if has_chosen else [],
@@ -93,3 +94,5 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
         sends_at_once=is_file(config.goodput_destination),
         skip_evidence=not config.goodput_send_evidence,
     )
+    add_scheduler(settings)
+    return settings

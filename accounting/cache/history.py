@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 
 from goodstream.accounting.cache.timeline import Hours, Timeline, by_hour, day_of, hour_of
-from goodstream.accounting.failures.disruptions import cost_rows, failures_of
+from goodstream.accounting.failures.disruptions import Failures, cost_rows, failures_of
+from goodstream.accounting.failures.interruptions import add_interruptions
 from goodstream.accounting.failures.reports import Reports
 from goodstream.accounting.rows import HOUR_MS, MINUTE_MS, NEVER_MS, Row
-from goodstream.accounting.runs.owners import allocations_of
 from goodstream.accounting.runs.run import Run, kept_in_all, runs_of
+from goodstream.accounting.runs.scheduling import ownerships_of
 from goodstream.accounting.runs.survival import judged
 from goodstream.accounting.stages import causes_to_periods
 from goodstream.accounting.windows.periods import Periods, slices_since_ms
@@ -76,14 +77,14 @@ class History:
         """The oldest few, before the ledger forgets their attempts. Tallies begin at that hour."""
         rules, next_ms = self._rules(), runs[-1].next_ms
         stretches_ms = [ms for run in runs for ms in (run.start_ms, run.heard_ms)]
-        self._timeline.coarsen_runs(stretches_ms, [each.start_ms for each in rules.allocations[1:]])
+        self._timeline.coarsen_runs(stretches_ms, [each.start_ms for each in rules.ownerships[1:]])
         self._close_hours(self._hours_of(runs, 0, reports), next_ms)
 
         edges_ms = {detailed_ms, *whole_hours(runs, detailed_ms)}
         rows = self._judged_rows(runs, edges_ms | edges_of(runs, rules))
         self._state.earlier_runs.extend(summaries(runs, bands_of(runs, rows, (), rules)))
         del self._state.earlier_runs[:-_MAX_EARLIER_RUNS]
-        rows += self._cost_rows(runs, reports)
+        rows += cost_rows(self._failures(runs, reports))
         edges_ms.update(ms for ms in _minutes_around(rows) if ms > detailed_ms)
         bands = (b for b in bands_of(runs, rows, edges_ms, rules) if b.start_ms >= detailed_ms)
         self._closed_runs.add(_as_hours(bands))
@@ -132,23 +133,27 @@ class History:
     def _rules(self) -> Rules:
         settings = self._ledger.settings
         excluded = {*settings.excluded, *self._always_excluded}
-        return Rules(excluded, allocations_of(self._ledger), settings)
+        return Rules(excluded, ownerships_of(self._ledger), settings)
 
     def _judged_rows(self, runs: list[Run], edges_ms: Iterable[int]) -> list[Row]:
         kept_below = kept_in_all(runs)
         return judged(self._timeline.rows(edges_ms, kept_below), kept_below)
 
-    def _cost_rows(self, runs: list[Run], reports: Reports) -> list[Row]:
-        rows, allocations = self._judged_rows(runs, ()), allocations_of(self._ledger)
-        return cost_rows(failures_of(runs, rows, reports, self._ledger.settings, allocations))
+    def _failures(self, runs: list[Run], reports: Reports) -> list[Failures]:
+        rows, ownerships = self._judged_rows(runs, ()), ownerships_of(self._ledger)
+        return failures_of(runs, rows, reports, self._ledger.settings, ownerships)
 
     def _hours_of(self, runs: list[Run], since_ms: int, reports: Reports) -> list[HourTotal]:
         since_ms = max(since_ms, self._state.closed_until_ms)
         rules, kept_below = self._rules(), kept_in_all(runs)
         rows = self._timeline.hourly_rows(since_ms, edges_of(runs, rules), kept_below)
-        rows = judged(rows, kept_below) + self._cost_rows(runs, reports)
+        failures = self._failures(runs, reports)
+        rows = judged(rows, kept_below) + cost_rows(failures)
         bands = bands_of(runs, rows, [since_ms, *whole_hours(runs, since_ms)], rules)
-        return list(hour_totals((b for b in bands if b.start_ms >= since_ms), rules.allocations))
+        totals = list(hour_totals((b for b in bands if b.start_ms >= since_ms), rules.ownerships))
+        for run, own in zip(runs, failures, strict=True):
+            add_interruptions(totals, run, own.costs, rules.ownerships)
+        return totals
 
     def _close_hours(self, hours: Iterable[HourTotal], until_ms: int) -> None:
         self._state.closed.extend(hours)

@@ -5,8 +5,9 @@ from goodstream.accounting.cache.timeline import Timeline, hour_of
 from goodstream.accounting.failures.disruptions import MAX_RECORDS
 from goodstream.accounting.failures.reports import Reports
 from goodstream.accounting.rows import DAY_MS
-from goodstream.accounting.runs.owners import allocations_of, forget_owners, forget_owners_before
+from goodstream.accounting.runs.owners import forget_owners, forget_owners_before
 from goodstream.accounting.runs.run import Run, kept_in_all
+from goodstream.accounting.runs.scheduling import ownerships_of
 from goodstream.protos.ledger_pb2 import LedgerState
 
 # So many of the newest processes are remembered.
@@ -41,7 +42,7 @@ def settle(
         forget_owners_before(state, runs[count].start_ms)
         del state.attempts[: sum(len(each.attempts) for each in runs[:count])]
         runs = runs[count:]
-    kept_below, changes_ms = kept_in_all(runs), [each.start_ms for each in allocations_of(state)]
+    kept_below, changes_ms = kept_in_all(runs), [each.start_ms for each in ownerships_of(state)]
     cuts_ms = sorted(changes_ms[1:] + [ms for r in runs[:-1] for ms in (r.heard_ms, r.next_ms)])
     timeline.settle(settled_ms, detailed_ms, kept_below, cuts_ms)
 

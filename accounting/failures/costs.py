@@ -39,7 +39,13 @@ def failure_of(
         return Failure(at=stopped_ms / SECOND_MS, reason=(reason or Reason.UNKNOWN).value)
     told = report.failure
     at_ms = min(stopped_ms, report.time_ms) if told.reason == Reason.HANG else report.time_ms
-    return Failure(at=at_ms / SECOND_MS, reason=told.reason, evidence=told.evidence, host=told.host)
+    return Failure(
+        at=at_ms / SECOND_MS,
+        reason=told.reason,
+        evidence=told.evidence,
+        host=told.host,
+        rank=told.rank if told.HasField("rank") else None,
+    )
 
 
 def crash_loop(costs: Sequence[FailureCost], run: Run, saved_ms: int) -> list[FailureCost]:

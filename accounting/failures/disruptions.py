@@ -10,7 +10,7 @@ from goodstream.accounting.events.compact import Event
 from goodstream.accounting.failures.costs import FailureCost, failure_of
 from goodstream.accounting.failures.reports import MAX_EXPLAINED, Reports
 from goodstream.accounting.rows import PER_STEP, SECOND_MS, Row, exact
-from goodstream.accounting.runs.owners import Allocation, owner_at
+from goodstream.accounting.runs.owners import Ownership, owner_at
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import HALTED, State
 from goodstream.common.reasons import NOTICES, Reason
@@ -44,7 +44,7 @@ def failures_of(
     judged_rows: list[Row],
     reports: Reports,
     settings: EventBatch.JobSettings,
-    allocations: list[Allocation],
+    ownerships: list[Ownership],
 ) -> list[Failures]:
     # Each is by attempt.
     wasted_ms, last_step_ms = Counter[int](), Counter[int]()
@@ -56,7 +56,7 @@ def failures_of(
     for run in runs:
         records, costs = _restarts(run, wasted_ms, last_step_ms, reports, holds_events)
         for record in records:
-            record.chips = owner_at(allocations, round(record.at * SECOND_MS) - 1).chips
+            record.chips = owner_at(ownerships, round(record.at * SECOND_MS) - 1).chips
         found.append(Failures(records, _with_last_stop(costs, run, reports)))
     return found
 

@@ -11,7 +11,7 @@ from operator import attrgetter
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS, STEPS_AFTER_NOTICE_MS
-from goodstream.common.reasons import NOTICES, Reason
+from goodstream.common.reasons import NOTICES, Reason, vagueness
 from goodstream.protos.ledger_pb2 import Attempt, FailureReport, LedgerState
 
 # So many of a run's newest attempts keep their reason.
@@ -21,6 +21,10 @@ _MAX_UNUSED = 200
 _STEPS_AFTER_ERROR_MS = MINUTE_MS
 # A rank may report that its peer has gone before the peer has said why. Clocks differ, too.
 _OVERTAKING_MS = 10 * SECOND_MS
+# The errors of a job that the scheduler is stopping come within this time of its record.
+_STOPPING_MS = 2 * MINUTE_MS
+# All that a scheduler can say of a job that ended by itself.
+_EXITS = (Reason.UNKNOWN, Reason.KILLED)
 # How a job that hangs comes to its end. Any other error shows that it was still at work.
 _ENDS_A_HANG = {*NOTICES, Reason.KILLED, Reason.COLLECTIVE_TIMEOUT, Reason.UNKNOWN}
 
@@ -106,7 +110,27 @@ def _by_attempt(
 
 
 def _first(failures: list[FailureReport]) -> FailureReport:
-    """The earliest, unless that only says that something else went wrong, and another says what."""
+    """The scheduler's, unless it knows less, or the job had failed well before it was stopped."""
+    own = [each for each in failures if not each.failure.is_from_scheduler]
+    told = [each for each in failures if each.failure.is_from_scheduler]
+    if not told:
+        return _earliest(own)
+    scheduler = min(
+        (each for each in told if each.time_ms <= told[0].time_ms + _OVERTAKING_MS),
+        key=lambda each: (vagueness(each.failure.reason), not each.failure.host),
+    )
+    if not own:
+        return scheduler
+    first, reason = _earliest(own), scheduler.failure.reason
+    if first.failure.reason in (*NOTICES, Reason.KILLED) or _is_vague(first):
+        # A notice may have come long before, and the trainer then saved and exited by itself.
+        return first if reason in _EXITS and first.failure.reason != Reason.UNKNOWN else scheduler
+    is_earlier = first.time_ms < scheduler.time_ms - _STOPPING_MS
+    return first if is_earlier or reason in (*_EXITS, first.failure.reason) else scheduler
+
+
+def _earliest(failures: list[FailureReport]) -> FailureReport:
+    """Unless it only says that something else went wrong, and another says what."""
     earliest = failures[0]
     if not _is_vague(earliest):
         return earliest

@@ -10,13 +10,13 @@ from goodstream.accounting.rows import MINUTE_MS
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import Attempt, LedgerState, Owner
 
-_MAX_OWNERS = 200
+MAX_OWNERS = 500
 # A process may announce its chips this long after its first step.
 _LATE_MS = MINUTE_MS
 
 
-class Allocation(NamedTuple):
-    """An owner, from a time until the next allocation. The first holds from the beginning."""
+class Ownership(NamedTuple):
+    """An owner, from a time until the next ownership. The first holds from the beginning."""
 
     start_ms: int
     owner: Owner
@@ -32,53 +32,53 @@ def note_owner(state: LedgerState, time_ms: int, settings: EventBatch.JobSetting
     return True
 
 
-def allocations_of(state: LedgerState) -> list[Allocation]:
-    """At least one, oldest first."""
-    return _allocations(list(state.history.owners) or [_owner(state.settings, 0)], state.attempts)
+def announced(state: LedgerState) -> list[Ownership]:
+    """What the trainer said. At least one, oldest first."""
+    return _ownerships(list(state.history.owners) or [_owner(state.settings, 0)], state.attempts)
 
 
-def owner_at(allocations: Sequence[Allocation], time_ms: int) -> Owner:
-    return allocations[bisect_right(allocations, time_ms, key=attrgetter("start_ms")) - 1].owner
+def owner_at(ownerships: Sequence[Ownership], time_ms: int) -> Owner:
+    return ownerships[bisect_right(ownerships, time_ms, key=attrgetter("start_ms")) - 1].owner
 
 
 def forget_owners(state: LedgerState, horizon_ms: int) -> None:
-    """Of those before the horizon, keeps one for each allocation. Late ones may come after it."""
+    """Of those before the horizon, keeps one for each ownership. Late ones may come after it."""
     owners = state.history.owners
     count = bisect_left(owners, horizon_ms, key=attrgetter("since_ms"))
     if count > 1:
-        kept = [each.owner for each in _allocations(owners[:count], state.attempts)]
+        kept = [each.owner for each in _ownerships(owners[:count], state.attempts)]
         del owners[:count]
         for owner in reversed(kept):
             owners.insert(0, owner)
-    del owners[:-_MAX_OWNERS]
+    del owners[:-MAX_OWNERS]
 
 
 def forget_owners_before(state: LedgerState, run_start_ms: int) -> None:
     """Keeps the last, as the earlier attempts left it. Call this before they are deleted."""
     owners = state.history.owners
     if count := bisect_left(owners, run_start_ms, key=attrgetter("since_ms")):
-        last = _allocations(owners[:count], state.attempts)[-1].owner
+        last = _ownerships(owners[:count], state.attempts)[-1].owner
         del owners[:count]
         owners.insert(0, last)
 
 
-def _allocations(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Allocation]:
+def _ownerships(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Ownership]:
     """Chips are detected only once the framework is up. So what an attempt announces while it
     starts holds from its start, and one that died before then had the chips of the one before.
     """
-    allocations: list[Allocation] = []
+    ownerships: list[Ownership] = []
     for (start_ms, has_steps), group in groupby(owners, lambda each: _start(each, attempts)):
-        announced, owner = list(group), Owner()
-        if allocations and all(_is_same(each, allocations[-1].owner) for each in announced):
+        given, owner = list(group), Owner()
+        if ownerships and all(is_same(each, ownerships[-1].owner) for each in given):
             continue
-        owner.CopyFrom(announced[-1])
-        if allocations and not has_steps:
-            announced.insert(0, allocations[-1].owner)
-        if known := next((each for each in reversed(announced) if each.chips), None):
+        owner.CopyFrom(given[-1])
+        if ownerships and not has_steps:
+            given.insert(0, ownerships[-1].owner)
+        if known := next((each for each in reversed(given) if each.chips), None):
             owner.chips, owner.accelerator_type = known.chips, known.accelerator_type
-        if not allocations or not _is_same(owner, allocations[-1].owner):
-            allocations.append(Allocation(start_ms if allocations else 0, owner))
-    return allocations
+        if not ownerships or not is_same(owner, ownerships[-1].owner):
+            ownerships.append(Ownership(start_ms if ownerships else 0, owner))
+    return ownerships
 
 
 def _start(owner: Owner, attempts: Sequence[Attempt]) -> tuple[int, bool]:
@@ -99,9 +99,11 @@ def _owner(settings: EventBatch.JobSettings, since_ms: int) -> Owner:
         chips=settings.chips,
         accelerator_type=settings.accelerator_type,
         labels=settings.labels,
+        scheduler_id=settings.scheduler_id,
+        scheduler_attempt=settings.scheduler_attempt,
     )
 
 
-def _is_same(one: Owner, other: Owner) -> bool:
-    fields = attrgetter("chips", "accelerator_type", "labels")
+def is_same(one: Owner, other: Owner) -> bool:
+    fields = attrgetter("chips", "accelerator_type", "labels", "scheduler_id", "scheduler_attempt")
     return bool(fields(one) == fields(other))

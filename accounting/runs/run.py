@@ -133,6 +133,11 @@ def _final_state(last: Attempt) -> State:
     return State.FINISHED if is_finished else State.DOWN
 
 
+def last_sign_of_life_ms(attempt: Attempt, stored: LedgerState) -> int:
+    """Of an attempt that another has followed."""
+    return _heard_ms(attempt, stored.heartbeats_ms.get(attempt.writer, 0))
+
+
 def _heard_ms(attempt: Attempt, heartbeat_ms: int) -> int:
     heard_ms = attempt.heard_ms or attempt.stopped_ms
     return heard_ms if attempt.ended else max(heard_ms, heartbeat_ms)

@@ -18,7 +18,7 @@ from goodstream.accounting.categories import (
     is_measure,
 )
 from goodstream.accounting.rows import NEVER_MS, Row, divide
-from goodstream.accounting.runs.owners import Allocation, owner_at
+from goodstream.accounting.runs.owners import Ownership, owner_at
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import State
 from goodstream.common.causes import Cause
@@ -33,12 +33,12 @@ class Rules(NamedTuple):
 
     # Causes and custom events that are left out of elapsed time.
     excluded: Collection[str]
-    allocations: list[Allocation]
+    ownerships: list[Ownership]
     settings: EventBatch.JobSettings
 
 
 class Band(NamedTuple):
-    """A stretch that lies in one run, on one allocation."""
+    """A stretch that lies in one run, on one ownership."""
 
     start_ms: int
     end_ms: int
@@ -48,7 +48,7 @@ class Band(NamedTuple):
 
 def edges_of(runs: list[Run], rules: Rules) -> set[int]:
     """The times that no band may cross."""
-    changes_ms = (each.start_ms for each in rules.allocations)
+    changes_ms = (each.start_ms for each in rules.ownerships)
     edges_ms = {ms for ms in changes_ms if runs[0].start_ms < ms < runs[-1].next_ms}
     for run in runs:
         edges_ms |= {run.start_ms, run.heard_ms, run.end_ms, run.next_ms}
@@ -155,13 +155,16 @@ def _apply_rules(tally: Tally, run: Run, start_ms: int, rules: Rules) -> None:
     if not (run.has_device_clock or rules.settings.measures_waits):
         tally[categories.UNMEASURED_LOADING] = tally[categories.ASYNC_LOADING]
 
+    owner = owner_at(rules.ownerships, start_ms)
     if start_ms >= run.heard_ms:
         # An outage that is still open may yet turn out to be the trainer's silence.
         charged = {} if run.next_ms == NEVER_MS else {"uncharged": elapsed}
+    elif owner.is_released:
+        charged = {"uncharged": elapsed} if run.has_goodput else {}
     elif run.has_goodput:
         charged = {"total": elapsed, "productive": productive, "lost": elapsed - productive}
     else:
         charged = {"total": elapsed}
-    chips = owner_at(rules.allocations, start_ms).chips
+    chips = owner.chips
     prefix = categories.CHIPS_PREFIX if chips else categories.NO_CHIPS_PREFIX
     tally.update({prefix + field: (chips or 1) * ms for field, ms in charged.items()})

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from goodstream.accounting.rows import HOUR_MS, NEVER_MS, SECOND_MS
-from goodstream.accounting.runs.owners import Allocation, owner_at
+from goodstream.accounting.runs.owners import Ownership, owner_at
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import OVER
 from goodstream.accounting.windows.figures import figures_of
@@ -20,19 +20,19 @@ def whole_hours(runs: list[Run], since_ms: int) -> list[int]:
     return [ms for first_ms, run in pairs for ms in range(first_ms, run.end_ms, HOUR_MS)]
 
 
-def hour_totals(bands: Iterable[Band], allocations: list[Allocation]) -> Iterator[HourTotal]:
+def hour_totals(bands: Iterable[Band], ownerships: list[Ownership]) -> Iterator[HourTotal]:
     """Of bands that are cut at whole hours. Pauses and an outage that goes on are left out."""
     for start_ms, end_ms, run, tally in bands:
-        is_uncharged = start_ms >= run.heard_ms
-        if elapsed_ms(tally) and not (is_uncharged and run.next_ms == NEVER_MS):
+        is_unheard, owner = start_ms >= run.heard_ms, owner_at(ownerships, start_ms)
+        if elapsed_ms(tally) and not (is_unheard and run.next_ms == NEVER_MS):
             total = HourTotal(
                 start_ms=start_ms,
                 end_ms=end_ms,
                 run_ms=run.start_ms,
-                owner=owner_at(allocations, start_ms),
+                owner=owner,
                 figures=figures_of(tally),
                 lacks_goodput=not run.has_goodput,
-                is_uncharged=is_uncharged,
+                is_uncharged=is_unheard or owner.is_released,
             )
             total.owner.ClearField("since_ms")
             yield total

@@ -10,6 +10,7 @@ import typer
 from goodstream.accounting.states import OVER, RUNNING
 from goodstream.cli.arguments import DESTINATION_VARIABLES
 from goodstream.cli.errors import UsageError, blaming, warn
+from goodstream.cli.logs import LogFlags
 from goodstream.cli.past import open_past
 from goodstream.common.formatting import printable
 from goodstream.common.validate import check_job_name
@@ -67,7 +68,7 @@ def _look_up(job: str, address: str, bucket: str | None) -> JobSnapshot | None:
     if not (paths or bucket):
         warn("without --bucket, nothing shows whether there is such a job")
         return None
-    with open_past(paths, None if paths else bucket, None, None, None) as past:
+    with open_past(paths, None if paths else bucket, LogFlags()) as past:
         found = past.newest(job)
     if not found:
         raise UsageError(f"{address if paths else bucket} has no job named {job!r}")

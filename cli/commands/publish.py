@@ -16,11 +16,21 @@ from goodstream.accounting.events.gathered import JobEvent, JobEvents, gather
 from goodstream.cli import streaming
 from goodstream.cli.arguments import DESTINATION_VARIABLES
 from goodstream.cli.errors import BAD_INPUT, UsageError, warn
-from goodstream.cli.logs import LOGS_HELP, JobName, Pattern, Timezone, all_events, open_logs
+from goodstream.cli.logs import (
+    LOGS_HELP,
+    Chips,
+    JobName,
+    Labels,
+    LogFlags,
+    Pattern,
+    Timezone,
+    all_events,
+    open_logs,
+)
 from goodstream.cli.views.progress import progress_bar
 from goodstream.common.formatting import format_duration, format_time, printable
 from goodstream.common.waiting import pause_until
-from goodstream.ingest.batches import batches_of
+from goodstream.ingest.batches import allocation_batches, batches_of
 from goodstream.ingest.decode import MAX_AHEAD_SECONDS
 from goodstream.ingest.logs.collection import Logs
 from goodstream.ingest.logs.sources import TextOptions
@@ -57,11 +67,14 @@ def publish(
     job: JobName = None,
     timezone: Timezone = None,
     pattern: Pattern = None,
+    chips: Chips = None,
+    labels: Labels = None,
 ) -> None:
     """Send the events of logs, or of the spool, to the topic or a file. It is safe to repeat."""
-    if not paths and (follow or job or timezone or pattern):
-        raise UsageError("--follow, --job, --timezone and --pattern need a PATH")
-    logs = open_logs(paths, job, timezone, pattern) if paths else None
+    flags = LogFlags(job, timezone, pattern, chips, labels)
+    if not paths and (follow or any(flags)):
+        raise UsageError("--follow, --job, --timezone, --pattern, --chips and --label need a PATH")
+    logs = open_logs(paths, flags) if paths else None
     address = _checked_address(destination, logs)
     if logs:
         _leave_out_foreign_spool_files(logs, address)
@@ -133,6 +146,7 @@ def _publish_spool(address: str, destination: Destination) -> None:
 
 def _publish_once(logs: Logs, address: str, destination: Destination) -> None:
     jobs = _to_publish(all_events(logs))
+    logs.zones.check_scheduler("nothing would show that once they are published")
     for job, events in jobs.items():
         if not destinations.is_file(address) and (problem := _too_old(job, events)):
             raise UsageError(f"{problem}. Nothing was sent")
@@ -145,6 +159,12 @@ def _publish_once(logs: Logs, address: str, destination: Destination) -> None:
                 advance(len(batch.events))
     for job, events in jobs.items():
         print(f"{printable(job)}: published {events.size:,} events")
+    count = 0
+    for batch in allocation_batches(logs.allocations):
+        destination.send(batch, _SEND_SECONDS)
+        count += len(batch.allocations)
+    if count:
+        print(f"Published {count:,} of the scheduler's records.")
 
 
 def _follow(logs: Logs, address: str, destination: Destination) -> None:
@@ -168,6 +188,10 @@ def _follow(logs: Logs, address: str, destination: Destination) -> None:
     while True:
         is_last = stop.is_set()
         send(logs.follow(time.time()))
+        if logs.allocations:
+            logs.notes.warn_once(
+                "--follow leaves out a scheduler's records: use `goodstream collect`"
+            )
         for file, problem in logs.without_steps():
             logs.notes.warn_once(f"{file.path}: {problem or 'no steps of a known format yet'}")
         if is_last:

@@ -11,7 +11,7 @@ import typer
 from goodstream.accounting.events.gathered import gather
 from goodstream.cli.arguments import BucketOption
 from goodstream.cli.errors import CHECK_FAILED, UsageError, require_extra, warn
-from goodstream.cli.logs import Pattern, Timezone, all_events, open_logs
+from goodstream.cli.logs import LogFlags, Pattern, Timezone, all_events, open_logs
 from goodstream.common.validate import check_job_name
 from goodstream.ingest.logs.zones import ZoneNeeded
 from goodstream.pipeline.repair.held import find_held
@@ -75,7 +75,7 @@ def _rebuild_each(
     Results(rebuilder.location).require_bucket()
     logged = {}
     if paths:
-        logs = open_logs(paths, None, timezone, pattern)
+        logs = open_logs(paths, LogFlags(timezone=timezone, pattern=pattern))
         # Files that name no job are the one job's, or else go by their folder's name.
         logs.job = None if jobs[1:] else jobs[0]
         logged = gather(all_events(logs))

@@ -1,21 +1,26 @@
 """`goodstream replay`"""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from goodstream.accounting.options import AccountOptions
-from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_windows
+from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_as_of, parse_windows
 from goodstream.cli.errors import require_extra
 from goodstream.cli.logs import (
     LOGS_HELP,
     AsOf,
+    Chips,
     JobName,
+    Labels,
+    LogFlags,
     Pattern,
     Timezone,
     open_logs,
+    read_logs,
     replay_logs,
 )
 from goodstream.cli.views.json_lines import print_json_lines
@@ -27,6 +32,8 @@ def replay(
     job: JobName = None,
     timezone: Timezone = None,
     pattern: Pattern = None,
+    chips: Chips = None,
+    labels: Labels = None,
     windows: Annotated[
         str | None,
         typer.Option(metavar="LIST", show_default=f"the job's own, else {DEFAULT_WINDOWS}"),
@@ -51,13 +58,15 @@ def replay(
         from goodstream.analysis.past import CHARTED
 
         options = replace(options, min_history_seconds=CHARTED.min_history_seconds)
-    logs = open_logs(paths, job, timezone, pattern)
-    results = replay_logs(logs, as_of, options)
+    logs = open_logs(paths, LogFlags(job, timezone, pattern, chips, labels))
+    seconds = parse_as_of(as_of)
+    events = read_logs(logs)
+    results = replay_logs(events, seconds, options)
     if tensorboard_dir:
         from goodstream.cli.views.tensorboard import export_curves
 
         export_curves(tensorboard_dir, results)
-    snapshots = [snapshot for _, snapshot in results]
+    snapshots = chain((snapshot for _, snapshot in results), events.unmonitored(seconds))
     if as_json:
         print_json_lines(snapshots)
         return

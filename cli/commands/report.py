@@ -1,15 +1,28 @@
 """`goodstream report`"""
 
+from math import inf
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from goodstream.analysis.past import CHARTED
-from goodstream.cli.arguments import parse_time
+from goodstream.analysis.past import CHARTED, LogsPast
+from goodstream.cli.arguments import PriceOption, parse_as_of, parse_prices
 from goodstream.cli.errors import UsageError, warn
-from goodstream.cli.logs import AsOf, JobName, Pattern, Timezone, open_logs, replay_logs
+from goodstream.cli.logs import (
+    AsOf,
+    Chips,
+    JobName,
+    Labels,
+    LogFlags,
+    Pattern,
+    Timezone,
+    open_logs,
+    read_logs,
+    replay_logs,
+)
 from goodstream.cli.past import (
+    AskSlurm,
     OrBucket,
     Paths,
     Since,
@@ -18,6 +31,7 @@ from goodstream.cli.past import (
     open_past,
     parse_period,
 )
+from goodstream.common.periods import Period
 from goodstream.storage.results import Results
 
 
@@ -31,26 +45,36 @@ def report(
     job: JobName = None,
     timezone: Timezone = None,
     pattern: Pattern = None,
+    chips: Chips = None,
+    labels: Labels = None,
+    slurm: AskSlurm = False,
+    price: PriceOption = None,
 ) -> None:
-    """Write one self-contained HTML file, from logs or from a bucket."""
+    """Write one self-contained HTML file, from logs, from Slurm or from a bucket."""
     from goodstream.dashboard import report as pages
+    from goodstream.dashboard.usage import usage_view
 
-    bucket = bucket_or_none(logs, bucket, job, timezone, pattern)
+    flags, prices = LogFlags(job, timezone, pattern, chips, labels), parse_prices(price)
+    bucket = bucket_or_none(logs, bucket, flags, slurm)
     if out.resolve() in [log.resolve() for log in logs or []]:
         raise UsageError(f"--out: {out} is one of the logs")
-    period = None if since is None and until is None else parse_period(since, until)
+    has_period = slurm or since is not None or until is not None
+    period, seconds = parse_period(since, until, slurm) if has_period else None, parse_as_of(as_of)
     if period and as_of is not None:
         raise UsageError("give either --as-of, or --since and --until")
     if bucket:
-        seconds = None if as_of is None else parse_time(as_of, "--as-of")
-        page = pages.bucket_report_page(Results(bucket), warn, period, seconds)
+        page = pages.bucket_report_page(Results(bucket), warn, period, seconds, prices)
     elif period:
-        with open_past(logs, None, job, timezone, pattern, out) as past:
-            page = pages.period_page(past, period, [])
+        with open_past(logs, None, flags, period if slurm else None, out) as past:
+            page = pages.period_page(past, period, [], prices)
     else:
-        opened = open_logs(logs or [], job, timezone, pattern)
+        opened = open_logs(logs or [], flags)
         opened.leave_out(out)
-        page = pages.replayed_page(replay_logs(opened, as_of, CHARTED), [])
+        replay, usage = read_logs(opened), None
+        jobs = replay_logs(replay, seconds, CHARTED)
+        if replay.allocations or prices:
+            usage = usage_view("Usage", LogsPast(replay), Period(0, seconds or inf), None, prices)
+        page = pages.replayed_page(jobs, [], usage)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_bytes(page)

@@ -1,6 +1,7 @@
 """`goodstream up`"""
 
 import shlex
+import socket
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Annotated
 
 import typer
 
+from goodstream.alerting.audience import Audience
 from goodstream.cli import streaming
-from goodstream.cli.arguments import check_percent
-from goodstream.cli.commands.dashboard import DashboardPort
-from goodstream.cli.commands.watch import WebhookOption, checked_watcher
+from goodstream.cli.arguments import PriceOption, check_percent, parse_prices
+from goodstream.cli.commands.dashboard import LOOPBACK, DashboardHost, DashboardPort
+from goodstream.cli.commands.watch import DashboardUrl, WebhookOption, checked_watcher
 from goodstream.cli.errors import UsageError, require_extra
 from goodstream.cli.retention import ArchiveDays, TotalsDays, folder_days
 from goodstream.local.background import in_background
@@ -27,6 +29,14 @@ def up(
     folder: Annotated[
         Path, typer.Option("--dir", help="Holds the bucket and the services' data.")
     ] = Path(".goodstream"),
+    events: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Also follow this folder, which trainers and collect name as their destination.",
+            show_default="as before, at first none",
+        ),
+    ] = None,
     windows: streaming.Windows = None,
     tick_seconds: streaming.TickSeconds = None,
     grace_seconds: streaming.GraceSeconds = None,
@@ -34,6 +44,9 @@ def up(
     pubsub_port: _Port = 8085,
     monitoring_port: _Port = 8086,
     dashboard_port: DashboardPort = None,
+    dashboard_host: DashboardHost = LOOPBACK,
+    dashboard_url: DashboardUrl = "",
+    price: PriceOption = None,
     webhook: WebhookOption = None,
     no_webhook: Annotated[
         bool, typer.Option("--no-webhook", help="Post nothing, although the last start did.")
@@ -57,7 +70,9 @@ def up(
     if min_goodput is not None:
         check_percent(min_goodput, "--min-goodput")
         flags["min_goodput"] = min_goodput
-    webhook = None if no_webhook else webhook
+    webhook, prices = None if no_webhook else webhook, parse_prices(price)
+    if events:
+        flags["events_folder"] = streaming.created_bucket(str(events))
     bucket = streaming.created_bucket(str(folder / "bucket"))
     stored = load_settings(open_bucket(bucket))
     if stored.has_webhook and webhook is None and not no_webhook:
@@ -70,9 +85,9 @@ def up(
     chosen = streaming.with_flags(stored, flags, delete_older)
     settings = streaming.pipeline_settings(bucket, chosen)
     kept = f"It keeps events {how_long(archive_days)}, and hourly totals {how_long(totals_days)}."
-    watcher = None
+    watcher, audience = None, Audience(dashboard_url=dashboard_url)
     if webhook is not None or min_goodput:
-        watcher = checked_watcher(bucket, webhook, chosen.min_goodput, with_pipeline=True)
+        watcher = checked_watcher(bucket, webhook, chosen.min_goodput, audience, with_pipeline=True)
     stop = streaming.stop_on_signals()
     streaming.log_to_stderr()
 
@@ -83,16 +98,22 @@ def up(
 
     try:
         with (
-            serve_apart(Results(bucket), dashboard_port) as (address, tell_environment),
+            serve_apart(Results(bucket), dashboard_host, dashboard_port, prices) as (address, tell),
             system.stand_ins(folder, bucket, pubsub_port, monitoring_port) as environment,
             system.sole_writer(bucket, archive_days, totals_days),
             # No sooner, since another `up` may turn out to hold the folder.
             in_background(watcher.run, stop) if watcher else nullcontext(),
         ):
             save_settings(open_bucket(bucket), chosen)
-            tell_environment(environment)
+            audience.dashboard_url = dashboard_url or address.replace(
+                "0.0.0.0", socket.gethostname()
+            )
+            if chosen.events_folder:
+                environment = environment | {"GOODSTREAM_DESTINATION": f"{chosen.events_folder}/"}
+            tell(environment)
             _announce(address, kept, environment)
-            system.run_here(SUBSCRIPTION, PROJECT, settings, stop)
+            with system.following(chosen.events_folder, folder, stop):
+                system.run_here(SUBSCRIPTION, PROJECT, settings, stop)
     except (ListenError, LocalError) as error:
         raise UsageError(str(error)) from error
 

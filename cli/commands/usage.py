@@ -1,99 +1,70 @@
 """`goodstream usage`"""
 
-import csv
-import json
-import sys
-from collections.abc import Sequence
+import heapq
 from typing import Annotated
 
 import typer
 
+from goodstream.analysis.grouping import KEYS_IN_WORDS, Keys, order_for, parse_keys, usage_by
+from goodstream.analysis.hosts import judge_hosts
 from goodstream.analysis.past import BucketPast
-from goodstream.analysis.usage import Usage, check_grouping, total_of, usage_by
-from goodstream.analysis.usage_notes import usage_notes
-from goodstream.analysis.words import (
-    UPPER_BOUND_WORDS,
-    format_goodput,
-    format_usage,
-    group_in_words,
-)
-from goodstream.cli.errors import UsageError, blaming, warn
-from goodstream.cli.logs import JobName, Pattern, Timezone
-from goodstream.cli.past import OrBucket, Paths, Since, Until, open_past, parse_period
-from goodstream.common.formatting import printable
-
-# A spreadsheet takes a cell that starts so for a formula, a number or a date.
-_NOT_TEXT = tuple("=+-@.'0123456789")
+from goodstream.analysis.prices import Prices
+from goodstream.analysis.tables import usage_columns, usage_rows
+from goodstream.analysis.usage_notes import Overview
+from goodstream.cli.arguments import PriceOption, parse_prices
+from goodstream.cli.errors import blaming, warn
+from goodstream.cli.logs import Chips, JobName, Labels, LogFlags, Pattern, Timezone
+from goodstream.cli.past import AskSlurm, OrBucket, Paths, Since, Until, open_past, parse_period
+from goodstream.cli.views.rows import AsCsv, AsJson, check_one_format, print_csv, print_json
 
 
 def usage(
     paths: Paths = None,
     bucket: OrBucket = None,
+    slurm: AskSlurm = False,
     since: Since = None,
     until: Until = None,
     by: Annotated[
-        str, typer.Option(metavar="WHAT", help="job, cause, reason or label:KEY.")
+        str, typer.Option(metavar="KEY[,KEY]", help=f"One or two of {KEYS_IN_WORDS}.")
     ] = "job",
+    price: PriceOption = None,
     job: JobName = None,
     timezone: Timezone = None,
     pattern: Pattern = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="One object a line, one a group.")
-    ] = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="The same, for a spreadsheet.")] = False,
+    chips: Chips = None,
+    labels: Labels = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
 ) -> None:
-    """Chip-hours, lost chip-hours and goodput for any period, from a bucket or from logs."""
-    if as_json and as_csv:
-        raise UsageError("give either --json or --csv")
+    """Chip-hours, goodput, queue time and interruptions, from a bucket, logs or a scheduler."""
+    check_one_format(as_json, as_csv)
     with blaming("--by"):
-        check_grouping(by)
-    period = parse_period(since, until)
-    with open_past(paths, bucket, job, timezone, pattern) as past:
-        days = past.job_days(period)
-        notes = list(usage_notes(past, days, period, by))
-        if isinstance(past, BucketPast) and (stale := past.results.staleness()):
-            notes.append(stale)
-    groups = usage_by(days, by)
+        keys = parse_keys(by)
+    period, prices = parse_period(since, until, slurm), parse_prices(price)
+    flags = LogFlags(job, timezone, pattern, chips, labels)
+    with open_past(paths, bucket, flags, period if slurm else None) as past:
+        overview = Overview(past, period, prices)
     if as_json:
-        for group in groups:
-            print(json.dumps(group.as_dict()))
+        print_json(usage_rows(overview.days, keys, prices))
     elif as_csv:
-        _print_csv(groups)
-    elif groups:
-        total = total_of((each.usage for each in days), "Total")
-        _print_table(groups, total, by, f"Usage {period.in_words()} (UTC)")
-    for note in notes:
+        times = ["group"] if keys in (("day",), ("week",)) else []
+        print_csv(usage_columns(keys, prices), usage_rows(overview.days, keys, prices), times)
+    else:
+        _print_table(overview, keys, prices, f"Usage {period.in_words()} (UTC)")
+    for note in overview.notes(keys):
         warn(note)
+    if isinstance(past, BucketPast) and (stale := past.results.staleness()):
+        warn(stale)
 
 
-def _print_csv(groups: Sequence[Usage]) -> None:
-    columns = list(Usage().as_dict())
-    print(",".join(columns))
-    # A sheet may split at semicolons, tabs or spaces too, so every name is quoted.
-    writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    for group in groups:
-        name = printable(group.group)
-        is_text = not name.lstrip().startswith(_NOT_TEXT)
-        writer.writerow(group.as_dict() | {"group": name if is_text else f"'{name}"})
+def _print_table(overview: Overview, keys: Keys, prices: Prices, title: str) -> None:
+    from goodstream.cli.views import usage as view
 
-
-def _print_table(groups: Sequence[Usage], total: Usage, by: str, title: str) -> None:
-    from rich.console import Console
-
-    from goodstream.cli.views.text import literal, table_of
-
-    table = table_of("", total.unit.capitalize(), "Lost", "Goodput")
-    table.caption = UPPER_BOUND_WORDS if total.goodput_is_upper_bound else None
-    table.columns[0].header = literal(by)
-
-    def add(name: str, group: Usage, style: str = "") -> None:
-        hours = format_usage(group, "total"), format_usage(group, "lost")
-        # A cause or a reason is a part of the time, with no goodput of its own.
-        has_goodput = group is total or by not in ("cause", "reason")
-        goodput = format_goodput(group) if has_goodput else ""
-        table.add_row(literal(name), *hours, goodput, style=style)
-
-    for group in groups:
-        add(group_in_words(group.group, by), group)
-    add(total.group, total, "bold")
-    Console().print(title, table)
+    groups = usage_by(overview.days, keys, prices)
+    if keys == ("host",):
+        table = view.hosts_table(judge_hosts(list(groups)), overview.total())
+    else:
+        first = heapq.nsmallest(view.MOST_ROWS + 1, groups, key=order_for(keys))
+        table = view.usage_table(first, overview.total(), keys, bool(prices))
+    if not (total := overview.total()).is_empty:
+        view.print_usage(title, table, total, bool(prices))

@@ -1,7 +1,7 @@
 """Jobs in the terminal."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
@@ -46,7 +46,7 @@ _DISRUPTIONS_SHOWN = 5
 _WHOLE_NAME_CHARS = 20
 
 
-def print_jobs(snapshots: Sequence[JobSnapshot]) -> None:
+def print_jobs(snapshots: Iterable[JobSnapshot]) -> None:
     console = Console()
     for snapshot in snapshots:
         console.print(job_details(snapshot))

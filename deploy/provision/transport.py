@@ -102,7 +102,7 @@ def _prefix_and_age(rule: Any) -> tuple[str, int] | None:
 
 def _set_lifecycle(bucket: Any, target: Target, wanted: list[dict[str, Any]]) -> list[str]:
     """Flags say how long history is kept. For the rest, an age that someone has chosen stays."""
-    history = (target.prefix + layout.ARCHIVE, target.prefix + layout.TOTALS)
+    history = [target.prefix + each for each in (layout.ARCHIVE, layout.TOTALS, layout.ALLOCATIONS)]
     chosen = ages_in(bucket).keys() - history
 
     def prefix_of(rule: Any) -> str | None:

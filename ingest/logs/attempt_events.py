@@ -99,6 +99,9 @@ class AttemptEvents:
             self._add(Event.TRAINING_PREP_START, self.start_ms)
         self._announce(self.start_ms)
 
+    def set_scheduler_id(self, scheduler_id: str) -> None:
+        self._settings.scheduler_id = scheduler_id
+
     def set_target(self, steps: int) -> None:
         if steps != self.target and steps <= MAX_STEP:
             self.target, self._is_announced = steps, False

@@ -2,12 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from goodstream.accounting.allocations.store import Allocation, Allocations
 from goodstream.accounting.events.gathered import JobEvent
+from goodstream.common.formatting import format_time
 from goodstream.ingest.logs import tensorboard
 from goodstream.ingest.logs.files import Identity, LogFile, Replaced, find_files, find_renamed
+from goodstream.ingest.logs.given import Given
 from goodstream.ingest.logs.job_names import JobNames
 from goodstream.ingest.logs.path_names import is_within, without_stream
 from goodstream.ingest.logs.sources import Source, TextOptions, UnnamedLog
@@ -15,11 +18,14 @@ from goodstream.ingest.logs.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.text_logs import TextLog
 from goodstream.ingest.logs.zones import Zones
 from goodstream.ingest.reader import LogError, Notes
+from goodstream.ingest.schedulers.json_lists import JsonList
+from goodstream.ingest.schedulers.reader import SchedulerLog
 
 # Errors without a time are not the last attempt's if its output went on for longer than this.
 _LAST_WRITES_APART_SECONDS = 300
 # Enough to tell a TensorBoard file. A file is not judged by less while it may grow.
 _LEAST_BYTES = 12
+_NO_ZONE = "the logs' times have no zone, so they are read as UTC; --timezone sets another"
 
 
 class Logs:
@@ -28,6 +34,7 @@ class Logs:
     Attributes:
         job: that of all the files that name none. Without it, they go by their folders.
         zones: what is known of the zones of the events that have been given.
+        allocations: what schedulers' records have said so far.
     """
 
     def __init__(
@@ -41,6 +48,8 @@ class Logs:
         self.files = find_files(paths)
         self.job = self.given_job = job
         self.zones = Zones()
+        self.allocations = Allocations()
+        self._given = Given(options.chips, options.labels)
         self._names = JobNames()
         self._sources: dict[Identity, Source] = {}
         # Files that are gone or have been replaced, until their last events have been given.
@@ -51,17 +60,42 @@ class Logs:
         """A file that is being written from these, though it may lie among them."""
         self._left_out |= find_files([path], must_exist=False).keys()
 
-    def read(self, on_read: Callable[[int], None] = lambda size: None) -> Iterator[JobEvent]:
+    def keep(self, allocation: Allocation) -> None:
+        if self.options.labels:
+            self._given.label(allocation)
+        self.allocations.add(allocation)
+
+    def read(self, on_read: Callable[[int], None] = lambda size: None) -> Iterable[JobEvent]:
         """All events, or all that are left after `follow`. `on_read` gets numbers of bytes."""
+        return self._given.fill_in(self._read_all(on_read))
+
+    def follow(self, now: float) -> Iterable[JobEvent]:
+        """The events since the last call. A file that is broken costs a warning."""
+        return self._given.fill_in(self._follow(now))
+
+    def _read_all(self, on_read: Callable[[int], None]) -> Iterator[JobEvent]:
         for file in self._changed():
             yield from self._read(file, on_read)
         for source in self._sources.values():
             yield from self._named(source.finish())
+            if isinstance(source.reader, SchedulerLog):
+                self._finish_scheduler(source.reader)
         self._conclude(math.inf)
         yield from self._unnamed()
 
-    def follow(self, now: float) -> Iterator[JobEvent]:
-        """The events since the last call. A file that is broken costs a warning."""
+    def _finish_scheduler(self, log: SchedulerLog) -> None:
+        if count := log.finish():
+            self.notes.warn(
+                f"{log.name}: {count:,} had not ended, and count up to its newest time, "
+                f"{format_time(log.last)}"
+            )
+        self.zones.add_scheduler(log)
+        if log.lacks_zone:
+            self.notes.warn_once(_NO_ZONE)
+        if isinstance(log, JsonList) and log.list_format.caveat:
+            self.notes.warn_once(log.list_format.caveat)
+
+    def _follow(self, now: float) -> Iterator[JobEvent]:
         self.files = find_files(self.paths, must_exist=False)
         gone = [source for key, source in self._sources.items() if key not in self.files]
         for source in gone:
@@ -105,7 +139,8 @@ class Logs:
                 yield file
 
     def _read(self, file: LogFile, on_read: Callable[[int], None]) -> Iterator[JobEvent]:
-        source = self._sources.setdefault(file.identity, Source(file, self.options, self.notes))
+        new = Source(file, self.options, self.notes, self.keep)
+        source = self._sources.setdefault(file.identity, new)
         source.file.path, source.file.status = file.path, file.status
         try:
             for named in source.read(on_read):
@@ -165,9 +200,7 @@ class Logs:
             )
         self.zones.add_text(job, texts)
         if job in self.zones.unknown:
-            self.notes.warn_once(
-                "the logs' times have no zone, so they are read as UTC; --timezone sets another"
-            )
+            self.notes.warn_once(_NO_ZONE)
         return texts
 
     def _unnamed_logs(self, *retired: Source) -> list[UnnamedLog]:

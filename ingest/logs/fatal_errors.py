@@ -55,7 +55,10 @@ _SRUN = r"srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: "
 # Lines outside tracebacks. The reason holds unless one of the general signatures says more.
 _LINES = (
     signature(Reason.PREEMPTED, "SIGTERM", r"Received (?:15|Signals.SIGTERM) death signal",
-        r"got signal: 15\b", r"SIGTERM caught", r"[Rr]eceived SIGTERM"),
+        r"got signal: 15\b", r"SIGTERM caught", r"[Rr]eceived SIGTERM",
+        r"Job received termination signal"),
+    signature(Reason.PREEMPTED, "preemption",
+        r"Job is preempted", r"Saving checkpoint at step \d+ due to preemption"),
     signature(Reason.PREEMPTED, "reached_preemption", r"\breached_preemption(?:$|[=:] ?True)"),
     signature(Reason.KILLED, "Killed", f"{_SRUN}Killed", r"\d Killed\b"),
     signature(Reason.KILLED, "Segmentation fault",
@@ -81,7 +84,7 @@ _TELLING_WORDS = (
 _TELLING = re.compile("|".join(_TELLING_WORDS).replace("Xid", r"\bXid\b"))
 # Text without any of these has none of the lines above, and is passed over at once.
 _KEYS = (
-    *("Traceback (most", "Error: ", "Exception: ", "signal", "SIGTERM", "reached_preemption"),
+    *("Traceback (most", "Error: ", "Exception: ", "signal", "SIGTERM", "preempt"),
     *("srun: error", "(exitcode", "Fatal Python", " Killed", " Segmentation", "kill event"),
     *(_SLURM_NOTICE, "Training stopped", "Aborting training", "what():", "Check failed"),
     *_TELLING_WORDS,

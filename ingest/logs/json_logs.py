@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from goodstream.accounting.events.gathered import JobEvent, Series
-from goodstream.common.validate import check_event, check_job_name, check_version
+from goodstream.common.validate import check_allocation, check_event, check_job_name, check_version
 from goodstream.ingest.log_entries import read_log_entry
 from goodstream.ingest.logs.json_values import JsonValues
 from goodstream.ingest.reader import LogError, Notes
@@ -39,8 +39,10 @@ def has_our_entries(head: str) -> bool:
 class JsonLog:
     """Raises LogError at the first line that is broken."""
 
-    def __init__(self, path: Path, head: str, notes: Notes) -> None:
-        self._path, self._notes = path, notes
+    def __init__(
+        self, path: Path, head: str, notes: Notes, keep: Callable[[EventBatch.Allocation], None]
+    ) -> None:
+        self._path, self._notes, self._keep = path, notes, keep
         self._values = JsonValues(path, head, notes.warn)
         self._values_allowed = _VALUES_ON_TRUST
 
@@ -57,7 +59,7 @@ class JsonLog:
             events, rest = [], range(len(values))
         for index in rest:
             try:
-                found = _events_in(values[index])
+                found = _events_in(values[index], self._keep)
             except ValueError as error:
                 raise LogError(f"{self._path}:{lines[index]}: {error}") from None
             if found is None:
@@ -108,7 +110,9 @@ def _numbers(values: list[Any], most: int) -> list[float]:
     return values
 
 
-def _events_in(value: object) -> list[tuple[str, Event]] | None:
+def _events_in(
+    value: object, keep: Callable[[EventBatch.Allocation], None]
+) -> list[tuple[str, Event]] | None:
     """None if the value is not about a training job."""
     batch = event_file.parse_line(value) if isinstance(value, dict) else None
     if batch is None:
@@ -117,6 +121,11 @@ def _events_in(value: object) -> list[tuple[str, Event]] | None:
     check_version(batch)
     if batch.HasField("ci_shard"):
         return None
+    if batch.allocations:
+        for allocation in batch.allocations:
+            check_allocation(allocation)
+            keep(allocation)
+        return []
     job = check_job_name(batch.job)
     for event in batch.events:
         check_event(event)

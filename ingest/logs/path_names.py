@@ -40,6 +40,12 @@ def folder_of(path: Path, top: Path) -> Folder:
     return tuple(name for before, name in pairwise(names) if name != before) or (top.name,)
 
 
+def slurm_id_in(path: Path) -> str:
+    """Of a log that has the name which `sbatch` gives by default. Otherwise empty."""
+    match = re.match(r"slurm-(\d{1,10}(?:_\d{1,10})?)\.", path.name)
+    return match[1] if match else ""
+
+
 def is_within(folder: Folder, other: Folder) -> bool:
     return folder[: len(other)] == other
 

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from itertools import chain
 
+from goodstream.accounting.allocations.store import Allocation
 from goodstream.accounting.events.gathered import JobEvent
 from goodstream.common.compression import MAX_OBJECT_BYTES
 from goodstream.ingest.logs.files import LogFile
@@ -16,6 +17,9 @@ from goodstream.ingest.logs.text_formats import TextFormat
 from goodstream.ingest.logs.text_logs import TextLog
 from goodstream.ingest.logs.text_search import format_of
 from goodstream.ingest.reader import LogError, Notes
+from goodstream.ingest.schedulers.json_lists import JsonList, list_format_of
+from goodstream.ingest.schedulers.reader import SchedulerLog
+from goodstream.ingest.schedulers.sacct_text import SacctText, is_sacct_text
 from goodstream.storage import archive
 
 _HEAD_BYTES = 4_096
@@ -34,6 +38,8 @@ class TextOptions:
 
     zone: tzinfo | None = None
     format: TextFormat | None = None
+    chips: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 class Source:
@@ -42,9 +48,12 @@ class Source:
     reader: None until the content shows which, and for good if the file is no log.
     """
 
-    def __init__(self, file: LogFile, options: TextOptions, notes: Notes) -> None:
-        self.file, self._options, self._notes = file, options, notes
-        self.reader: JsonLog | UnnamedLog | None = None
+    def __init__(
+        self, file: LogFile, options: TextOptions, notes: Notes, keep: Callable[[Allocation], None]
+    ) -> None:
+        """`keep` gets what a scheduler said, which is no one trainer's event."""
+        self.file, self._options, self._notes, self._keep = file, options, notes, keep
+        self.reader: JsonLog | UnnamedLog | SchedulerLog | None = None
         self.is_no_log = False
         self._is_new = True
         self._lines = Lines()
@@ -102,14 +111,20 @@ class Source:
             return self.reader.feed(text, is_last)
         if isinstance(self.reader, TextLog) and text:
             self.reader.feed(text)
+        elif isinstance(self.reader, SchedulerLog):
+            self.reader.feed(text, is_last)
         return []
 
-    def _reader_for(self, head: str) -> JsonLog | TextLog | None:
-        file, given = self.file, self._options.format
+    def _reader_for(self, head: str) -> JsonLog | TextLog | SchedulerLog | None:
+        file, given, warn = self.file, self._options.format, self._notes.warn
+        if is_sacct_text(head) and (file.is_named or "|" in head.partition("\n")[0]):
+            return SacctText(str(file.path), self._keep, warn, self._options.zone)
+        if not has_our_entries(head) and (list_format := list_format_of(head)):
+            return JsonList(str(file.path), self._keep, warn, list_format)
         # A host's crash may leave zeros in place of the first lines.
         if is_json(head) or head.startswith("\0"):
             if has_our_entries(head):
-                return JsonLog(file.path, head, self._notes)
+                return JsonLog(file.path, head, self._notes, self._keep)
             if is_json(head) and not (given or format_of(head, None)):
-                return JsonLog(file.path, head, self._notes) if file.is_named else None
+                return JsonLog(file.path, head, self._notes, self._keep) if file.is_named else None
         return TextLog(file, self._options.zone, given)

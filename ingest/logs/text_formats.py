@@ -160,6 +160,7 @@ MAXTEXT = TextFormat(
         _rule(Kind.STEPS_DONE, "Training stopped: Target loss"),
         # The last step's line is printed after it.
         _rule(Kind.NOTICE, "Training stopped: "),
+        _rule(Kind.NOTICE, " due to preemption"),
         *_NOTICES,
     ),
     unseen=(Cause.DATA_LOADING_SYNC, Cause.PROGRAM_STARTUP, Cause.SAVE, EVAL),

@@ -12,6 +12,7 @@ from goodstream.common.evidence import as_evidence
 from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors
 from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.lines import NumberedText
+from goodstream.ingest.logs.path_names import slurm_id_in
 from goodstream.ingest.logs.stops import Stage, TextAttempt
 from goodstream.ingest.logs.text_formats import Kind, Rule, TextFormat
 from goodstream.ingest.logs.text_search import format_of, hits_in
@@ -143,6 +144,7 @@ class TextLog:
     def _next_attempt(self) -> TextAttempt:
         assert self.format
         self.attempts.append(TextAttempt(self.format, self.calendar))
+        self.attempts[-1].set_scheduler_id(slurm_id_in(self.file.path))
         return self.attempts[-1]
 
     def _is_another_start(self, time_ms: int | None) -> bool:

@@ -1,7 +1,10 @@
 """The times that text logs print, which may lack a zone and a year."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from goodstream.protos.limits import MAX_TIME_SECONDS
 
@@ -21,6 +24,11 @@ _YEAR_DIGITS = 4
 # In the hour that comes twice each autumn, a time this far back belongs to the second.
 _DISORDER_MS = 600_000
 _LEAP_YEARS_APART = 8
+# One zone for each rule by which clocks change in spring and autumn.
+_WITH_DAYLIGHT_SAVING = (
+    *("America/New_York", "America/Santiago", "Europe/London", "Europe/Berlin", "Europe/Helsinki"),
+    *("Asia/Jerusalem", "Africa/Cairo", "Australia/Sydney", "Pacific/Auckland"),
+)
 
 
 class Calendar:
@@ -94,8 +102,6 @@ class Calendar:
 
 
 def zone_named(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
-
     try:
         return ZoneInfo(name.strip())
     except (ZoneInfoNotFoundError, ValueError, OSError, RecursionError):
@@ -114,3 +120,22 @@ def from_epoch(text: str) -> int | None:
         if 10**12 <= time_ms <= MAX_TIME_SECONDS * 1000:
             return round(time_ms)
     return None
+
+
+def may_span_a_change(before_ms: int, after_ms: int) -> bool:
+    """Whether some zone's clocks could show one time and then the other, and change in between."""
+    before, after = (datetime.fromtimestamp(ms / 1000, UTC) for ms in (before_ms, after_ms))
+    for zone in _changing_zones():
+        # In the hour that comes twice, `fold` picks the second.
+        first, second = before.replace(tzinfo=zone), after.replace(tzinfo=zone, fold=1)
+        if first.utcoffset() != second.utcoffset() and first.timestamp() <= second.timestamp():
+            return True
+    return False
+
+
+@cache
+def _changing_zones() -> list[ZoneInfo]:
+    """None on a system that has no database of zones."""
+    with suppress(ZoneInfoNotFoundError):
+        return list(map(ZoneInfo, _WITH_DAYLIGHT_SAVING))
+    return []

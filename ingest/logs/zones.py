@@ -1,28 +1,20 @@
 """Times without a zone are read as UTC. This refuses to, wherever that would change a figure."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from goodstream.accounting.rows import HOUR_MS
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.common.formatting import format_time
 from goodstream.ingest.logs.attempt_events import AttemptEvents
 from goodstream.ingest.logs.text_logs import TextLog
-from goodstream.ingest.logs.times import Calendar
+from goodstream.ingest.logs.times import Calendar, may_span_a_change
 from goodstream.ingest.reader import LogError
+from goodstream.ingest.schedulers.reader import SchedulerLog
 
 # Clocks are at most this far ahead of UTC, and behind it.
 _MAX_AHEAD_MS, _MAX_BEHIND_MS = 14 * HOUR_MS, 12 * HOUR_MS
-# One zone for each rule by which clocks change in spring and autumn.
-_WITH_DAYLIGHT_SAVING = (
-    *("America/New_York", "America/Santiago", "Europe/London", "Europe/Berlin", "Europe/Helsinki"),
-    *("Asia/Jerusalem", "Africa/Cairo", "Australia/Sydney", "Pacific/Auckland"),
-)
 
 
 class ZoneNeeded(LogError, ValueError):
@@ -45,6 +37,8 @@ class Zones:
     def __init__(self) -> None:
         self.known: set[str] = set()
         self.unknown: dict[str, _Span] = {}
+        # A scheduler's file among those.
+        self.unknown_scheduler = ""
 
     def add_text(self, job: str, logs: Sequence[TextLog]) -> None:
         """All of the job's text logs. Its other events must be in `known` by now."""
@@ -58,12 +52,23 @@ class Zones:
         if job in self.known:
             raise ZoneNeeded(job, "others of its times have one")
         for before_ms, after_ms in _pauses(attempts, calendars):
-            if _may_span_a_change(before_ms, after_ms):
+            if may_span_a_change(before_ms, after_ms):
                 times = f"{format_time(before_ms / 1000)} and {format_time(after_ms / 1000)}"
                 raise ZoneNeeded(job, f"daylight saving may have changed between {times}")
         last = max(attempts, key=lambda each: each.clock_ms or 0)
         outage_ms = 0 if last.has_succeeded else ABANDON_MS
         self.unknown[job] = _Span(attempts[0].first_ms or 0, (last.clock_ms or 0) + outage_ms)
+
+    def add_scheduler(self, log: SchedulerLog) -> None:
+        if log.spans_a_change:
+            raise ZoneNeeded(log.name, "daylight saving may have changed during a job")
+        if log.lacks_zone:
+            self.unknown[log.name] = _Span(log.first * 1000, log.last * 1000)
+            self.unknown_scheduler = log.name
+
+    def check_scheduler(self, why: str) -> None:
+        if self.unknown_scheduler:
+            raise ZoneNeeded(self.unknown_scheduler, why)
 
     def earliest_on_its_clock(self, job: str, seconds: float) -> float:
         """The least that the job's log may show at a time."""
@@ -87,22 +92,3 @@ def _pauses(
     for before_ms, after_ms in *restarts, *jumps:
         if before_ms and after_ms and before_ms not in successes_ms:
             yield before_ms, after_ms
-
-
-def _may_span_a_change(before_ms: int, after_ms: int) -> bool:
-    """Whether some zone's clocks could show one time and then the other, and change in between."""
-    before, after = (datetime.fromtimestamp(ms / 1000, UTC) for ms in (before_ms, after_ms))
-    for zone in _changing_zones():
-        # In the hour that comes twice, `fold` picks the second.
-        first, second = before.replace(tzinfo=zone), after.replace(tzinfo=zone, fold=1)
-        if first.utcoffset() != second.utcoffset() and first.timestamp() <= second.timestamp():
-            return True
-    return False
-
-
-@cache
-def _changing_zones() -> list[ZoneInfo]:
-    """None on a system that has no database of zones."""
-    with suppress(ZoneInfoNotFoundError):
-        return list(map(ZoneInfo, _WITH_DAYLIGHT_SAVING))
-    return []

@@ -30,6 +30,7 @@ _SLACK_MS = 10
 # These are logged later than they are dated. The second release repeated the settings.
 _BACKDATED = (
     Event.SETTINGS,
+    Event.ALLOCATION,
     Event.CHECKPOINT_SAVE,
     Event.CHECKPOINT_RESTORE,
     Event.COMPILATION,

@@ -8,8 +8,8 @@ from goodstream.accounting.attempts.endings import sequel_at_present
 from goodstream.accounting.attempts.split import split_attempts
 from goodstream.accounting.events.compact import TIME, compact
 from goodstream.accounting.failures.reports import Reports
-from goodstream.accounting.runs.owners import allocations_of
 from goodstream.accounting.runs.run import runs_of
+from goodstream.accounting.runs.scheduling import ownerships_of
 from goodstream.accounting.stages import attempts_to_causes, causes_to_periods
 from goodstream.accounting.windows.tally import Rules
 from goodstream.protos.ledger_pb2 import Context, LedgerState
@@ -26,7 +26,7 @@ def without_a_ledger(events, as_of):
     job.attempts.extend(each.attempt for each in classified)
     job.history.state = classified[-1].state
     runs, rows = runs_of(job, job.as_of_ms), [row for each in classified for row in each.rows]
-    rules = Rules((), allocations_of(job), job.settings)
+    rules = Rules((), ownerships_of(job), job.settings)
     return causes_to_periods(runs, rows, [], Reports(job, runs), rules, ()).figures(
         runs[0].start_ms
     )

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from goodstream.alerting.alert import Alert
+from goodstream.alerting.audience import Audience
 from goodstream.alerting.conditions import ALERTS
 from goodstream.alerting.watcher import Watcher
 from goodstream.alerting.webhook import Webhook
@@ -123,6 +124,20 @@ def hourly(percent_at):
         )
 
     return snapshot_at
+
+
+def test_a_teams_chat_hears_of_its_own_jobs_with_their_labels_and_links(scene):
+    scene.start(audience=Audience({"team": "vision"}, "http://login:8087/"))
+    for name, team in ("a b&c", "vision"), ("other", "speech"):
+        labelled = settings(T + 1, chips=8, labels={"team": team}, heartbeat_micros=30_000_000)
+        scene.jobs[name] = [*attempt(0, 300), labelled, *failure(300)]
+    (text,) = scene.until(600)
+    url = "http://login:8087/job?name=a+b%26c"
+    assert text.startswith("`a b&c` has failed.")
+    assert text.endswith(f"Labels: `team=vision`. {url}")
+    assert scene.server.jobs == [
+        {"job": "a b&c", "state": "failed", "chips": 8, "labels": {"team": "vision"}, "url": url}
+    ]
 
 
 def test_a_healthy_job_that_finishes_sends_nothing(scene):

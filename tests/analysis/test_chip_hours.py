@@ -134,10 +134,10 @@ def test_a_tiny_job_has_significant_digits(tmp_path):
     assert re.search(r"job +0\.0022 ", goodstream("usage", log).stdout)
 
 
-def test_several_keys_are_refused(tmp_path):
+def test_three_keys_are_refused(tmp_path):
     log = write_events(tmp_path / "run.jsonl", attempt(START, 1, 2))
-    done = goodstream("usage", log, "--by", "label:team,cause")
-    assert (done.returncode, "several keys" in done.stderr) == (2, True)
+    done = goodstream("usage", log, "--by", "label:team,cause,day")
+    assert (done.returncode, "one key, or two" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("delimiter", ",; \t")

@@ -175,7 +175,7 @@ def test_compare_puts_the_largest_difference_first(month):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("usage --by team", "--by: 'team' is not job, cause, reason or label:KEY"),
+        ("usage --by team", "--by: 'team' is not job, cause, reason, host,"),
         ("usage --since yesterday", "--since or --until: 'yesterday' is not a time"),
         ("usage --since 2026", "write a date as 2026-01-31"),
         ("usage --until 20260531", "write a date as 2026-01-31"),

@@ -80,4 +80,7 @@ def test_the_row_of_a_job_that_has_ended_has_all_its_runs_in_each_window(served)
     assert re.search(r"afresh finished \S+ \S+ - 100\.0% 40\.0% 50\.0% 100\.0%", fleet)
     # Its page has the windows as of its end.
     assert "Goodput 100.0% 30.0% 50.0% 50.0% 100.0% Productive 1h 3h 1d 1d 3h Outage - 7h" in page
-    assert "afresh was abandoned" in goodstream("usage", "--bucket", bucket).stderr
+    assert (
+        "afresh waited for its scheduler, or was abandoned"
+        in goodstream("usage", "--bucket", bucket).stderr
+    )

@@ -128,7 +128,7 @@ def test_as_of_windows_and_exclusions(tmp_path):
     [
         ("--as-of", "2026-05-28 20:31", "no time zone"),
         ("--as-of", "1780000000000", "milliseconds"),
-        ("--as-of", "5", "had started by 5"),
+        ("--as-of", "5", "had started by 1970-01-01 00:00:05"),
         ("--windows", "1h,0", "not a positive duration"),
     ],
 )

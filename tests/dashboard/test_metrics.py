@@ -10,10 +10,20 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from goodstream.analysis.metrics import AGES, DAMAGED, FLEET_GOODPUT, JOB_STALE, METRICS, STALE
+from goodstream.analysis.metrics import (
+    AGES,
+    DAMAGED,
+    FLEET_GOODPUT,
+    FLEET_USAGE,
+    JOB_CHIPS,
+    JOB_STALE,
+    METRICS,
+    STALE,
+)
 from goodstream.dashboard.server import listen
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.results import Jobs
 from goodstream.storage.results import Results
 from support.bucket import dashboard, store_job, words
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
@@ -146,8 +156,21 @@ def test_it_has_the_whole_catalogue_and_leaves_prometheus_its_labels(tmp_path, g
     store_every_figure(tmp_path, "a", time.time())
     found = samples(get().read())
     wanted = [*METRICS.values(), *AGES.values(), STALE, JOB_STALE, DAMAGED, FLEET_GOODPUT]
-    assert {sample.name for sample in found} == {metric.prometheus_name for metric in wanted}
+    names = {sample.name for sample in found}
+    of_usage = {each.prometheus_name for each in (*FLEET_USAGE.values(), JOB_CHIPS)}
+    assert names - of_usage - {"goodstream_job_info"} == {each.prometheus_name for each in wanted}
     assert not any({"job", "instance"} & set(sample.labels) for sample in found)
+
+
+def test_a_jobs_chips_and_labels_and_the_fleets_last_day_are_there(tmp_path, get):
+    job = SimulatedJob("a", start=time.time() - 7_200, step_seconds=10).start().train(360).finish()
+    store_job(tmp_path, job, chips=8, accelerator_type="h100", labels={"team.name": 'x"y'})
+    found = {sample.name: sample for sample in samples(get().read())}
+    assert found["goodstream_job_info"].labels == {"job_name": "a", "label_team_name": 'x"y'}
+    chips = found["goodstream_job_chips"]
+    assert (chips.labels["accelerator_type"], chips.value) == ("h100", 8)
+    (usage,) = Jobs.from_bucket(tmp_path).usage(since="1d")
+    assert found["goodstream_fleet_chip_hours"].value == usage["chip_hours"] > 8
 
 
 def test_names_stay_text_and_the_bytes_are_the_librarys(tmp_path, get, read):

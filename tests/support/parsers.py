@@ -8,14 +8,17 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC
 from pathlib import Path
 from unittest import mock
 
 from goodstream.accounting.events.gathered import gather
 from goodstream.accounting.ledger import Ledger
+from goodstream.analysis.grouping import usage_by
 from goodstream.analysis.metrics import suite_values
-from goodstream.analysis.past import BucketPast
-from goodstream.analysis.usage import usage_by
+from goodstream.analysis.past import BucketPast, LogsPast
+from goodstream.analysis.prices import Prices
+from goodstream.analysis.tables import usage_rows
 from goodstream.ci.baseline import dump_baseline, load_baseline
 from goodstream.ci.context import run_context
 from goodstream.ci.gate.policy import Policy, load_policy
@@ -32,10 +35,12 @@ from goodstream.ingest.logs.text_formats import PATTERN_EXAMPLE, pattern_format
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay
+from goodstream.ingest.schedulers import pods
 from goodstream.pipeline.job_account import JobAccount
+from goodstream.pipeline.scheduler_day import SchedulerDay, by_day
 from goodstream.pipeline.second_pipeline import sender_of
 from goodstream.pipeline.suites import SuiteHistory
-from goodstream.protos.archive_pb2 import ArchivedEvents
+from goodstream.protos.archive_pb2 import AllocationDay, ArchivedEvents
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.suite_pb2 import SuiteSnapshot
@@ -60,6 +65,7 @@ from support.ci import START, case, junit, shard
 from support.ledgers import OPTIONS, batch, event, events_of, settings
 from support.read_logs import open_logs
 from support.simulated.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
+from support.simulated.schedulers import MIDNIGHT, pod, pod_list, row, sacct_job, sacct_text, status
 from support.simulated.simulator import EPOCH, SimulatedJob
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -160,9 +166,9 @@ def _totals(data, folder):
     _file(folder, data, layout.totals("job", EPOCH))
     past = BucketPast(Results(str(folder)))
     past.results.history_begins()
-    days = past.job_days(Period())
-    for by in "job", "cause", "reason", "label:team":
-        json.dumps([each.as_dict() for each in usage_by(days, by)], allow_nan=False)
+    days = list(past.job_days(Period()))
+    for by in "job", "cause", "reason", "host", "label:team":
+        json.dumps([each.as_dict() for each in usage_by(days, (by,))], allow_nan=False)
 
 
 def _object(name, *pages):
@@ -293,6 +299,33 @@ _FRAMES = b'offer 1 2 3 4\nThread 0x0000000000000003:\n  File "a.py", line 7 in 
 _ERROR = b"OSError: https://me:pw@host/a?sig=1 --token abc password='x' loss is NaN, out of memory"
 _of_batch, _of_json = mutations.of_message(EventBatch), mutations.of_json
 
+_ROWS = [
+    row("4_[1-3]", 0, None, 9),
+    row(10, 0, 5, 90, "NODE_FAIL", nodes="n[1-2]"),
+    row("10.0", 5, 5, 9),
+]
+_SACCT_JOB = sacct_job(10, 0, 5, 90, "FAILED", is_new=True)
+_POD = pod("a", 0, "Job/a", node="n1") | {"status": status(5, 90, 143, disruption="Evicted")}
+(_ALLOCATION,) = pods.allocations_in(_POD)
+_ALLOCATIONS = EventBatch(version=1, allocations=[_ALLOCATION]).SerializeToString()
+
+
+def _scheduler(data, folder):
+    logs = open_logs(_file(folder, data), zone=UTC)
+    replay = Replay(logs.read(), logs.zones, logs.allocations)
+    list(replay.unmonitored(None))
+    rows = usage_rows(LogsPast(replay).job_days(Period()), ("host",), Prices(["1"]))
+    json.dumps(list(rows), allow_nan=False)
+
+
+def _day(data, folder):
+    if decoded := decode(data, MIDNIGHT + 100).batch:
+        for day, message in by_day(decoded):
+            account = SchedulerDay(day, OPTIONS)
+            account.add(EventBatch.FromString(message))
+            SchedulerDay(day, OPTIONS, account.dump())
+
+
 PARSERS = {
     "text log": Parser(_log, LogError, list(map(_output, (Megatron, OldMegatron, Titan, MaxText)))),
     "text log by --pattern": Parser(
@@ -306,6 +339,16 @@ PARSERS = {
     "gzipped log": Parser(_log, LogError, [gzip.compress(_output(Titan), mtime=0), _ARCHIVED]),
     "TensorBoard file": Parser(_log, LogError, [_framed_board()]),
     "TensorBoard event": Parser(_board, LogError, _BOARD, mutations.of_message(BoardEvent)),
+    "sacct's text": Parser(_scheduler, LogError, [sacct_text(_ROWS).encode()]),
+    "sacct's JSON": Parser(_scheduler, LogError, [_json_lines([{"jobs": [_SACCT_JOB]}])], _of_json),
+    "pods": Parser(_scheduler, LogError, [_json_lines([pod_list([_POD])])], _of_json),
+    "allocations' message": Parser(_day, (), [_ALLOCATIONS], _of_batch),
+    "allocations of a day": Parser(
+        lambda data, _: SchedulerDay("", OPTIONS, gzip.compress(data)).dump(),
+        ValueError,
+        [AllocationDay(version=1, allocations=[_ALLOCATION]).SerializeToString()],
+        mutations.of_message(AllocationDay),
+    ),
     "event file": Parser(_log, LogError, [_line(_BATCH) * 2], _of_json),
     "event file's batch": Parser(lambda x, at: _log(_line(x), at), LogError, [_BATCH], _of_batch),
     "message": Parser(_message, (), [_BATCH, _SHARD.SerializeToString()], _of_batch),

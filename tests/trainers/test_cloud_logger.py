@@ -94,12 +94,12 @@ def test_each_of_the_librarys_methods_publishes_what_ours_does(kind, settings, p
 
 
 def test_flush_says_whether_the_events_are_delivered(settings, path):
-    path.mkdir()  # Nothing can be written for now.
+    path.symlink_to(path)  # Nothing can be written for now.
     recorder = adapted(settings)
     recorder.record_job_start_time()
     recorder.record_step_start_time(0)
     assert recorder.flush(timeout_s=0.05) is False
-    path.rmdir()
+    path.unlink()
     assert recorder.flush(timeout_s=60) is True
     assert story(read_events(path)) == ["JOB_START", 0]
     assert recorder.flush() is True

@@ -29,7 +29,7 @@ def record_steps(recorder, steps, from_seconds, step_seconds):
 
 
 def test_the_figures_survive_an_outage_that_sheds_most_steps(settings, path):
-    path.mkdir()  # Nothing can be written for now.
+    path.symlink_to(path)  # Nothing can be written for now.
     recorder = create_goodput_recorder(settings)
     recorder.record_job_start_time(at(0))
     record_steps(recorder, range(20_000), 10, 0.01)
@@ -37,7 +37,7 @@ def test_the_figures_survive_an_outage_that_sheds_most_steps(settings, path):
     record_steps(recorder, range(20_000, 30_000), 310, 0.01)
     recorder.record_job_start_time(at(500))
     record_steps(recorder, range(25_000, 45_000), 500.01, 0.01)
-    path.rmdir()
+    path.unlink()
     recorder.record_job_end_time(at(700))
 
     assert of_kind(read_events(path), Event.DROPPED)

@@ -148,11 +148,11 @@ def test_a_missing_or_broken_recorder_is_tolerated(settings, path, caplog):
 
 
 def test_a_destination_that_cannot_be_written_does_not_stop_training(settings, path, caplog):
-    path.mkdir()
+    path.symlink_to(path)
     with goodput_job(settings | {"goodput_flush_timeout_seconds": 0.2}) as recorder:
         recorder.record_step_start_time(0)
         wait_until(lambda: "cannot write" in caplog.text)
-    path.rmdir()
+    path.unlink()
     with goodput_job(settings):
         pass
     assert story(read_events(path)) == ["JOB_START", 0, "SUCCEEDED", "JOB_START", "SUCCEEDED"]

@@ -1,8 +1,9 @@
-"""Where event batches go: a Pub/Sub topic, or a file that `goodstream replay` reads."""
+"""Where event batches go: a Pub/Sub topic, a file that `replay` reads, or a folder of such."""
 
 import os
 import re
 import stat
+import tempfile
 import time
 from pathlib import Path
 from typing import IO, Protocol
@@ -72,7 +73,7 @@ def check_address(address: str) -> str:
     problem = f"{address!r} is not a topic (projects/PROJECT/topics/TOPIC) or a file path"
     if _NOT_A_FILE.match(address):
         raise ValueError(f"{problem}; to write to a file of that name, start it with ./")
-    if not address or has_control_characters(address) or address.endswith("/"):
+    if not address or has_control_characters(address):
         raise ValueError(problem)
     return address
 
@@ -84,7 +85,19 @@ def check_writable(address: str) -> None:
         DestinationError: the file cannot be written, or is of another kind.
     """
     if is_file(address):
-        _open_to_append(Path(address).expanduser().absolute()).close()
+        path = Path(address).expanduser().absolute()
+        if not _is_folder(address):
+            _open_to_append(path).close()
+            return
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path).close()
+        except OSError as error:
+            raise UnusableFileError(f"cannot write to {path}: {error}") from error
+
+
+def _is_folder(address: str) -> bool:
+    return address.endswith("/") or os.path.isdir(os.path.expanduser(address))  # noqa: PTH111, PTH112
 
 
 def _open_to_append(path: Path) -> IO[bytes]:
@@ -129,24 +142,32 @@ def _stamped_bytes(batch: EventBatch) -> bytes:
 
 
 class _File:
-    """One JSON line a batch. Appends are single writes, so processes can share a local file."""
+    """One JSON line a batch. Appends are single writes, so processes can share a local file.
+
+    On a network file system they cannot. So in a folder each has a file of its own, for each day.
+    """
 
     def __init__(self, address: str) -> None:
         # Absolute, since a trainer may change directory.
-        self._path = Path(address).expanduser().absolute()
+        self._place = Path(address).expanduser().absolute()
+        self._address = f"{self._place}/" if address.endswith("/") else str(self._place)
+        self._writer = os.urandom(8).hex()
 
     def send(self, batch: EventBatch, timeout_seconds: float) -> None:
+        path = self._place
+        if _is_folder(self._address):
+            path /= f"{time.strftime('%Y-%m-%d', time.gmtime())}-{self._writer}.jsonl"
         line = event_file.format_line(batch.job, _stamped_bytes(batch))
         try:
-            with _open_to_append(self._path) as file:
+            with _open_to_append(path) as file:
                 # A writer that was killed mid-line must not spoil this line too.
                 if _read_at(file, -1, 1) not in (b"", b"\n"):
                     line = b"\n" + line
                 written = file.write(line)
         except OSError as error:
-            raise UnusableFileError(f"cannot write to {self._path}: {error}") from error
+            raise UnusableFileError(f"cannot write to {path}: {error}") from error
         if written != len(line):
-            raise UnusableFileError(f"cannot write to {self._path}: the disk is full")
+            raise UnusableFileError(f"cannot write to {path}: the disk is full")
 
     def close(self) -> None:
         """Nothing stays open between batches."""

@@ -7,7 +7,7 @@ import time
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.events import this_host
-from goodstream.trainers.identity import slurm
+from goodstream.trainers.identity import scheduler, slurm
 
 # A job that hangs before it knows its rank shows after this long, from every host.
 LONGEST_HOLD_SECONDS = 300.0
@@ -17,7 +17,7 @@ _ROLE = "trainer"
 
 
 class Rank:
-    """A trainer's, by its framework, or else by MPI, or else by the names of Slurm's tasks.
+    """A trainer's, by its framework, its launcher, or else the names of Slurm's tasks.
 
     Attributes:
         tasks: those of the job, once it has come to their names.
@@ -42,7 +42,7 @@ class Rank:
         if self._has_stepped:
             return name
         self._has_stepped, self.tasks = True, None
-        is_alone = self._has_default_name and framework_rank() is None and mpi_rank() is None
+        is_alone = self._has_default_name and framework_rank() is None and launcher_rank() is None
         return slurm.with_task(name) if is_alone else name
 
     def find(self, name: str) -> int | None:
@@ -53,8 +53,12 @@ class Rank:
         if self._by_framework is not None:
             return self._by_framework
         is_coming = "jax" in sys.modules or "torch" in sys.modules
-        if (rank := mpi_rank()) is not None:
+        if (rank := launcher_rank()) is not None:
             return None if may_wait and is_coming else rank
+        if index := scheduler.pod_index():
+            # A framework that takes steps without having joined the other pods is in a sweep.
+            is_in_sweep = is_coming and self._has_stepped
+            return None if may_wait else 0 if is_in_sweep else index
         if may_wait:
             if not self._has_default_name:
                 slurm.announce(_ROLE, name)
@@ -79,32 +83,48 @@ def framework_rank() -> int | None:
             state = distributed.global_state
             if state.process_id or state.client is not None:
                 return int(state.process_id)
-        if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdecimal():  # torchrun
-            return int(os.environ["RANK"])
         torch = sys.modules.get("torch.distributed")
         if torch and torch.is_available() and torch.is_initialized():
             return int(torch.get_rank())
+        # Without `torchrun`'s own variable, this may number the pods, each with several ranks.
+        if "LOCAL_RANK" in os.environ and (rank := _rank_variable()) is not None:
+            return rank
         backends = sys.modules.get("jax._src.xla_bridge")
         if backends and backends.backends_are_initialized():
             if backends.process_count() > 1:
                 return int(backends.process_index())
             # A JAX that knows of no other process may still be one task of many.
-            return None if slurm.task_count() > 1 else mpi_rank() or 0
+            return None if slurm.task_count() > 1 else launcher_rank() or 0
     except AttributeError:  # Another thread is still importing the module.
         pass
     return None
 
 
-def mpi_rank() -> int | None:
-    """Open MPI's comes first: all that `mpirun` starts in a Slurm job inherit one SLURM_PROCID."""
+def launcher_rank() -> int | None:
+    """That of MPI, of a pod or of a TPU's host. A framework may yet know better."""
+    # All that `mpirun` starts in a Slurm job inherit one SLURM_PROCID, so Open MPI's comes first.
     rank = os.environ.get("OMPI_COMM_WORLD_RANK", "")
     if rank.isdecimal():
         return int(rank)
-    return slurm.task() if any(name in sys.modules for name in _MPI_MODULES) else None
+    if any(name in sys.modules for name in _MPI_MODULES):
+        return slurm.task()
+    pod = _rank_variable()
+    return scheduler.tpu_host_rank() if pod is None else pod
+
+
+def _rank_variable() -> int | None:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if "WORLD_SIZE" in os.environ and rank.isdecimal() else None
+
+
+def this_rank() -> int | None:
+    """What a framework, a launcher or Slurm says by now."""
+    task = slurm.task() if "SLURM_PROCID" in os.environ else None
+    rank = next(
+        (each for each in (framework_rank(), launcher_rank(), task) if each is not None), None
+    )
+    return rank if rank is None or rank < 2**31 else None
 
 
 def this_process() -> EventBatch.Process:
-    """With the rank that a framework, MPI or Slurm has by now."""
-    ranks = framework_rank(), mpi_rank(), slurm.task() if "SLURM_PROCID" in os.environ else None
-    rank = next((rank for rank in ranks if rank is not None), None)
-    return EventBatch.Process(host=this_host(), pid=os.getpid(), rank=rank)
+    return EventBatch.Process(host=this_host(), pid=os.getpid(), rank=this_rank())

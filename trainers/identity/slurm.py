@@ -8,6 +8,7 @@ import os
 import time
 from functools import cache
 
+from goodstream.trainers.identity import scheduler
 from goodstream.trainers.identity.notes import Notes, digest
 
 _STEP_VARIABLES = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
@@ -27,7 +28,8 @@ def task_count() -> int:
 
 def with_task(default_name: str) -> str:
     """For a task that is no rank, and would otherwise have the name of the first."""
-    return f"{default_name}-task{task()}" if task() else default_name
+    number = task() or scheduler.pod_index()
+    return f"{default_name}-task{number}" if number else default_name
 
 
 def gpus(tasks: int | None = None) -> int:

@@ -38,7 +38,8 @@ def trainer_environment(
     # A trainer that cannot reach the launcher publishes by itself.
     destination = config.goodput_destination
     if is_file(destination):
-        destination = str(Path(destination).expanduser().absolute())
+        ending = "/" if destination.endswith("/") else ""
+        destination = f"{Path(destination).expanduser().absolute()}{ending}"
     environment[own_variable("goodput_destination")] = destination
     if config.goodput_job_name:
         environment[own_variable("goodput_job_name")] = config.goodput_job_name

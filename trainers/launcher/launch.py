@@ -8,16 +8,17 @@ import math
 import signal
 import time
 from collections.abc import Sequence
+from threading import Thread
 
 from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures, hangs
 from goodstream.trainers.config import GoodputConfig
 from goodstream.trainers.delivery import link
-from goodstream.trainers.delivery.sender import SPOOL_AFTER_SECONDS
+from goodstream.trainers.delivery.sender import SPOOL_AFTER_SECONDS, Sender
 from goodstream.trainers.events import Event, now_micros
-from goodstream.trainers.identity import chips, names, rank, slurm
-from goodstream.trainers.launcher import frames
+from goodstream.trainers.identity import chips, names, rank, scheduler, slurm
+from goodstream.trainers.launcher import frames, slurm_ending
 from goodstream.trainers.launcher.last_run import LastRun
 from goodstream.trainers.launcher.launched_job import LaunchedJob
 from goodstream.trainers.launcher.post_mortem import PostMortem
@@ -31,6 +32,8 @@ _PREEMPTING = (signal.SIGTERM, signal.SIGHUP)
 _STOPPING = (*_PREEMPTING, signal.SIGINT, signal.SIGXCPU)
 # A trainer that can run Python has said by then where it is.
 _FROZEN_SECONDS = hangs.SILENCE_SECONDS + 4
+# By default Slurm kills a job half a minute after its signal.
+_ASKING_SECONDS = 3
 _ROLE = "launcher"
 
 
@@ -54,8 +57,11 @@ class Launch:
         self._last_run = LastRun(config.goodput_destination, command)
         self._began = time.monotonic()
         self._hold_seconds = _NAMED_HOLD_SECONDS if given_name else _UNNAMED_HOLD_SECONDS
-        self.is_follower = bool(rank.framework_rank() or rank.mpi_rank())
+        self.is_follower = bool(
+            rank.framework_rank() or rank.launcher_rank() or scheduler.pod_index()
+        )
         self._was_preempted = False
+        self._asking: Thread | None = None
         # The job that has the launcher's start, until a trainer claims it.
         self._unclaimed: LaunchedJob | None = self._start(self._default_name, may_publish=None)
         self._claimed: dict[str, LaunchedJob] = {}
@@ -111,6 +117,10 @@ class Launch:
                 job.vanished_micros = now_micros()
 
     def on_signal(self, number: int, time_micros: int) -> None:
+        if number == signal.SIGTERM and not self._asking and slurm_ending.should_ask():
+            sender = self._newest().sender
+            self._asking = Thread(target=self._ask_slurm, args=(sender, time_micros), daemon=True)
+            self._asking.start()
         if number in _PREEMPTING:
             self._was_preempted = True
             for job in self._jobs():
@@ -120,6 +130,11 @@ class Launch:
             self._report(self._newest(), failures.from_signal(signal.Signals(number)), time_micros)
             # SIGKILL may come before the trainer's end, so the events go out or to the spool now.
             self._newest().sender.flush(SPOOL_AFTER_SECONDS)
+
+    def _ask_slurm(self, sender: Sender, time_micros: int) -> None:
+        """On a thread of its own, so that the trainer's last events are not held up."""
+        if failure := slurm_ending.why_ending(self._started_micros / 1e6):
+            sender.publish(Event(kind=Event.FAILURE, time_micros=time_micros, failure=failure))
 
     def tick(self) -> float:
         """Does what is due. Returns the seconds until the next call is, at most."""
@@ -165,6 +180,8 @@ class Launch:
             if is_open or (is_corrected and outcome == Event.FAILED):
                 job.end(outcome, job.vanished_micros)
         self._note_for_next_run(newest)
+        if self._asking:
+            self._asking.join(_ASKING_SECONDS)
         for job in *self._jobs(), *self._closed:
             job.sender.stop(self._config.goodput_flush_timeout_seconds)
 

@@ -16,7 +16,7 @@ def chat():
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
-        server.texts, server.requests, server.refusals = [], [], []
+        server.texts, server.jobs, server.requests, server.refusals = [], [], [], []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -29,6 +29,7 @@ class _Handler(BaseHTTPRequestHandler):
         status, headers = self.server.refusals.pop(0) if self.server.refusals else (200, {})
         if status == 200 and self.headers.get_content_type() == "application/json":
             self.server.texts.append(json.loads(body)["text"])
+            self.server.jobs += json.loads(body).get("jobs", [])
         # Some servers quote the path in their errors.
         self.send_response(status, self.path)
         for name, value in headers.items():

@@ -43,7 +43,6 @@ def topic(monkeypatch):
         "//pubsub.googleapis.com/projects/p/topics/events",
         "gs://bucket/events.jsonl",
         "https://example.com/events",
-        "folder/",
         "a\0b",
     ],
 )
@@ -98,8 +97,17 @@ def test_a_relative_path_stays_put_when_the_directory_changes(tmp_path, monkeypa
 
 
 def test_a_file_that_cannot_be_written_is_named(tmp_path):
-    with pytest.raises(DestinationError, match=f"{tmp_path}.*directory"):
-        open_destination(str(tmp_path)).send(batch(), 1)
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    with pytest.raises(DestinationError, match=f"{tmp_path}.*symbolic links"):
+        open_destination(str(tmp_path / "loop")).send(batch(), 1)
+
+
+@pytest.mark.parametrize("address", ["{}", "{}/new/"])
+def test_in_a_folder_each_writer_has_a_file_of_its_own(tmp_path, address):
+    first, second = (open_destination(address.format(tmp_path)) for _ in range(2))
+    for destination in first, second, first:
+        destination.send(batch(), 1)
+    assert sorted(len(read_batches(path)) for path in tmp_path.rglob("*.jsonl")) == [1, 2]
 
 
 def test_a_batch_over_the_limit_is_refused(tmp_path):

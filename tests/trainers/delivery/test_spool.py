@@ -258,7 +258,7 @@ def test_a_disk_that_hangs_does_not_keep_the_process(topic, caplog, monkeypatch)
 @pytest.mark.parametrize("setting", ["moved", "off", False])
 def test_a_setting_moves_it_or_turns_it_off(path, tmp_path, files, monkeypatch, setting):
     monkeypatch.chdir(tmp_path)
-    path.mkdir()
+    path.symlink_to(path)
     config = {
         "run_name": "job",
         "enable_goodput_recording": True,
@@ -272,7 +272,7 @@ def test_a_setting_moves_it_or_turns_it_off(path, tmp_path, files, monkeypatch, 
     assert stories == ({"moved": ["JOB_START", 0, "SUCCEEDED"]} if setting == "moved" else {})
     assert not files()
     # The process's exit then has nothing left to try.
-    path.rmdir()
+    path.unlink()
     assert recorder.flush(60)
     recorder.record_job_end_time()
 

@@ -89,7 +89,7 @@ def test_any_command_has_a_start_heartbeats_and_its_end(path, script, status, ou
         (["--destination", "projects/p/topic/t"], "is not a topic"),
         (["--destination", "gs://bucket/events"], "is not a topic"),
         (["--destination", "/dev/null/events.jsonl"], "cannot write"),
-        (["--destination", "/tmp"], "cannot write"),
+        (["--destination", "/dev/null/folder/"], "cannot write"),
         (["--destination", TOPIC, "--job", "a\nb"], "control characters"),
     ],
 )

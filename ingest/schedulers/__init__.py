@@ -1,0 +1,1 @@
+"""Slurm's and Kubernetes's records as allocations, from files or from the schedulers."""
