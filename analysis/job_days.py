@@ -24,7 +24,7 @@ def job_days(hours: Sequence[Hour], period: Period) -> list[JobDay]:
     first, last = seconds_of(hours[0]["started_at"]), seconds_of(hours[-1]["ended_at"])
     is_inside = period.since <= first and last <= period.until
     days: list[JobDay] = []
-    for (day, pairs, accelerator_type, scheduler_id), group in groupby(hours, _owner_and_day):
+    for (day, pairs, accelerator_type, scheduler_id, _), group in groupby(hours, _owner_and_day):
         own, labels = list(group), {pair["key"]: pair["value"] for pair in pairs}
         since, until = seconds_of(own[0]["started_at"]), seconds_of(own[-1]["ended_at"])
         span = max(since, period.since), min(until, period.until)
@@ -44,9 +44,10 @@ def job_days(hours: Sequence[Hour], period: Period) -> list[JobDay]:
     return days
 
 
-def _owner_and_day(hour: Hour) -> tuple[str, list[dict[str, str]], str, str]:
+def _owner_and_day(hour: Hour) -> tuple[str, list[dict[str, str]], str, str, str]:
     day = hour["started_at"].partition("T")[0]
-    return day, hour["labels"], hour["accelerator_type"], hour.get("scheduler_id", "")
+    scheduler_id, attempt = hour.get("scheduler_id", ""), hour.get("scheduler_attempt", "")
+    return day, hour["labels"], hour["accelerator_type"], scheduler_id, attempt
 
 
 def _add_hour(usage: Usage, hour: Hour, share: float) -> None:

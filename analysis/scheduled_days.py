@@ -1,17 +1,18 @@
 """Usage by the scheduler's books, with what trainers say of how those chip-hours were spent."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
 
 from goodstream.accounting.allocations.history import Span, Stop, running, stops_of, waiting
 from goodstream.accounting.allocations.join import SLACK_SECONDS
-from goodstream.accounting.allocations.store import Allocation, Allocations, is_known_as, until_of
-from goodstream.analysis.usage import Hours, Interruption, JobDay, Usage
+from goodstream.accounting.allocations.store import Allocation, Allocations, goes_on, until_of
+from goodstream.analysis.usage import Interruption, JobDay, Usage
 from goodstream.common.hosts import pod_id
 from goodstream.common.periods import Period
-from goodstream.common.reasons import Reason
 from goodstream.storage import layout
 
 _DAY_SECONDS = 86_400
@@ -63,7 +64,7 @@ def scheduled_days(job: Sequence[Allocation], period: Period) -> list[JobDay]:
     for day, hours in _by_day(waiting(job, spans), period):
         usage_on(day, last).queued_hours += hours
     for stop in stops_of(job):
-        if stop.cause.failure.reason != Reason.CANCELLED and period.since < stop.at <= period.until:
+        if stop.is_interruption and period.since < stop.at <= period.until:
             usage = usage_on(_day((stop.at - 1) // _DAY_SECONDS), stop.cause)
             usage.interruptions.append(_interruption(stop))
             usage.disruptions += 1
@@ -84,91 +85,92 @@ def _interruption(stop: Stop) -> Interruption:
 
 
 def _take_days(unmatched: dict[str, list[JobDay]], job: list[Allocation]) -> list[JobDay]:
-    """Takes out the trainers' days that lie in the job."""
-    taken = []
+    """Takes out the trainers' days that lie in the job. Its records may lack an attempt."""
+    taken, newest = [], max(map(until_of, job))
     for each in job:
-        since, until = (
-            each.submitted - SLACK_SECONDS,
-            (each.ended or Period().until) + SLACK_SECONDS,
-        )
+        until = math.inf if goes_on(each, newest) else until_of(each)
         for scheduler_id in unmatched.keys() & set(each.pod_ids or [each.id]):
-            days = unmatched[scheduler_id]
-            taken += [day for day in days if since < day.span[1] and day.span[0] < until]
-            days[:] = [day for day in days if not (since < day.span[1] and day.span[0] < until)]
+            days, unmatched[scheduler_id] = unmatched[scheduler_id], []
+            for day in days:
+                (taken if _lies_in(day, each, until) else unmatched[scheduler_id]).append(day)
     return taken
+
+
+def _lies_in(day: JobDay, allocation: Allocation, until: float) -> bool:
+    first, last = day.span
+    if not day.usage.main_hours.total:
+        # It is the wait between two allocations.
+        return allocation.submitted - SLACK_SECONDS < last and first < until + SLACK_SECONDS
+    overlap = min(last, until + 1) - max(first, allocation.started)
+    return bool(allocation.started) and overlap > min(SLACK_SECONDS, (last - first) / 2)
 
 
 def _joined(job: list[Allocation], own: list[JobDay], period: Period) -> list[JobDay]:
     """The scheduler says how many chip-hours there were, and the trainers' days fit into them."""
-    heard = int(max(day.span[1] for day in own))
+    heard, newest = int(max(day.span[1] for day in own)), max(map(until_of, job))
     for each in job:
-        if each.started and not each.ended:
+        if each.started and goes_on(each, newest):
             each.seen = max(each.seen, heard)
-    names = {day.job for day in own}
-    name = own[0].job if len(names) == 1 else job[-1].job
-    stops = [_placed(stop, day, job) for day in own for stop in day.usage.interruptions]
     held_on, told_on = defaultdict(list), defaultdict(list)
-    for day in scheduled_days(job, period):
-        day.job, day.labels = (
-            name,
-            {**day.labels, **own[-1].labels} if len(names) == 1 else day.labels,
-        )
-        day.usage.chip_hours.unmonitored = day.usage.hours_without_chips.unmonitored = 0
-        unseen = [stop for stop in day.usage.interruptions if not _was_seen(stop, stops, job)]
-        day.usage.interruptions = [stop._replace(job=name) for stop in unseen]
-        day.usage.disruptions = len(unseen)
-        held_on[day.day].append(day)
     for day in own:
         day.labels = {**job[-1].labels, **day.labels}
-        day.usage.interruptions = [_placed(stop, day, job) for stop in day.usage.interruptions]
+        day.usage.interruptions = [_placed(stop, job) for stop in day.usage.interruptions]
         told_on[day.day].append(day)
-    return [
-        each for day in sorted({*held_on, *told_on}) for each in _fit(held_on[day], told_on[day])
-    ]
+    stops = [stop for day in own for stop in day.usage.interruptions]
+    has_one_trainer = len({day.job for day in own}) == 1
+    for day in scheduled_days(job, period):
+        if has_one_trainer:
+            day.job, day.labels = own[-1].job, own[-1].labels
+        usage = day.usage
+        usage.chip_hours.unmonitored = usage.hours_without_chips.unmonitored = 0
+        unseen = [stop for stop in usage.interruptions if not _was_seen(stop, stops, job)]
+        usage.interruptions = [stop._replace(job=day.job) for stop in unseen]
+        usage.disruptions = len(unseen)
+        day.accelerator_type = day.accelerator_type or own[-1].accelerator_type
+        held_on[day.day].append(day)
+    days = sorted({*held_on, *told_on})
+    return [each for day in days for each in _fit(held_on[day], told_on[day])]
 
 
 def _fit(held: list[JobDay], told: list[JobDay]) -> Iterator[JobDay]:
     """Of one day. What the trainers do not cover stays, as time with no steps."""
     has_chips = any(each.usage.chip_hours.total for each in held)
-
-    def hours_of(day: JobDay) -> Hours:
-        return day.usage.chip_hours if has_chips else day.usage.hours_without_chips
-
+    hours_of = attrgetter("usage.chip_hours" if has_chips else "usage.hours_without_chips")
     total, covered = (sum(hours_of(each).total for each in days) for days in (held, told))
-    # A process outlives its record a little, and trainers that share chips may each count all.
-    scale = min(total / covered, 1) if covered else 1
+    if total and not has_chips and any(each.usage.chip_hours.total for each in told):
+        # The cluster does not track its chips, so only the trainers' count stands.
+        covered = total
+    places = [(each, hours_of(each).total / total) for each in held if hours_of(each).total]
     for day in told:
-        usage = day.usage
-        usage.queued_hours = usage.running_hours = 0
-        if not has_chips and total and usage.chip_hours.total:
-            # The cluster does not track its chips, so the trainer knows better.
-            total = 0
-        elif scale < 1:
-            scaled = Hours()
-            scaled.add(hours_of(day), scale)
-            setattr(usage, "chip_hours" if has_chips else "hours_without_chips", scaled)
-        shares = [(e, hours_of(e).total / total) for e in held if total and hours_of(e).total]
-        for index, (place, share) in enumerate(shares or [(day, 1)]):
-            part = Usage()
-            part.add(usage, share)
-            if share != 1 and not index:
-                part.disruptions, part.interruptions = usage.disruptions, usage.interruptions
-            kind = place.accelerator_type or day.accelerator_type
-            yield replace(day, usage=part, hosts=place.hosts, accelerator_type=kind)
-    for day in held:
-        hours_of(day).total *= max(1 - covered / total, 0) if total else 0
-        if told and not day.accelerator_type:
-            day.accelerator_type = told[-1].accelerator_type
-        yield day
+        day.usage.queued_hours = day.usage.running_hours = 0
+        if covered > total:
+            # A process outlives its record a little, and those that share chips may each count all.
+            hours_of(day).scale(total / covered)
+        yield from _spread(day, places) if places else [day]
+    for day, _ in places:
+        hours_of(day).scale(max(1 - covered / total, 0))
+    yield from held
 
 
-def _placed(stop: Interruption, day: JobDay, job: list[Allocation]) -> Interruption:
+def _spread(day: JobDay, places: list[tuple[JobDay, float]]) -> Iterator[JobDay]:
+    """A trainer's day over the hosts that its job had in it, each with its share."""
+    whole = replace(day.usage, disruptions=0, interruptions=[])
+    for index, (place, share) in enumerate(places):
+        part = Usage()
+        part.add(whole, share)
+        if not index:
+            part.disruptions, part.interruptions = day.usage.disruptions, day.usage.interruptions
+        yield replace(day, usage=part, hosts=place.hosts, accelerator_type=place.accelerator_type)
+
+
+def _placed(stop: Interruption, job: list[Allocation]) -> Interruption:
     """With the job's hosts then. A trainer in a pod knows only the pod's name."""
+    pod = pod_id("", stop.host)
     for each in reversed(job):
-        if 0 < each.started <= stop.at + SLACK_SECONDS:
-            if stop.host and pod_id("", stop.host) in each.pod_ids:
+        if 0 < each.started <= stop.at:
+            if pod in each.pod_ids:
                 return stop._replace(host=each.hosts, hosts=each.hosts)
-            if not each.pod_ids and is_known_as(each, day.scheduler_id):
+            if not each.pod_ids:
                 return stop._replace(hosts=each.hosts)
     return stop
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from goodstream.protos.snapshot_pb2 import EarlierRun, Figures
@@ -40,6 +40,12 @@ class Hours:
         for own, others in (self.by_cause, other.by_cause), (self.by_reason, other.by_reason):
             for name, hours in others.items():
                 own[name] = own.get(name, 0) + share * hours
+
+    def scale(self, factor: float) -> None:
+        """Goodput stays as it is."""
+        self.add(
+            replace(self, by_cause={**self.by_cause}, by_reason={**self.by_reason}), factor - 1
+        )
 
 
 class Interruption(NamedTuple):
@@ -138,7 +144,7 @@ class Usage:
         return self.cost, self.lost_cost
 
     def add(self, other: "Usage", share: float = 1) -> None:
-        """A share has none of the interruptions, which cannot be divided."""
+        """Only the hours and the costs can be divided into a share."""
         self.chip_hours.add(other.chip_hours, share)
         self.hours_without_chips.add(other.hours_without_chips, share)
         self.goodput_is_upper_bound |= other.goodput_is_upper_bound
@@ -146,9 +152,8 @@ class Usage:
         self.queued_hours += share * other.queued_hours
         self.cost += share * other.cost
         self.lost_cost += share * other.lost_cost
-        if share == 1:
-            self.disruptions += other.disruptions
-            self.interruptions += other.interruptions
+        self.disruptions += other.disruptions
+        self.interruptions += other.interruptions
 
     def as_dict(self, with_costs: bool = False) -> Row:
         row: Row = {
@@ -172,7 +177,7 @@ class Usage:
 
 @dataclass(slots=True)
 class JobDay:
-    """A job's usage in a day, for as long as it kept its labels and its scheduler's id.
+    """A job's usage in a day, for as long as it kept its labels and its allocation.
 
     Attributes:
         day: as 2026-01-31.

@@ -94,7 +94,7 @@ def open_logs(paths: list[Path], flags: LogFlags) -> Logs:
 
 
 def all_events(logs: Logs) -> Iterator[JobEvent]:
-    """At least one, or else an allocation. What was passed over goes to stderr."""
+    """At least one, unless there are a scheduler's records. What was passed over goes to stderr."""
     # A log is millions of tuples, which the collector would rescan for nothing.
     gc.disable()
     is_empty = True
@@ -111,7 +111,7 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
             warn(f"{file.path}: skipped step lines, since {problem}")
         else:
             unused.append(file.path)
-    if is_empty and not logs.allocations:
+    if is_empty and not logs.has_scheduler:
         raise UsageError(f"found no goodput events in {_some(logs.paths)}. {_what_is_read(logs)}")
     if unused:
         warn(f"found no steps in {_some(unused)}. {_what_is_read(logs)}")

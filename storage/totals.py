@@ -39,6 +39,7 @@ def as_hour(job: str, total: HourTotal) -> Hour:
         "uncharged_seconds": uncharged_seconds,
         "queued_seconds": uncharged_seconds if owner.is_queued else 0.0,
         "scheduler_id": owner.scheduler_id,
+        "scheduler_attempt": owner.scheduler_attempt,
         "badput": _pairs(figures.badput_seconds, "cause", "seconds"),
         "failures": _pairs(
             {reason: round(seconds, 3) for reason, seconds in figures.failure_seconds.items()},

@@ -13,6 +13,8 @@ _AMBIENT = ("M_", "GITHUB_", "GOODSTREAM_", "SLURM", "OMPI_", "KUBE", "JOB_COMPL
 for name in list(os.environ):
     if name.startswith(_AMBIENT) or name.endswith("_EMULATOR_HOST"):
         del os.environ[name]
+# Without a file of settings, Slurm's commands would look for a controller in the DNS.
+os.environ["SLURM_CONF"] = os.devnull
 # Nor may it touch the user's spool. This folder serves the fixtures that outlive a test.
 _state_home = tempfile.TemporaryDirectory(prefix="goodstream-tests-")
 os.environ["XDG_STATE_HOME"] = _state_home.name

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from goodstream.accounting.allocations.store import Allocation, until_of
 from goodstream.accounting.thresholds import ABANDON_MS
-from goodstream.common.reasons import vagueness
+from goodstream.common.reasons import Reason, vagueness
 
 # Since and until, in seconds.
 Span = tuple[float, float]
@@ -24,13 +24,21 @@ class Stop(NamedTuple):
     members: list[Allocation]
     restarted_at: int | None
 
+    @property
+    def is_interruption(self) -> bool:
+        has_run = any(each.started for each in self.members)
+        return has_run and self.cause.failure.reason != Reason.CANCELLED
+
 
 def running(allocations: Sequence[Allocation]) -> list[Span]:
     return _union([(each.started, until_of(each)) for each in allocations if each.started])
 
 
 def waiting(allocations: Sequence[Allocation], runs: list[Span]) -> list[Span]:
-    """When some of the job was in the queue, outside the times at which any of it ran."""
+    """When some of the job was in the queue, outside `runs`. A pod without chips ends no wait."""
+    if len(allocations) > 1 and any(each.chips for each in allocations):
+        allocations = [each for each in allocations if each.chips or not each.started]
+        runs = running(allocations)
     waits = _union([(each.submitted, each.started or until_of(each)) for each in allocations])
     index, spans = 0, []
     for since, until in waits:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from goodstream.accounting.allocations.history import stops_of
-from goodstream.accounting.allocations.store import Allocation, Allocations, until_of
+from goodstream.accounting.allocations.store import Allocation, Allocations, goes_on, until_of
 from goodstream.protos.archive_pb2 import Claim
 from goodstream.protos.events_pb2 import EventBatch
 
@@ -60,6 +60,11 @@ def _claims_on(allocation: Allocation, by_id: dict[str, list[Claim]]) -> list[Cl
     ]
 
 
+def _runs_at(allocation: Allocation, moment: float) -> bool:
+    has_started = 0 < allocation.started <= moment
+    return has_started and (moment < allocation.ended or goes_on(allocation, moment))
+
+
 def _joined_job(job: list[Allocation], claims: list[list[Claim]]) -> Iterator[tuple[str, Event]]:
     causes = {id(each): stop.cause for stop in stops_of(job) for each in stop.members}
     for allocation, own in zip(job, claims, strict=True):
@@ -70,7 +75,7 @@ def _joined_job(job: list[Allocation], claims: list[list[Claim]]) -> Iterator[tu
         beside = [
             (other, its_claims)
             for other, its_claims in zip(job, claims, strict=True)
-            if other is allocation or 0 < other.started <= moment < (other.ended or moment + 1)
+            if other is allocation or _runs_at(other, moment)
         ]
         trainers = {claim.job for _, its_claims in beside for claim in its_claims}
         told = Allocation()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from goodstream.accounting.allocations.history import Stop, running, stops_of
-from goodstream.accounting.allocations.store import Allocation, until_of
+from goodstream.accounting.allocations.store import Allocation, goes_on, until_of
 from goodstream.accounting.failures.disruptions import MAX_RECORDS
 from goodstream.accounting.states import State
 from goodstream.accounting.windows.figures import charge
@@ -47,7 +47,7 @@ def snapshot_of(allocations: Sequence[Allocation], as_of: float) -> JobSnapshot 
             charge(figures, each.chips, until_of(each) - each.started, None)
     if not figures.chip_hours.total:
         charge(figures, 0, figures.elapsed_seconds, None)
-    failures = [each for each in stops if each.cause.failure.reason != Reason.CANCELLED]
+    failures = [each for each in stops if each.is_interruption]
     snapshot.disruptions = figures.disruptions = len(failures)
     for stop in stops[-1:]:
         told = stop.cause.failure
@@ -71,7 +71,8 @@ def _as_it_was(allocation: Allocation, as_of: int) -> Allocation:
 
 def _state(allocations: list[Allocation], last: Allocation, stops: list[Stop]) -> str:
     if not last.ended:
-        return RUNNING if any(each.started and not each.ended for each in allocations) else QUEUED
+        is_running = any(each.started and goes_on(each, until_of(last)) for each in allocations)
+        return RUNNING if is_running else QUEUED
     if not stops or stops[-1].restarted_at:
         return State.FINISHED.value
     reason = stops[-1].cause.failure.reason

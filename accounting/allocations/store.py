@@ -9,6 +9,9 @@ from goodstream.protos.events_pb2 import EventBatch
 
 Allocation = EventBatch.Allocation
 
+# A collector sends what goes on this often, since it is charged only up to when it was last seen.
+REPEAT_SECONDS = 300
+
 
 class Allocations:
     """They stay serialized, since a million messages would take gigabytes."""
@@ -43,14 +46,17 @@ class Allocations:
         return sorted(meant & self._by_id.keys())
 
     def of(self, job_id: str) -> list[list[Allocation]]:
-        """Each job that had this id, with its allocations in order. Slurm uses ids again."""
+        """Each job that had this id, with its allocations in order. Ids recur, as across clusters."""
         found = AllocationDay.FromString(bytes(self._by_id[job_id])).allocations
         if len(found) == 1:
             return [[found[0]]]
-        by_name = defaultdict(list)
-        for each in _newest_versions(found):
-            by_name[each.job].append(each)
-        return list(by_name.values())
+        allocations, jobs = _newest_versions(found), defaultdict(list)
+        # Each component of a heterogeneous job may have a name of its own.
+        leader = next((each.job for each in allocations if each.part.endswith("+0")), "")
+        for each in allocations:
+            each.job = leader if leader and "+" in each.part else each.job
+            jobs[each.job, each.labels.get("user"), each.labels.get("account")].append(each)
+        return list(jobs.values())
 
     def jobs(self, without_ids: Collection[str] = ()) -> Iterator[list[Allocation]]:
         for job_id in self._by_id:
@@ -65,8 +71,9 @@ def until_of(allocation: Allocation) -> int:
     return allocation.ended or allocation.seen or allocation.started or allocation.submitted
 
 
-def is_known_as(allocation: Allocation, scheduler_id: str) -> bool:
-    return scheduler_id == allocation.id or scheduler_id in allocation.pod_ids
+def goes_on(allocation: Allocation, at: float) -> bool:
+    """Not if it has gone unseen, as a pod does that was deleted while nothing watched."""
+    return not allocation.ended and at - until_of(allocation) <= 2 * REPEAT_SECONDS
 
 
 def version_of(allocation: Allocation) -> tuple[int, int, int, bytes]:
@@ -78,7 +85,7 @@ def version_of(allocation: Allocation) -> tuple[int, int, int, bytes]:
 def _newest_versions(allocations: Iterable[Allocation]) -> list[Allocation]:
     ordered = sorted(allocations, key=version_of)
     # Attempts that were submitted in the same second have the same part.
-    ended = {(each.part, each.started): each for each in ordered if each.ended}
+    ended = {(each.part, each.started, each.hosts): each for each in ordered if each.ended}
     ends = {each.part: each.ended for each in ordered if each.ended}
     going_on = {each.part: each for each in ordered if not each.ended}
     kept = [*ended.values(), *(e for e in going_on.values() if e.started > ends.get(e.part, -1))]

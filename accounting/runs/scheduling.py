@@ -47,7 +47,8 @@ def ownerships_of(state: LedgerState) -> list[Ownership]:
             ownerships.append(Ownership(0, owner))
         elif not is_same(owner, last := ownerships[-1].owner):
             index = bisect_left(starts_ms, time_ms)
-            if index and last.scheduler_attempt not in ("", owner.scheduler_attempt):
+            is_known = bool(allocation or last.scheduler_attempt)
+            if index and is_known and last.scheduler_attempt != owner.scheduler_attempt:
                 ended_ms = before.ended * SECOND_MS if before else 0
                 heard_ms = last_sign_of_life_ms(attempts[index - 1], state)
                 released_ms = max(heard_ms, ended_ms, ownerships[-1].start_ms + 1)
@@ -66,7 +67,8 @@ def _knowledge(told: Allocation) -> tuple[object, ...]:
 
 def _allocation_at(state: LedgerState, time_ms: int) -> Allocation | None:
     def distance_ms(each: Allocation) -> int:
-        return max(each.started * SECOND_MS - time_ms, time_ms - (each.ended * 1000 or NEVER_MS), 0)
+        ended_ms = each.ended * SECOND_MS or NEVER_MS
+        return max(each.started * SECOND_MS - time_ms, time_ms - ended_ms, 0)
 
     count = bisect_left(state.allocations, time_ms / SECOND_MS, key=attrgetter("started"))
     around = [each for each in state.allocations[max(count - 1, 0) : count + 1] if each.started]
@@ -89,4 +91,5 @@ def _corrected(given: Owner, allocation: Allocation | None) -> Owner:
 def _released(owner: Owner, following: Owner) -> Owner:
     released = Owner(is_released=True, is_queued=owner.scheduler_id == following.scheduler_id)
     released.MergeFrom(owner)
+    released.scheduler_attempt = ""
     return released

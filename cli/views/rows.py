@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -31,6 +32,8 @@ def print_json(rows: Iterable[Row]) -> None:
 
 def print_csv(columns: Sequence[str], rows: Iterable[Row], times: Sequence[str] = ()) -> None:
     """`times` are further columns that hold our own dates, and no user's text."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     csv.writer(sys.stdout, lineterminator="\n").writerow(map(printable, columns))
     # A sheet may split at semicolons, tabs or spaces too, so every name is quoted.
     writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

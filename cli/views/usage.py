@@ -73,15 +73,16 @@ def hosts_table(hosts: Sequence[HostRow], total: Usage) -> Table:
 
 
 def print_failures(rows: Sequence[Row]) -> None:
-    table = table_of("Time (UTC)", "Job", "Reason", "Host", "Chip-hours lost", "Recovery")
+    table = table_of("Time (UTC)", "Job", "Reason", "Host", "Chip-hours lost", "Cost", "Recovery")
     for row in rows[-MOST_ROWS:]:
-        lost, recovery = row["lost_chip_hours"], row["hours_to_recover"]
+        lost, cost, recovery = row["lost_chip_hours"], row["cost"], row["hours_to_recover"]
         table.add_row(
             str(row["time"]).replace("T", " ").removesuffix("Z"),
             literal(str(row["job"])),
             literal(reason_in_words(str(row["reason"]))),
             literal(str(row["host"] or "-")),
             "-" if lost is None else format_hours(float(lost)),
+            format_dollars(None if cost is None else float(cost)),
             format_mean(None if recovery is None else float(recovery)),
         )
     table.caption = _MORE if rows[MOST_ROWS:] else None

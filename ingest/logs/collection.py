@@ -89,6 +89,8 @@ class Logs:
                 f"{log.name}: {count:,} had not ended, and count up to its newest time, "
                 f"{format_time(log.last)}"
             )
+        if not log.last:
+            self.notes.warn(f"{log.name} has no jobs")
         self.zones.add_scheduler(log)
         if log.lacks_zone:
             self.notes.warn_once(_NO_ZONE)
@@ -114,6 +116,11 @@ class Logs:
             if source.file.identity not in self.files:
                 yield from self._retire(source)
         yield from self._unnamed()
+
+    @property
+    def has_scheduler(self) -> bool:
+        readers = (each.reader for each in self._sources.values())
+        return bool(self.allocations) or any(isinstance(each, SchedulerLog) for each in readers)
 
     @property
     def has_unnamed_files(self) -> bool:

@@ -39,7 +39,8 @@ _FORMATS = (
         re.compile(r'"items"\s*:\s*\['),
         pods.allocations_in,
         pods.COMMAND,
-        "a cluster deletes finished pods, so a listing lacks jobs that `goodstream collect` sees",
+        "a listing lacks deleted pods, and does not say until when the others ran; "
+        "`goodstream collect kubernetes` knows both",
     ),
 )
 

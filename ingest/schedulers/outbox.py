@@ -3,12 +3,10 @@
 import time
 from collections.abc import Callable, Iterable
 
-from goodstream.accounting.allocations.store import Allocation
+from goodstream.accounting.allocations.store import REPEAT_SECONDS, Allocation
 from goodstream.ingest.batches import allocation_batches
 from goodstream.protos.events_pb2 import EventBatch
 
-# What goes on is sent again this often, since it is charged only up to when it was last seen.
-REPEAT_SECONDS = 300
 # A poll finds an ended job for a while.
 _REMEMBERED_SECONDS = 3_600
 

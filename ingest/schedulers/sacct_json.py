@@ -38,6 +38,7 @@ def allocations_in(job: Any) -> Iterator[Allocation]:
             resources=",".join(resources),
             nodes=job.get("nodes") or "",
             failed_node=job.get("failed_node") or "",
+            elapsed=sum(_number(times.get(part)) or 0 for part in ("elapsed", "suspended")),
         )
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from itertools import combinations_with_replacement, islice
-from operator import itemgetter
+from operator import itemgetter, mul
 
 from goodstream.accounting.allocations.store import Allocation
 from goodstream.accounting.rows import HOUR_MS
@@ -14,8 +14,8 @@ from goodstream.ingest.reader import LogError
 from goodstream.ingest.schedulers.reader import SchedulerLog
 from goodstream.ingest.schedulers.slurm import COLUMNS, COMMAND, Record, allocations_of
 
-# In the order of `Record`'s fields.
-_FIELDS = [*COLUMNS.split(","), "FailedNode"]
+# In the order of `Record`'s fields, the last of which has two columns.
+_FIELDS = [*COLUMNS.split(","), "FailedNode", "ElapsedRaw", "Elapsed"]
 _NEEDED = ("JobID", "Submit", "Start", "End", "State", "AllocTRES")
 # What users type, which may hold the delimiter or a line break. Slurm quotes neither.
 _FREE_TEXT = re.compile(r"jobname|.*comment|constraints|extra|submitline|workdir|wckey|std\w+")
@@ -40,6 +40,13 @@ def is_sacct_text(head: str) -> bool:
 @lru_cache(2**16)
 def _hours_span_a_change(first: int, last: int) -> bool:
     return first != last and may_span_a_change(first * HOUR_MS, last * HOUR_MS)
+
+
+def _duration(text: str) -> int:
+    """From seconds, or from `2-03:04:05` or its end. Zero for anything else."""
+    if not re.fullmatch(r"(?:\d{1,9}[-:]){0,3}\d{1,9}", text):
+        return 0
+    return sum(map(mul, map(int, reversed(re.split("[-:]", text))), (1, 60, 3_600, 86_400)))
 
 
 class SacctText(SchedulerLog):
@@ -158,10 +165,10 @@ class SacctText(SchedulerLog):
         if self.lacks_zone and ended and not self.spans_a_change:
             self.spans_a_change = _hours_span_a_change(submitted // 3_600, ended // 3_600)
         self._release()
+        *rest, raw, elapsed = map(str.strip, rest)
+        rest.append(0 if ended else _duration(raw or elapsed))
         times, state = (submitted, started, ended), state.partition(" ")[0]
-        record = Record(
-            job_id, name, account, user, partition, *times, state, *map(str.strip, rest)
-        )
+        record = Record(job_id, name, account, user, partition, *times, state, *rest)
         self._held = record, self._line
         return True
 

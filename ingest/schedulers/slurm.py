@@ -15,7 +15,7 @@ from goodstream.protos.limits import MAX_LISTED, MAX_NAME_CHARS
 COLUMNS = "JobID,JobName,Account,User,Partition,Submit,Start,End,State,ExitCode,AllocTRES,NodeList"
 COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --starttime now-30days --parsable2 "
-    f"--format {COLUMNS}"
+    f"--format {COLUMNS},Elapsed"
 )
 
 # Any other state is one in which the job goes on, or has ended well.
@@ -34,7 +34,7 @@ _REASON_BY_STATE = {
     "TIMEOUT": Reason.TIME_LIMIT,
 }
 # Not `gres/gpumem` or `gres/gpuutil`, which measure their use.
-_CHIPS = re.compile(r"(?:^|,)gres/(?:gpu|tpu|npu)(?::([^=,]+))?=(\d{1,9})(?=,|$)")
+_CHIPS = re.compile(r"(?:^|,)gres/(?:gpu|tpu|npu)(?::([^=,]+))?=(\d{1,6}(?:\.\d+)?)(K?)(?=,|$)")
 _WAITING_TASKS = re.compile(r"(\d+)_\[([\d,:-]*)(?:\.\.\.)?(?:%\d+)?\]?")
 
 
@@ -44,6 +44,7 @@ class Record(NamedTuple):
     Attributes:
         job_id: as `sacct` prints it: `10`, `4_1`, `4_[2-9%2]`, or `12+1` for a component.
         exit_code: the status and the signal, as in `1:0`.
+        elapsed: in seconds, which shows for how long a job that goes on has run.
     """
 
     job_id: str
@@ -59,6 +60,7 @@ class Record(NamedTuple):
     resources: str
     nodes: str
     failed_node: str
+    elapsed: int
 
 
 def allocations_of(record: Record) -> Iterator[Allocation]:
@@ -82,6 +84,7 @@ def allocations_of(record: Record) -> Iterator[Allocation]:
             submitted=min(record.submitted, started or record.ended or record.submitted),
             started=started,
             ended=record.ended and max(record.ended, started),
+            seen=started + record.elapsed if started and not record.ended else 0,
             chips=chips,
             accelerator_type=accelerator_type,
             hosts=hosts,
@@ -111,7 +114,10 @@ def _tasks(job_ids: str) -> list[str]:
 @lru_cache(2**12)
 def _chips_in(resources: str) -> tuple[int, str]:
     """A typed GPU is listed twice, if the cluster also tracks them all."""
-    counts = {kind: int(count) for kind, count in _CHIPS.findall(resources)}
+    counts = {
+        kind: round(float(count) * (1_024 if unit else 1))
+        for kind, count, unit in _CHIPS.findall(resources)
+    }
     total = counts.pop("", 0)
     return total or sum(counts.values()), cut_name("+".join(sorted(counts)))
 

@@ -126,6 +126,22 @@ def test_trainers_that_share_an_allocation_keep_their_own_chips(tmp_path, sacct)
     assert seconds == pytest.approx({"a": 1_000, "b": 1_000, "train-10": 6_000})
 
 
+def test_an_attempt_that_the_records_lack_keeps_the_trainers_hours(path, sacct):
+    jobs = Jobs.from_logs(write_events(path, REQUEUED), sacct(ROWS[1:2]), timezone="UTC")
+    (usage,) = jobs.usage()
+    assert usage["chip_hours"] * HOUR == pytest.approx(880 + 4 * 1_030)
+    assert usage["queued_hours"] * HOUR == pytest.approx(2_000)
+
+
+def test_a_record_that_was_left_open_is_charged_only_until_it_was_last_seen(path, tmp_path, sacct):
+    write_events(path, attempt(1, 9_000, 9_500, 0, "SUCCEEDED"))
+    left_open = tmp_path / "older.txt"
+    left_open.write_text(sacct_text([row(10, 0, 0, None, "RUNNING"), row(11, 0, None, 100)]))
+    jobs = Jobs.from_logs(path, left_open, sacct([row(10, 9_000, 9_000, 9_500)]), timezone="UTC")
+    assert by_group(jobs)["job"]["chip_hours"] * HOUR == pytest.approx(2 * (100 + 500))
+    assert jobs.snapshot("job")["settings"]["chips"] == 2
+
+
 def test_an_id_that_slurm_used_again_is_another_job(path, sacct):
     write_events(path, attempt(0, 0, 1_000, 0, "SUCCEEDED"))
     jobs = Jobs.from_logs(path, sacct([row(10, 9_000, 9_000, 9_900)]), timezone="UTC")

@@ -67,9 +67,9 @@ def assert_equals_replay(folder, events, job="job", share=0):
         pairs = zip(stored.usage(by=by), logged.usage(by=by), strict=True)
         for found, expected in pairs:
             assert found.pop("group") == expected.pop("group")
-            for name, value in expected.items():
-                close = value and pytest.approx(float(value), rel=1e-3, abs=0.002 + 50 * share)
-                assert (found[name] or 0) == (close or pytest.approx(0, abs=0.002)), name
+            for name in [name for name in expected if expected[name] is None]:
+                assert found.pop(name) is expected.pop(name), name
+            assert found == pytest.approx(expected, rel=1e-3, abs=0.002 + 50 * share)
 
 
 def assert_refused(folder, *words, **arguments):

@@ -17,6 +17,7 @@ _TIMEOUT_SECONDS = 2
 _TAIL_BYTES = 2**16
 # An older line is an earlier attempt's.
 _FRESH_SECONDS = 60
+_ENDING = ("COMPLETING", "CANCELLED", "NODE_FAIL", "PENDING", "REQUEUED", "REQUEUE_HOLD")
 # A second node asks too, since the first may be the one that has failed.
 _ASKING_NODES = ("0", "1")
 
@@ -52,13 +53,14 @@ def _from_controller(started: float) -> tuple[Reason, str] | None:
         return Reason.TIME_LIMIT, "Slurm's time limit"
     if preempted.isdecimal() and int(preempted) >= started - 1:
         return Reason.PREEMPTED, "Slurm preempted the job"
-    if state == "RUNNING":
+    if state not in _ENDING:
         return None
     if reason == "NodeDown" or state == "NODE_FAIL" or _down_nodes():
         return Reason.HARDWARE, "Slurm lost a node"
     if restarts != os.environ.get("SLURM_RESTART_COUNT", "0"):
         return Reason.PREEMPTED, "Slurm requeued the job"
-    return (Reason.CANCELLED, "Slurm cancelled the job") if reason == "None" else None
+    is_cancelled = state == "CANCELLED" or (state, reason) == ("COMPLETING", "None")
+    return (Reason.CANCELLED, "Slurm cancelled the job") if is_cancelled else None
 
 
 def _from_output() -> tuple[Reason, str] | None:

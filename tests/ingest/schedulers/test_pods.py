@@ -79,6 +79,12 @@ def test_a_container_that_restarts_in_place_keeps_its_chips(read):
     assert jobs.snapshots()[0]["state"] == "finished"
 
 
+def test_a_head_pod_without_chips_does_not_end_the_wait(read):
+    head, worker = pod("head", 0, "Job/a", chips=0), pod("worker", 0, "Job/a")
+    (usage,) = read(ran(head, 1, 2 * HOUR), ran(worker, HOUR, 2 * HOUR)).usage()
+    assert (usage["queued_hours"], usage["chip_hours"]) == (1, 4)
+
+
 def test_services_are_left_out_unless_they_hold_chips(read):
     pods = [pod("dns", 0, "ReplicaSet/dns", 0), pod("serve", 0, "ReplicaSet/serve", 1)]
     jobs = read(*(ran(each, 0, HOUR) for each in (*pods, pod("prepare", 0, "Job/prepare", 0))))

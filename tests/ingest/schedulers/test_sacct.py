@@ -82,7 +82,7 @@ def test_arrays_components_and_jobs_that_never_ran(read):
         row("4_0", 0, 10, 70),
         row("4_[1-5:2,9%2]", 0, None, 100, "CANCELLED by 7"),
         row("7+0", 0, 30, 90, gpus=8),
-        row("7+1", 0, 30, 90, gpus=1, nodes="n2"),
+        row("7+1", 0, 30, 90, gpus=1, nodes="n2", JobName="reader"),
         row(8, 0, 50, 50, "CANCELLED by 7", nodes="None assigned"),
     ]
     waited = {f"train-4_{task}": (0, 100) for task in (1, 3, 5, 9)}
@@ -100,6 +100,7 @@ def test_arrays_components_and_jobs_that_never_ran(read):
     [
         ("gres/gpu=2,gres/gpu:a100=2", "a100", 2),
         ("gres/gpu:a100=2,gres/gpu:v100=1,mem=1G", "a100+v100", 3),
+        ("gres/gpu=1.50K", "(unknown)", 1_536),
         ("cpu=4,gres/gpumem=9,gres/gpuutil=50,gres/gpu=1", "(unknown)", 1),
     ],
 )
@@ -130,6 +131,22 @@ def test_what_has_not_ended_counts_up_to_the_files_newest_time(read):
     assert seconds(jobs) == {"train-1": (600, 100), "train-2": (0, 400), "train-3": (800, 0)}
     assert [each["state"] for each in jobs.snapshots()] == ["running", "queued", "finished"]
     assert "2 had not ended" in read.said
+
+
+@pytest.mark.parametrize("column", [{"Elapsed": "2-00:00:10"}, {"ElapsedRaw": "172810"}])
+def test_the_elapsed_time_says_how_long_a_job_has_run(read, column):
+    running = row(1, 0, 100, None, "RUNNING", **column)
+    assert seconds(read(sacct_text([running], list(running)))) == {"train-1": (345_620, 100)}
+
+
+def test_an_id_that_comes_again_is_charged_to_its_own_account(read):
+    rows = [row(7, 0, 10, 60), row(7, 0, 10, 110, nodes="other1", Account="speech")]
+    found = seconds(read(sacct_text(rows)), by="label:account")
+    assert found == {"vision": (100, 10), "speech": (200, 10)}
+
+
+def test_a_job_that_never_ran_was_not_interrupted(read):
+    assert reasons(read(sacct_text([row(1, 0, None, 9, "DEADLINE")]))) == []
 
 
 def test_a_period_and_a_day_take_their_part(read):
