@@ -158,7 +158,12 @@ def _lost_without_restart(snapshot: JobSnapshot, halted_at: float) -> float:
 
 def cost(snapshot: JobSnapshot, seconds: float, earlier: Sequence[tuple[float, int]] = ()) -> str:
     """Of seconds on the job's present chips, and of earlier ones, each with its own chips."""
-    parts = [*earlier, (max(seconds, 0), snapshot.settings.chips)]
+    # A scheduler takes the chips of a job that has stopped.
+    is_released = snapshot.settings.scheduler_attempt and snapshot.state in (
+        State.DOWN,
+        State.FAILED,
+    )
+    parts = [*earlier, (max(seconds, 0), 0 if is_released else snapshot.settings.chips)]
     words = format_duration(sum(seconds for seconds, _ in parts))
     if not all(chips for _, chips in parts):
         return words

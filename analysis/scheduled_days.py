@@ -86,7 +86,8 @@ def _interruption(stop: Stop) -> Interruption:
 
 def _take_days(unmatched: dict[str, list[JobDay]], job: list[Allocation]) -> list[JobDay]:
     """Takes out the trainers' days that lie in the job. Its records may lack an attempt."""
-    taken, newest = [], max(map(until_of, job))
+    taken: list[JobDay] = []
+    newest = max(map(until_of, job))
     for each in job:
         until = math.inf if goes_on(each, newest) else until_of(each)
         for scheduler_id in unmatched.keys() & set(each.pod_ids or [each.id]):

@@ -46,7 +46,7 @@ class Allocations:
         return sorted(meant & self._by_id.keys())
 
     def of(self, job_id: str) -> list[list[Allocation]]:
-        """Each job that had this id, with its allocations in order. Ids recur, as across clusters."""
+        """Each job that had this id, which may recur, with its allocations in order."""
         found = AllocationDay.FromString(bytes(self._by_id[job_id])).allocations
         if len(found) == 1:
             return [[found[0]]]

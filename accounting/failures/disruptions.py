@@ -56,7 +56,9 @@ def failures_of(
     for run in runs:
         records, costs = _restarts(run, wasted_ms, last_step_ms, reports, holds_events)
         for record in records:
-            record.chips = owner_at(ownerships, round(record.at * SECOND_MS) - 1).chips
+            halfway_ms = round((record.at + record.seconds_down / 2) * SECOND_MS)
+            if not owner_at(ownerships, halfway_ms).is_released:
+                record.chips = owner_at(ownerships, round(record.at * SECOND_MS) - 1).chips
         found.append(Failures(records, _with_last_stop(costs, run, reports)))
     return found
 

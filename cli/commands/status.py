@@ -64,6 +64,8 @@ def status(
         console.print(suites_table(suites))
     if not jobs and not suites:
         print(f"No figures in {bucket} yet. They follow a job's first tick.", file=sys.stderr)
+    if job is None and results.allocation_days():
+        console.print("Jobs that only their scheduler knows are in `goodstream usage`.")
     _print_health(results, console)
 
 

@@ -165,10 +165,12 @@ class SacctText(SchedulerLog):
         if self.lacks_zone and ended and not self.spans_a_change:
             self.spans_a_change = _hours_span_a_change(submitted // 3_600, ended // 3_600)
         self._release()
-        *rest, raw, elapsed = map(str.strip, rest)
-        rest.append(0 if ended else _duration(raw or elapsed))
-        times, state = (submitted, started, ended), state.partition(" ")[0]
-        record = Record(job_id, name, account, user, partition, *times, state, *rest)
+        exit_code, resources, nodes, failed_node, raw, elapsed = map(str.strip, rest)
+        record = Record(
+            *(job_id, name, account, user, partition, submitted, started, ended),
+            *(state.partition(" ")[0], exit_code, resources, nodes, failed_node),
+            elapsed=0 if ended else _duration(raw or elapsed),
+        )
         self._held = record, self._line
         return True
 

@@ -2,17 +2,31 @@
 
 import csv
 import json
+import random
 from datetime import UTC
 
 import pytest
 
 from goodstream.common.hosts import pod_id
 from goodstream.ingest.batches import allocation_batches
+from goodstream.ingest.replay import Replay
 from goodstream.results import Jobs
 from support.bucket import words
 from support.in_process import goodstream
-from support.ledgers import batch, event, settings, steps, write_events, write_log, written_by
+from support.ledgers import (
+    OPTIONS,
+    batch,
+    event,
+    on_time,
+    settings,
+    steps,
+    streamed_ledger,
+    write_events,
+    write_log,
+    written_by,
+)
 from support.read_logs import open_logs
+from support.seeds import seeds
 from support.simulated.outputs import Megatron
 from support.simulated.schedulers import HOUR, MIDNIGHT, pod, pod_list, row, sacct_text, status
 from support.simulated.simulator import SimulatedJob
@@ -65,6 +79,7 @@ def test_a_requeue_is_an_outage_and_queue_time_even_without_the_schedulers_recor
     assert usage["queued_hours"] * HOUR == pytest.approx(2_020)
     assert snapshot["cumulative"]["elapsed_seconds"] == 3_880
     assert usage["goodput_percent"] == snapshot["cumulative"]["goodput_percent"] < 50
+    assert snapshot["recent_disruptions"][0]["chips"] == 0
     assert snapshot["cumulative"]["chip_hours"]["total"] == pytest.approx(usage["chip_hours"])
 
 
@@ -201,6 +216,40 @@ def test_the_pipeline_joins_them_as_replay_does(path, sacct, tmp_path, records_a
     for by in "job", "host", "reason":
         assert stored.usage(by=by) == logged.usage(by=by)
     assert stored.failures() == logged.failures()
+
+
+@pytest.mark.parametrize("seed", seeds(8, quick=1))
+def test_days_of_requeues_and_resubmissions_stream_as_they_replay(path, sacct, seed):
+    chance, events, rows = random.Random(seed), [], []
+    now, step, job_id = 0, 0, 10
+    for number in range(12):
+        start = now + chance.choice([30, 5_000, 100_000])
+        end = start + chance.choice([100, 3_000, 12_000])
+        state = chance.choice(["PREEMPTED", "NODE_FAIL", "TIMEOUT", "COMPLETED", "CANCELLED"])
+        outcome = "SUCCEEDED" if state == "COMPLETED" else "PREEMPTED"
+        events += attempt(number, start + 20, end, step, outcome, str(job_id))
+        rows.append(row(job_id, now, start, end, state, chance.choice([4, 8])))
+        step = 0 if state == "COMPLETED" else step + (end - start) // 20
+        now, job_id = end, job_id + (state not in ("PREEMPTED", "NODE_FAIL"))
+    logs = open_logs(write_events(path, events), sacct(rows), zone=UTC)
+    replay, as_of = Replay(logs.read(), logs.zones, logs.allocations), MIDNIGHT + now + 60
+    events += [each for each in replay.events_of("job").others if each.HasField("allocation")]
+    ((whole, snapshot),) = replay.ledgers(as_of, OPTIONS)
+    # The scheduler's word comes a minute or so after the trainer's.
+    deliveries = [(at + 50 * each.HasField("allocation"), each) for at, each in on_time(events)]
+    live = streamed_ledger(deliveries, as_of, chance.uniform(900, 4_000))
+    streamed = live.tick(as_of)
+    # Old time is kept by the minute, and this is counted from inside one.
+    assert streamed.unsaved_seconds == pytest.approx(snapshot.unsaved_seconds, abs=60)
+    streamed.unsaved_seconds = snapshot.unsaved_seconds
+    assert streamed == snapshot
+    assert live.history.hours() == whole.history.hours()
+    (usage,) = Jobs.from_logs(path, path.with_name("sacct.txt"), timezone="UTC").usage()
+    (unmonitored,) = Jobs.from_logs(path.with_name("sacct.txt"), timezone="UTC").usage(
+        by="label:user"
+    )
+    for name in "chip_hours", "queued_hours", "interruptions":
+        assert usage[name] == pytest.approx(unmonitored[name]), name
 
 
 def test_three_ecc_failures_in_two_jobs_lead_the_table_of_hosts(tmp_path):

@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+import sys
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import yaml
 
 from goodstream.results import Jobs
 from support.commands import goodstream
+from support.launched import run
 from support.services.kubernetes import can_run, kubernetes_cluster
 from support.services.local_mode import eventually, started
 from support.simulated.schedulers import MIDNIGHT, pod, status
@@ -21,6 +24,19 @@ pytestmark = pytest.mark.skipif(
 
 MANIFEST = Path(__file__).parents[2] / "deploy/schedulers/collector.yaml"
 PODS = "/api/v1/namespaces/default/pods"
+# The kernel kills its whole container, so it cannot say why.
+TRAINER_IN_A_POD = """
+import os, socket, time
+from goodstream.trainers import GoodputConfig, goodput_job
+
+socket.gethostname = lambda: "wrapped-0"
+with goodput_job(GoodputConfig(run_name="llama")) as recorder:
+    for step in range(20):
+        recorder.record_step_start_time(step)
+        time.sleep(0.1)
+    recorder.flush()
+    os.kill(os.getpid(), 9)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +161,41 @@ def test_nothing_is_doubled_or_lost_across_restarts_outages_and_an_expired_watch
     for job, held in pods.held.items():
         assert 3_600 * rows.get(job, {}).get("chip_hours", 0) == pytest.approx(held, abs=0.01), job
     assert rows["default/set"]["interruptions"] == 1
+
+
+def test_a_trainer_in_a_pod_takes_its_chips_queue_time_and_ending(cluster, path):
+    waiting = pod("wrapped", 0, "Job/wrapped", 8, "node-7", "default")
+    del waiting["metadata"]["uid"], waiting["metadata"]["creationTimestamp"]
+    waiting["spec"]["hostname"] = "wrapped-0"
+    created = cluster.ask("POST", PODS, waiting)["metadata"]["creationTimestamp"]
+    time.sleep(2)
+    start = now()
+    variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "GOODSTREAM_DESTINATION": str(path)}
+    run(sys.executable, "-c", TRAINER_IN_A_POD, env=variables, status=-signal.SIGKILL)
+    end = now() + 1
+    cluster.ask("PATCH", f"{PODS}/wrapped/status", {"status": status(start, end, 137, "OOMKilled")})
+    collect = "collect", "kubernetes", "--once", "--namespace", "default", "--destination", path
+    assert goodstream(*collect, env=environment_of(cluster, "collector")).returncode == 0
+
+    jobs = Jobs.from_logs(path)
+    rows, snapshot = (
+        {each["group"]: each for each in jobs.usage()},
+        jobs.snapshot("llama", time.time() + 600),
+    )
+    assert "default/wrapped" not in rows
+    assert 3_600 * rows["llama"]["chip_hours"] == pytest.approx(8 * (end - start))
+    queued = MIDNIGHT + start - datetime.fromisoformat(created).timestamp()
+    assert 3_600 * rows["llama"]["queued_hours"] == pytest.approx(queued, abs=0.01)
+    assert rows["llama"]["goodput_percent"] > 0
+    failure = snapshot["last_failure"]
+    assert (snapshot["settings"]["chips"], failure["reason"], failure["host"]) == (
+        8,
+        "out_of_memory",
+        "node-7",
+    )
+    assert [each["reason"] for each in jobs.failures() if each["job"] == "llama"] == [
+        "out_of_memory"
+    ]
 
 
 def test_an_account_without_the_role_is_told_what_it_lacks(cluster, tmp_path):

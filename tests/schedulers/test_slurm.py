@@ -195,9 +195,7 @@ def test_exec_alone_tells_the_endings_apart_and_does_not_charge_the_queue(slurm,
 
 @pytest.mark.parametrize("form", ["--parsable2", "--json"])
 def test_sacct_s_own_files_give_the_same(slurm, service, tmp_path, form):
-    since = (
-        f"--starttime={int(time.time()) - 3_600}" if form == "--json" else "--starttime=now-1hour"
-    )
+    since = time.strftime("--starttime=%Y-%m-%d", time.localtime(time.time() - 86_400))
     columns = "--format=NodeList,State,End,AllocTRES,JobName,Start,Submit,JobID"
     text = slurm.run("sacct", "--allusers", "--duplicates", since, form, columns)
     (tmp_path / "sacct").write_text(text)
