@@ -6,8 +6,7 @@ from typing import Any
 from goodstream.accounting.allocations.store import Allocation
 from goodstream.ingest.schedulers.slurm import Record, allocations_of
 
-# With --json, 22.05 takes no time such as now-30days.
-COMMAND = "sacct --allusers --duplicates --starttime $(date -d -30days +%F) --json"
+COMMAND = "sacct --allusers --duplicates --starttime now-30days --json"
 
 # Slurm's marks for a number that is not set, and for one without limit.
 _NO_NUMBER = (0xFFFFFFFE, 0xFFFFFFFF)

@@ -195,14 +195,15 @@ def test_exec_alone_tells_the_endings_apart_and_does_not_charge_the_queue(slurm,
 
 @pytest.mark.parametrize("form", ["--parsable2", "--json"])
 def test_sacct_s_own_files_give_the_same(slurm, service, tmp_path, form):
-    since = time.strftime("--starttime=%Y-%m-%d", time.localtime(time.time() - 86_400))
+    # With a time format, `sacct --json` cannot read its own start time.
+    sacct = "env", "--unset=SLURM_TIME_FORMAT", "TZ=UTC", "sacct", "--allusers", "--duplicates"
     columns = "--format=NodeList,State,End,AllocTRES,JobName,Start,Submit,JobID"
-    text = slurm.run("sacct", "--allusers", "--duplicates", since, form, columns)
+    text = slurm.run(*sacct, "--starttime=now-1hour", form, columns)
     (tmp_path / "sacct").write_text(text)
     files = [
         each for each in (slurm.folder / "events").iterdir() if '"job":""' not in each.read_text()
     ]
-    jobs = Jobs.from_logs(tmp_path / "sacct", *files)
+    jobs = Jobs.from_logs(tmp_path / "sacct", *files, timezone="UTC")
     assert disagreements(jobs, service[0]) == []
     assert last_reasons(jobs, "bare") == BARE
 
