@@ -46,7 +46,7 @@ def tpu_host_rank() -> int | None:
     """Zero for the first host of the first slice, as GKE and XPK number them."""
     worker, part = _number("TPU_WORKER_ID"), _number("MEGASCALE_SLICE_ID")
     hosts = len(os.environ.get("TPU_WORKER_HOSTNAMES", "").split(","))
-    return int(part or 0) * hosts + int(worker or 0) if worker or part else None
+    return int(part or 0) * hosts + int(worker or pod_index()) if worker or part else None
 
 
 def pod_index() -> int:
