@@ -106,17 +106,19 @@ STALE = Metric("pipeline/stale", int, "1", (), "1 if the pipeline is stopped, si
 JOB_STALE = Metric("job/stale", int, "1", (), "1 if the job's figures should move, and do not.")
 DAMAGED = Metric("bucket/damaged_objects", int, "1", (), "Objects that the scrape could not use.")
 FLEET_GOODPUT = Metric("fleet/goodput_percent", float, "%", (), "As the fleet page shows it.")
-# Each is that field of `usage` for the last day.
-FLEET_USAGE = {field: Metric(f"fleet/{field}", float, unit, (), words) for field, unit, words in (
-    ("chip_hours", "h", "Of every job, monitored or not."),
-    ("lost_chip_hours", "h", "Those that were not productive."),
+# Each is that field of `usage` for the last day, but in seconds, as Prometheus wants it.
+FLEET_USAGE = {field: Metric(
+    f"fleet/{field.replace('hours', 'seconds')}", float, unit, (), words
+) for field, unit, words in (
+    ("chip_hours", "s", "Of every job, monitored or not."),
+    ("lost_chip_hours", "s", "Those that were not productive."),
     ("monitored_percent", "%", "The share of them that trainers told of."),
-    ("queued_hours", "h", "Time that jobs waited for their scheduler."),
+    ("queued_hours", "s", "Time that jobs waited for their scheduler."),
     ("interruptions", "1", "Failures and preemptions."),
-    ("mean_hours_between_interruptions", "h", "Running time for each of those."),
-    ("mean_hours_to_recover", "h", "From one of those until the job went on."),
+    ("mean_hours_between_interruptions", "s", "Running time for each of those."),
+    ("mean_hours_to_recover", "s", "From one of those until the job went on."),
     ("cost", "1", "Dollars, at the prices given."),
-    ("lost_cost", "1", "The same for the lost chip-hours."),
+    ("lost_cost", "1", "The same for the lost ones."),
 )}
 HOST_FAILURES = Metric("host/hardware_failures", int, "1", (), "Known to be its own, in a day.")
 HOST_IS_BAD = Metric("host/fails_too_often", int, "1", (), "1 if its hours do not explain them.")

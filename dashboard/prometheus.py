@@ -130,8 +130,9 @@ def _text(contents: _Contents, now: float) -> bytes:
 
 def _add_last_day(exposition: Exposition, day: LastDay) -> None:
     for field, value in day.total.as_dict(with_costs=day.has_prices).items():
-        if field in metrics.FLEET_USAGE and value is not None:
-            exposition.add([(metrics.FLEET_USAGE[field], (), float(value))], "window", "1d")
+        if (metric := metrics.FLEET_USAGE.get(field)) and value is not None:
+            number = float(value) * (3_600 if metric.unit == "s" else 1)
+            exposition.add([(metric, (), number)], "window", "1d")
     for host in day.hosts:
         failures = metrics.HOST_FAILURES, (), host.failures
         is_bad = metrics.HOST_IS_BAD, (), host.fails_too_often

@@ -170,7 +170,7 @@ def test_a_jobs_chips_and_labels_and_the_fleets_last_day_are_there(tmp_path, get
     chips = found["goodstream_job_chips"]
     assert (chips.labels["accelerator_type"], chips.value) == ("h100", 8)
     (usage,) = Jobs.from_bucket(tmp_path).usage(since="1d")
-    assert found["goodstream_fleet_chip_hours"].value == usage["chip_hours"] > 8
+    assert found["goodstream_fleet_chip_seconds"].value == 3_600 * usage["chip_hours"] > 8 * 3_600
 
 
 def test_names_stay_text_and_the_bytes_are_the_librarys(tmp_path, get, read):

@@ -14,20 +14,27 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
+from goodstream.analysis.prices import Prices
 from goodstream.analysis.promql import PROMETHEUS, CloudMonitoring
 from goodstream.analysis.usage import Usage, total_of
 from goodstream.dashboard.prometheus import Exporter
 from goodstream.deploy.charts import fleet_charts
 from goodstream.deploy.prometheus.grafana import dashboard_json
 from goodstream.deploy.prometheus.rules import rules_yaml
+from goodstream.ingest.schedulers.pods import allocations_in
 from goodstream.pipeline.sinks.monitoring import MonitoringSink
 from goodstream.pipeline.sinks.sink import snapshot_in
+from goodstream.protos.archive_pb2 import AllocationDay
 from goodstream.protos.stream_pb2 import Report
+from goodstream.storage import layout
+from goodstream.storage.allocations import dump_day
+from goodstream.storage.bucket import open_bucket
 from goodstream.storage.results import Results
 from support.bucket import dashboard, store_job
 from support.scrapes import AWKWARD_NAMES, samples, store, store_every_figure
 from support.services.recorded_points import as_prometheus, recorded_series
 from support.simulated.alert_story import START, heartbeats, job, story
+from support.simulated.schedulers import MIDNIGHT, pod, status
 from support.simulated.simulator import SimulatedJob
 
 FOLDER = Path(__file__).parents[2] / "deploy/prometheus"
@@ -48,12 +55,20 @@ def test_the_shipped_files_are_current():
     assert GRAFANA.read_text() == dashboard_json(), advice
 
 
+LOST_NODE = status(5, 90, 137, disruption="DeletionByPodGC")
+
+
 @needs_promtool
 def test_promtool_finds_no_fault_in_the_rules_or_the_metrics(tmp_path):
     promtool("check", "rules", "--lint-fatal", RULES)
     for name in AWKWARD_NAMES:
         store_every_figure(tmp_path, name, START)
-    promtool("check", "metrics", stdin=Exporter(str(tmp_path)).scrape(START))
+    failed = next(allocations_in(pod("a", node="n1") | {"status": LOST_NODE}))
+    day = layout.allocations(layout.day_of(MIDNIGHT))
+    open_bucket(tmp_path).write(day, dump_day(AllocationDay(allocations=[failed])))
+    text = Exporter(str(tmp_path), Prices(["2"])).scrape(min(START, MIDNIGHT))
+    assert b'goodstream_host_hardware_failures{host="n1"} 1.0' in text
+    promtool("check", "metrics", stdin=text)
 
 
 def selector(name, labels):
