@@ -49,6 +49,8 @@ def test_the_buckets_history_equals_the_logs(tmp_path, webhook):
             pairs = zip(stored.usage(*period, by=by), logged.usage(*period, by=by), strict=True)
             for found, expected in pairs:
                 assert found.pop("group") == expected.pop("group")
+                for name in [name for name in expected if expected[name] is None]:
+                    assert found.pop(name) is expected.pop(name), name
                 assert found == pytest.approx(expected, rel=1e-3, abs=0.05)
     for day in 3.2, 11.5, 28:
         flags = "--as-of", midnight + day * DAY, "--json"
