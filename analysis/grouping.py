@@ -16,7 +16,8 @@ NO_LABEL = "(none)"
 UNKNOWN = "(unknown)"
 QUEUED = "(queued)"
 LABEL = "label:"
-KEYS_IN_WORDS = "job, cause, reason, host, day, week, accelerator_type or label:KEY"
+KEYS = ("job", "cause", "reason", "host", "day", "week", "accelerator_type")
+KEYS_IN_WORDS = f"{', '.join(KEYS)} or {LABEL}KEY"
 
 # More jobs than this are given in runs of this many, each in order, so that memory stays level.
 _MOST_SORTED = 20_000

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from goodstream.analysis.grouping import LABEL, Keys, order_for, parse_keys, usage_by
+from goodstream.analysis.grouping import KEYS, LABEL, Keys, order_for, parse_keys, usage_by
 from goodstream.analysis.hosts import HostRow, failing_hosts
 from goodstream.analysis.past import Past
 from goodstream.analysis.prices import Prices
@@ -24,7 +24,6 @@ _GAP_SECONDS = _DAY_SECONDS // 12
 _FEWEST_DAYS = 7
 _CAUSES_IN_A_TOOLTIP = 3
 _MOST_ROWS = 2_000
-_MOST_HOSTS = 10
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,15 @@ def usage_view(title: str, past: Past, period: Period, by: str | None, prices: P
     notes = list(overview.notes(keys))
     if groups[_MOST_ROWS:]:
         notes.append(f"Only {_MOST_ROWS:,} rows are shown. `goodstream usage --csv` has all.")
-    groupings = ["job", "cause", "reason", "host", "day", "week", "accelerator_type"]
     return UsageView(
         title,
         period,
         keys,
-        [*groupings, *(LABEL + key for key in labels)],
+        [*KEYS, *(LABEL + key for key in labels)],
         groups[:_MOST_ROWS],
         total,
         bool(prices),
-        failing_hosts(days)[:_MOST_HOSTS],
+        failing_hosts(days),
         _chart(days, total) if total.main_hours.lost else Markup(),
         notes,
     )
