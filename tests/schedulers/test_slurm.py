@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -151,7 +152,9 @@ def service(slurm):
         with started(*collect, "--since", "1h", env=slurm.env) as first:
             run_every_ending(slurm)
             assert first.poll() is None
-        with started(*collect, env=slurm.env) as second:
+        with started(*collect, env=slurm.env, stderr=subprocess.PIPE) as second:
+            # The first may have sent everything, so the books do not show that this one is up.
+            assert b"Collecting until Ctrl-C.\n" in second.stderr
             truth, bucket = eventually(lambda: books(slurm)), folder / "up/bucket"
             eventually(lambda: not disagreements(Jobs.from_logs(folder / "events"), truth))
             eventually(lambda: not disagreements(Jobs.from_bucket(bucket), truth))
@@ -166,7 +169,7 @@ BARE = {ending: reason for ending, (_, reason) in REASONS.items()}
 
 def test_the_service_has_each_reason_and_the_fleets_reliability(slurm, service):
     truth, stored, address = service
-    assert last_reasons(stored, "wrapped") == WRAPPED
+    eventually(lambda: last_reasons(stored, "wrapped") == WRAPPED)
     logged = Jobs.from_logs(slurm.folder / "events")
     assert (last_reasons(logged, "wrapped"), last_reasons(logged, "bare")) == (WRAPPED, BARE)
     eventually(lambda: stored.failures() == logged.failures())
