@@ -17,7 +17,7 @@ EVAL = "eval"
 class Cause(StrEnum):
     """Where two causes overlap, the earlier row wins.
 
-    A cause's value is stored and published. All but STALL are ml-goodput-measurement's.
+    A cause's value is stored and published. All but STALL and DIVERGED are Google's library's.
 
     Attributes:
         words: its name in tables and pages.
@@ -78,6 +78,8 @@ class Cause(StrEnum):
         Event.COMPILATION)
     STALL = (
         "STALL", "Stalls", "#e0569f")
+    DIVERGED = (
+        "DIVERGED", "Diverged", "#5c2a3d")
     WASTED_PROGRESS = (
         "WASTED_PROGRESS_FROM_DISRUPTION", "Wasted steps", "#f5a000")
     RECOVERY = (

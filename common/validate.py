@@ -72,6 +72,8 @@ def check_event(event: Event) -> None:
         _check_failure(event.failure)
     elif kind == Event.ALLOCATION:
         check_allocation(event.allocation)
+    elif kind == Event.RANK_TIMES:
+        _check_rank_times(event.rank_times)
 
 
 def check_allocation(allocation: EventBatch.Allocation) -> None:
@@ -95,6 +97,25 @@ def check_allocation(allocation: EventBatch.Allocation) -> None:
         _check_failure(allocation.failure)
 
 
+def _check_rank_times(times: EventBatch.RankTimes) -> None:
+    check_range("period_seconds", times.period_seconds, 1, limits.MAX_SPAN_SECONDS)
+    by_rank = times.hosts, times.steps, times.own_micros, times.data_micros, times.sample_counts
+    samples = sum(times.sample_counts)
+    is_aligned = all(len(column) == len(times.ranks) for column in by_rank)
+    if not (is_aligned and len(times.sample_steps) == len(times.sample_micros) == samples):
+        raise ValueError("the lists of the ranks' times differ in length")
+    all_micros = [*times.own_micros, *times.data_micros, *times.sample_micros]
+    for what, values, least, most in (
+        ("a rank", times.ranks, 0, limits.MAX_RANK),
+        ("a rank's number of steps", times.steps, 1, limits.MAX_STEP),
+        ("a rank's number of samples", times.sample_counts, 0, limits.MAX_RANK_SAMPLES),
+        ("a rank's time", all_micros, 0, limits.MAX_ALLOCATION_SECONDS * _MICROS),
+    ):
+        check_range(what, min(values, default=least), least, most)
+        check_range(what, max(values, default=least), least, most)
+    _check_length(max(times.hosts, key=len, default=""), "the host's name")
+
+
 def _check_failure(failure: EventBatch.Failure) -> None:
     if failure.reason not in set(Reason):
         raise ValueError(f"the failure's reason {failure.reason!r:.60} is unknown")
@@ -111,6 +132,10 @@ def _check_settings(settings: EventBatch.JobSettings) -> None:
     for name in ("ideal_step_micros", "heartbeat_micros", "chips"):
         check_range(name, getattr(settings, name), 0, limits.MAX_TIME_SECONDS * _MICROS)
     check_range("target_steps", settings.target_steps, 0, limits.MAX_STEP)
+    for name in "batch_size", "tokens_per_step":
+        check_range(name, getattr(settings, name), 0, limits.MAX_TOKENS_PER_STEP)
+    for name in "flops_per_step", "peak_flops_per_chip":
+        check_range(name, getattr(settings, name), 0, limits.MAX_FLOPS)
     check_range("the number of unseen causes", len(settings.unseen), 0, limits.MAX_EXCLUDED)
     names = (settings.accelerator_type, settings.log_format, *settings.excluded, *settings.unseen)
     names += (settings.scheduler_id, settings.scheduler_attempt)

@@ -9,7 +9,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class EventBatch(_message.Message):
     __slots__ = ("version", "sent_micros", "published_micros", "job", "events", "ci_shard", "allocations", "start_id")
     class Event(_message.Message):
-        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id", "failure", "allocation")
+        __slots__ = ("time_micros", "kind", "step", "name", "outcome", "count", "checkpoint", "slices", "settings", "duration_micros", "target_steps", "process", "start_id", "failure", "allocation", "rank_times")
         class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             KIND_UNSPECIFIED: _ClassVar[EventBatch.Event.Kind]
@@ -42,6 +42,9 @@ class EventBatch(_message.Message):
             CLOSE: _ClassVar[EventBatch.Event.Kind]
             DATA_WAIT: _ClassVar[EventBatch.Event.Kind]
             ALLOCATION: _ClassVar[EventBatch.Event.Kind]
+            RANK_TIMES: _ClassVar[EventBatch.Event.Kind]
+            LOSS_DIVERGED: _ClassVar[EventBatch.Event.Kind]
+            LOSS_RECOVERED: _ClassVar[EventBatch.Event.Kind]
         KIND_UNSPECIFIED: EventBatch.Event.Kind
         JOB_START: EventBatch.Event.Kind
         JOB_END: EventBatch.Event.Kind
@@ -72,6 +75,9 @@ class EventBatch(_message.Message):
         CLOSE: EventBatch.Event.Kind
         DATA_WAIT: EventBatch.Event.Kind
         ALLOCATION: EventBatch.Event.Kind
+        RANK_TIMES: EventBatch.Event.Kind
+        LOSS_DIVERGED: EventBatch.Event.Kind
+        LOSS_RECOVERED: EventBatch.Event.Kind
         class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             OUTCOME_UNKNOWN: _ClassVar[EventBatch.Event.Outcome]
@@ -99,6 +105,7 @@ class EventBatch(_message.Message):
         START_ID_FIELD_NUMBER: _ClassVar[int]
         FAILURE_FIELD_NUMBER: _ClassVar[int]
         ALLOCATION_FIELD_NUMBER: _ClassVar[int]
+        RANK_TIMES_FIELD_NUMBER: _ClassVar[int]
         time_micros: int
         kind: EventBatch.Event.Kind
         step: int
@@ -114,22 +121,46 @@ class EventBatch(_message.Message):
         start_id: int
         failure: EventBatch.Failure
         allocation: EventBatch.Allocation
-        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ..., allocation: _Optional[_Union[EventBatch.Allocation, _Mapping]] = ...) -> None: ...
+        rank_times: EventBatch.RankTimes
+        def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ..., allocation: _Optional[_Union[EventBatch.Allocation, _Mapping]] = ..., rank_times: _Optional[_Union[EventBatch.RankTimes, _Mapping]] = ...) -> None: ...
+    class RankTimes(_message.Message):
+        __slots__ = ("period_seconds", "ranks", "hosts", "steps", "own_micros", "data_micros", "sample_counts", "sample_steps", "sample_micros")
+        PERIOD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        RANKS_FIELD_NUMBER: _ClassVar[int]
+        HOSTS_FIELD_NUMBER: _ClassVar[int]
+        STEPS_FIELD_NUMBER: _ClassVar[int]
+        OWN_MICROS_FIELD_NUMBER: _ClassVar[int]
+        DATA_MICROS_FIELD_NUMBER: _ClassVar[int]
+        SAMPLE_COUNTS_FIELD_NUMBER: _ClassVar[int]
+        SAMPLE_STEPS_FIELD_NUMBER: _ClassVar[int]
+        SAMPLE_MICROS_FIELD_NUMBER: _ClassVar[int]
+        period_seconds: int
+        ranks: _containers.RepeatedScalarFieldContainer[int]
+        hosts: _containers.RepeatedScalarFieldContainer[str]
+        steps: _containers.RepeatedScalarFieldContainer[int]
+        own_micros: _containers.RepeatedScalarFieldContainer[int]
+        data_micros: _containers.RepeatedScalarFieldContainer[int]
+        sample_counts: _containers.RepeatedScalarFieldContainer[int]
+        sample_steps: _containers.RepeatedScalarFieldContainer[int]
+        sample_micros: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, period_seconds: _Optional[int] = ..., ranks: _Optional[_Iterable[int]] = ..., hosts: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[int]] = ..., own_micros: _Optional[_Iterable[int]] = ..., data_micros: _Optional[_Iterable[int]] = ..., sample_counts: _Optional[_Iterable[int]] = ..., sample_steps: _Optional[_Iterable[int]] = ..., sample_micros: _Optional[_Iterable[int]] = ...) -> None: ...
     class Failure(_message.Message):
-        __slots__ = ("reason", "evidence", "host", "is_consequence", "is_from_scheduler", "rank")
+        __slots__ = ("reason", "evidence", "host", "is_consequence", "is_from_scheduler", "rank", "local_rank")
         REASON_FIELD_NUMBER: _ClassVar[int]
         EVIDENCE_FIELD_NUMBER: _ClassVar[int]
         HOST_FIELD_NUMBER: _ClassVar[int]
         IS_CONSEQUENCE_FIELD_NUMBER: _ClassVar[int]
         IS_FROM_SCHEDULER_FIELD_NUMBER: _ClassVar[int]
         RANK_FIELD_NUMBER: _ClassVar[int]
+        LOCAL_RANK_FIELD_NUMBER: _ClassVar[int]
         reason: str
         evidence: str
         host: str
         is_consequence: bool
         is_from_scheduler: bool
         rank: int
-        def __init__(self, reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., is_consequence: bool = ..., is_from_scheduler: bool = ..., rank: _Optional[int] = ...) -> None: ...
+        local_rank: int
+        def __init__(self, reason: _Optional[str] = ..., evidence: _Optional[str] = ..., host: _Optional[str] = ..., is_consequence: bool = ..., is_from_scheduler: bool = ..., rank: _Optional[int] = ..., local_rank: _Optional[int] = ...) -> None: ...
     class Allocation(_message.Message):
         __slots__ = ("id", "part", "job", "submitted", "started", "ended", "seen", "chips", "accelerator_type", "hosts", "labels", "failure", "pod_ids", "trainers")
         class LabelsEntry(_message.Message):
@@ -198,7 +229,7 @@ class EventBatch(_message.Message):
         total: int
         def __init__(self, active: _Optional[int] = ..., available: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
     class JobSettings(_message.Message):
-        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen", "measures_waits", "scheduler_id", "scheduler_attempt")
+        __slots__ = ("skip_monitoring", "skip_windows", "windows_seconds", "skip_step_time_deviation", "ideal_step_micros", "excluded", "heartbeat_micros", "accelerator_type", "chips", "pathways", "labels", "target_steps", "sends_at_once", "skip_evidence", "log_format", "unseen", "measures_waits", "scheduler_id", "scheduler_attempt", "batch_size", "tokens_per_step", "flops_per_step", "peak_flops_per_chip")
         class LabelsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +256,10 @@ class EventBatch(_message.Message):
         MEASURES_WAITS_FIELD_NUMBER: _ClassVar[int]
         SCHEDULER_ID_FIELD_NUMBER: _ClassVar[int]
         SCHEDULER_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+        BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+        TOKENS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+        FLOPS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+        PEAK_FLOPS_PER_CHIP_FIELD_NUMBER: _ClassVar[int]
         skip_monitoring: bool
         skip_windows: bool
         windows_seconds: _containers.RepeatedScalarFieldContainer[int]
@@ -244,7 +279,11 @@ class EventBatch(_message.Message):
         measures_waits: bool
         scheduler_id: str
         scheduler_attempt: str
-        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ..., measures_waits: bool = ..., scheduler_id: _Optional[str] = ..., scheduler_attempt: _Optional[str] = ...) -> None: ...
+        batch_size: int
+        tokens_per_step: int
+        flops_per_step: float
+        peak_flops_per_chip: float
+        def __init__(self, skip_monitoring: bool = ..., skip_windows: bool = ..., windows_seconds: _Optional[_Iterable[int]] = ..., skip_step_time_deviation: bool = ..., ideal_step_micros: _Optional[int] = ..., excluded: _Optional[_Iterable[str]] = ..., heartbeat_micros: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., chips: _Optional[int] = ..., pathways: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., target_steps: _Optional[int] = ..., sends_at_once: bool = ..., skip_evidence: bool = ..., log_format: _Optional[str] = ..., unseen: _Optional[_Iterable[str]] = ..., measures_waits: bool = ..., scheduler_id: _Optional[str] = ..., scheduler_attempt: _Optional[str] = ..., batch_size: _Optional[int] = ..., tokens_per_step: _Optional[int] = ..., flops_per_step: _Optional[float] = ..., peak_flops_per_chip: _Optional[float] = ...) -> None: ...
     class CiShard(_message.Message):
         __slots__ = ("flavor", "run_id", "run_micros", "commit", "github_event", "github_ref", "name", "expected_shards", "attempt", "read_micros", "corrupt", "part", "last_part", "passed", "passed_seconds", "not_passed", "compile_seconds", "fixture_seconds", "not_passed_compile_seconds", "not_passed_fixture_seconds", "cut_short", "enters_baseline")
         FLAVOR_FIELD_NUMBER: _ClassVar[int]

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "allocations", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
+    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "allocations", "ranks", "pace", "loss_changes", "speed_final_ms", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
     class HeartbeatsMsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,10 @@ class LedgerState(_message.Message):
     WRITERS_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
     ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    PACE_FIELD_NUMBER: _ClassVar[int]
+    LOSS_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    SPEED_FINAL_MS_FIELD_NUMBER: _ClassVar[int]
     LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
     LATE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     IGNORED_EVENTS_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +74,10 @@ class LedgerState(_message.Message):
     writers: _containers.RepeatedCompositeFieldContainer[LedgerState.Writer]
     failures: _containers.RepeatedCompositeFieldContainer[FailureReport]
     allocations: _containers.RepeatedCompositeFieldContainer[_events_pb2.EventBatch.Allocation]
+    ranks: RanksState
+    pace: PaceState
+    loss_changes: _containers.RepeatedCompositeFieldContainer[LossChange]
+    speed_final_ms: int
     late_events: int
     late_times_ms: _containers.RepeatedScalarFieldContainer[int]
     ignored_events: int
@@ -80,7 +88,105 @@ class LedgerState(_message.Message):
     skew_ms: int
     skew_measured_ms: int
     checksum: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Allocation, _Mapping]]] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Allocation, _Mapping]]] = ..., ranks: _Optional[_Union[RanksState, _Mapping]] = ..., pace: _Optional[_Union[PaceState, _Mapping]] = ..., loss_changes: _Optional[_Iterable[_Union[LossChange, _Mapping]]] = ..., speed_final_ms: _Optional[int] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+
+class LossChange(_message.Message):
+    __slots__ = ("time_ms", "has_diverged")
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    HAS_DIVERGED_FIELD_NUMBER: _ClassVar[int]
+    time_ms: int
+    has_diverged: bool
+    def __init__(self, time_ms: _Optional[int] = ..., has_diverged: bool = ...) -> None: ...
+
+class RanksState(_message.Message):
+    __slots__ = ("inbox", "periods", "closed_until_ms", "streaks", "stragglers", "run_ms", "picture")
+    INBOX_FIELD_NUMBER: _ClassVar[int]
+    PERIODS_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    STREAKS_FIELD_NUMBER: _ClassVar[int]
+    STRAGGLERS_FIELD_NUMBER: _ClassVar[int]
+    RUN_MS_FIELD_NUMBER: _ClassVar[int]
+    PICTURE_FIELD_NUMBER: _ClassVar[int]
+    inbox: _containers.RepeatedCompositeFieldContainer[_events_pb2.EventBatch.Event]
+    periods: _containers.RepeatedCompositeFieldContainer[RankPeriod]
+    closed_until_ms: int
+    streaks: _containers.RepeatedCompositeFieldContainer[LateRank]
+    stragglers: _containers.RepeatedCompositeFieldContainer[LateRank]
+    run_ms: int
+    picture: _containers.RepeatedCompositeFieldContainer[RankColumn]
+    def __init__(self, inbox: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Event, _Mapping]]] = ..., periods: _Optional[_Iterable[_Union[RankPeriod, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., streaks: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., stragglers: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., run_ms: _Optional[int] = ..., picture: _Optional[_Iterable[_Union[RankColumn, _Mapping]]] = ...) -> None: ...
+
+class RankPeriod(_message.Message):
+    __slots__ = ("cell_ms", "length_ms", "first_ms", "last_ms", "times", "steps", "imbalance_micros", "late", "ranks", "excess_percents")
+    CELL_MS_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_MS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_MS_FIELD_NUMBER: _ClassVar[int]
+    LAST_MS_FIELD_NUMBER: _ClassVar[int]
+    TIMES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    IMBALANCE_MICROS_FIELD_NUMBER: _ClassVar[int]
+    LATE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    EXCESS_PERCENTS_FIELD_NUMBER: _ClassVar[int]
+    cell_ms: int
+    length_ms: int
+    first_ms: int
+    last_ms: int
+    times: _events_pb2.EventBatch.RankTimes
+    steps: int
+    imbalance_micros: int
+    late: _containers.RepeatedCompositeFieldContainer[LateRank]
+    ranks: int
+    excess_percents: bytes
+    def __init__(self, cell_ms: _Optional[int] = ..., length_ms: _Optional[int] = ..., first_ms: _Optional[int] = ..., last_ms: _Optional[int] = ..., times: _Optional[_Union[_events_pb2.EventBatch.RankTimes, _Mapping]] = ..., steps: _Optional[int] = ..., imbalance_micros: _Optional[int] = ..., late: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., ranks: _Optional[int] = ..., excess_percents: _Optional[bytes] = ...) -> None: ...
+
+class LateRank(_message.Message):
+    __slots__ = ("rank", "host", "since_ms", "until_ms", "usual_micros", "excess_micros", "data_excess_micros", "uneven_samples", "late_samples", "expected_samples", "lost_micros", "is_named")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    USUAL_MICROS_FIELD_NUMBER: _ClassVar[int]
+    EXCESS_MICROS_FIELD_NUMBER: _ClassVar[int]
+    DATA_EXCESS_MICROS_FIELD_NUMBER: _ClassVar[int]
+    UNEVEN_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    LATE_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    LOST_MICROS_FIELD_NUMBER: _ClassVar[int]
+    IS_NAMED_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    host: str
+    since_ms: int
+    until_ms: int
+    usual_micros: int
+    excess_micros: int
+    data_excess_micros: int
+    uneven_samples: int
+    late_samples: int
+    expected_samples: float
+    lost_micros: int
+    is_named: bool
+    def __init__(self, rank: _Optional[int] = ..., host: _Optional[str] = ..., since_ms: _Optional[int] = ..., until_ms: _Optional[int] = ..., usual_micros: _Optional[int] = ..., excess_micros: _Optional[int] = ..., data_excess_micros: _Optional[int] = ..., uneven_samples: _Optional[int] = ..., late_samples: _Optional[int] = ..., expected_samples: _Optional[float] = ..., lost_micros: _Optional[int] = ..., is_named: bool = ...) -> None: ...
+
+class RankColumn(_message.Message):
+    __slots__ = ("start_ms", "end_ms", "steps", "ranks", "excess_percents")
+    START_MS_FIELD_NUMBER: _ClassVar[int]
+    END_MS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    EXCESS_PERCENTS_FIELD_NUMBER: _ClassVar[int]
+    start_ms: int
+    end_ms: int
+    steps: int
+    ranks: int
+    excess_percents: bytes
+    def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., steps: _Optional[int] = ..., ranks: _Optional[int] = ..., excess_percents: _Optional[bytes] = ...) -> None: ...
+
+class PaceState(_message.Message):
+    __slots__ = ("run_ms",)
+    RUN_MS_FIELD_NUMBER: _ClassVar[int]
+    run_ms: int
+    def __init__(self, run_ms: _Optional[int] = ...) -> None: ...
 
 class FailureReport(_message.Message):
     __slots__ = ("time_ms", "writer", "failure", "alive_ms")
@@ -271,7 +377,7 @@ class Attempt(_message.Message):
     def __init__(self, number: _Optional[int] = ..., start_ms: _Optional[int] = ..., trigger: _Optional[_Union[Attempt.Trigger, str]] = ..., first_step: _Optional[int] = ..., first_step_ms: _Optional[int] = ..., last_step: _Optional[int] = ..., last_step_ms: _Optional[int] = ..., stride: _Optional[int] = ..., interrupted: bool = ..., stopped_ms: _Optional[int] = ..., outcome: _Optional[_Union[_events_pb2.EventBatch.Event.Outcome, str]] = ..., device_step: _Optional[int] = ..., device_clock: bool = ..., ended: bool = ..., may_end_run: bool = ..., writer: _Optional[int] = ..., other_writer: _Optional[int] = ..., renumbered: bool = ..., slices_since_ms: _Optional[int] = ..., stalled_ms: _Optional[int] = ..., heard_ms: _Optional[int] = ..., has_loads: bool = ..., disrupted: bool = ..., cancelled: bool = ...) -> None: ...
 
 class TimelineState(_message.Message):
-    __slots__ = ("recent", "hour_totals", "hour_details", "condensed", "days")
+    __slots__ = ("recent", "hour_totals", "hour_details", "condensed", "days", "provisional")
     class HourDetailsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -291,12 +397,14 @@ class TimelineState(_message.Message):
     HOUR_DETAILS_FIELD_NUMBER: _ClassVar[int]
     CONDENSED_FIELD_NUMBER: _ClassVar[int]
     DAYS_FIELD_NUMBER: _ClassVar[int]
+    PROVISIONAL_FIELD_NUMBER: _ClassVar[int]
     recent: bytes
     hour_totals: bytes
     hour_details: _containers.ScalarMap[int, bytes]
     condensed: bytes
     days: _containers.ScalarMap[int, bytes]
-    def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., condensed: _Optional[bytes] = ..., days: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+    provisional: bytes
+    def __init__(self, recent: _Optional[bytes] = ..., hour_totals: _Optional[bytes] = ..., hour_details: _Optional[_Mapping[int, bytes]] = ..., condensed: _Optional[bytes] = ..., days: _Optional[_Mapping[int, bytes]] = ..., provisional: _Optional[bytes] = ...) -> None: ...
 
 class HistoryState(_message.Message):
     __slots__ = ("owners", "earlier_runs", "closed_until_ms", "closed", "changed_since_ms", "written_digests", "runs_digest", "state", "unarchived", "closed_runs", "dropped_until_ms")
@@ -332,7 +440,7 @@ class HistoryState(_message.Message):
     def __init__(self, owners: _Optional[_Iterable[_Union[Owner, _Mapping]]] = ..., earlier_runs: _Optional[_Iterable[_Union[_snapshot_pb2.EarlierRun, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., closed: _Optional[_Iterable[_Union[HourTotal, _Mapping]]] = ..., changed_since_ms: _Optional[int] = ..., written_digests: _Optional[_Mapping[int, int]] = ..., runs_digest: _Optional[int] = ..., state: _Optional[str] = ..., unarchived: _Optional[_Iterable[bytes]] = ..., closed_runs: _Optional[_Union[TimelineState, _Mapping]] = ..., dropped_until_ms: _Optional[int] = ...) -> None: ...
 
 class Owner(_message.Message):
-    __slots__ = ("since_ms", "chips", "accelerator_type", "labels", "scheduler_id", "scheduler_attempt", "is_released", "is_queued")
+    __slots__ = ("since_ms", "chips", "accelerator_type", "labels", "scheduler_id", "scheduler_attempt", "is_released", "is_queued", "batch_size", "tokens_per_step", "flops_per_step", "peak_flops_per_chip")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -348,6 +456,10 @@ class Owner(_message.Message):
     SCHEDULER_ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     IS_RELEASED_FIELD_NUMBER: _ClassVar[int]
     IS_QUEUED_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    FLOPS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    PEAK_FLOPS_PER_CHIP_FIELD_NUMBER: _ClassVar[int]
     since_ms: int
     chips: int
     accelerator_type: str
@@ -356,7 +468,11 @@ class Owner(_message.Message):
     scheduler_attempt: str
     is_released: bool
     is_queued: bool
-    def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., scheduler_id: _Optional[str] = ..., scheduler_attempt: _Optional[str] = ..., is_released: bool = ..., is_queued: bool = ...) -> None: ...
+    batch_size: int
+    tokens_per_step: int
+    flops_per_step: float
+    peak_flops_per_chip: float
+    def __init__(self, since_ms: _Optional[int] = ..., chips: _Optional[int] = ..., accelerator_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., scheduler_id: _Optional[str] = ..., scheduler_attempt: _Optional[str] = ..., is_released: bool = ..., is_queued: bool = ..., batch_size: _Optional[int] = ..., tokens_per_step: _Optional[int] = ..., flops_per_step: _Optional[float] = ..., peak_flops_per_chip: _Optional[float] = ...) -> None: ...
 
 class HourTotal(_message.Message):
     __slots__ = ("start_ms", "end_ms", "run_ms", "owner", "figures", "lacks_goodput", "is_uncharged", "interruptions")

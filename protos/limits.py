@@ -9,6 +9,11 @@ MAX_NAME_CHARS = 200
 MAX_EVIDENCE_CHARS = 200
 MAX_STEP = 10**12
 MAX_CHIPS = 10**7
+MAX_RANK = 2**20 - 1
+# Of a rank's own time, in one summary.
+MAX_RANK_SAMPLES = 32
+MAX_TOKENS_PER_STEP = 10**11
+MAX_FLOPS = 10**30
 MAX_WINDOWS = 16
 MAX_LABELS = 16
 MAX_EXCLUDED = 16
@@ -20,7 +25,7 @@ MAX_EVENT_AGE_SECONDS = 31 * 86_400
 MAX_LISTED = 100_000
 # From a job's submission to its end.
 MAX_ALLOCATION_SECONDS = 5 * 365 * 86_400
-# A save, a restore or a compilation.
+# A save, a restore, a compilation, or a rank's own time in a step.
 MAX_SPAN_SECONDS = 86_400
 
 MAX_TEST_SECONDS = 30 * 86_400

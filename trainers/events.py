@@ -10,6 +10,9 @@ from goodstream.protos.events_pb2 import EventBatch
 Event = EventBatch.Event
 Kind = EventBatch.Event.Kind
 
+# Only the first rank publishes the other kinds.
+FROM_ANY_RANK = frozenset({Event.FAILURE, Event.RANK_TIMES})
+
 
 def now_micros() -> int:
     return time.time_ns() // 1000

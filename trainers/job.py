@@ -16,9 +16,11 @@ from goodstream.trainers.delivery.spool import open_spool
 from goodstream.trainers.device_clock import DeviceClock
 from goodstream.trainers.events import Event, now_micros
 from goodstream.trainers.hangs import HangWatch
-from goodstream.trainers.identity.rank import Rank
+from goodstream.trainers.identity.rank import Rank, count_ranks
 from goodstream.trainers.job_settings import Settings, job_settings
 from goodstream.trainers.launcher import frames
+from goodstream.trainers.ranks import measure
+from goodstream.trainers.ranks.summaries import RankSummaries
 from goodstream.trainers.signals import StopSignals
 
 # The trainer's own handler needs the grace period more than we do, to save a checkpoint.
@@ -46,6 +48,9 @@ class Job:
         )
         self.clock = DeviceClock(self.sender)
         self.waits = DataWaits(self.sender, self.clock)
+        self.rank_times = RankSummaries(self.sender.publish, count_ranks)
+        # The loop gives them itself, so nothing else measures them.
+        self.has_own_rank_times = False
         self._rank = Rank(has_default_name=not (config.goodput_job_name or config.run_name))
         self.settings = Settings(config, self.sender, self._rank)
         self._signals = StopSignals(self._on_signal)
@@ -57,6 +62,8 @@ class Job:
         self._started_pid = 0
         # The thread that takes the steps, and when a load on it last ended.
         self.training_thread = self.loaded_micros = 0
+        # The newest step's number and start, and the time of all loads on that thread so far.
+        self.step = self.step_micros = self.load_began_micros = self.loading_micros = 0
         # Rises with each step and each phase.
         self.progress = 0
         # By kind, when the newest one ended, and whether it was seen by watching Orbax.
@@ -106,6 +113,7 @@ class Job:
         self._rank.release()
         self.settings.count_chips_soon()
         self.sender.hurry()
+        measure.attach(self)
         if self.running:
             # Trainers and `jax.distributed` install their handlers while they set up.
             self._signals.listen()
@@ -126,6 +134,7 @@ class Job:
         """Flushes, within the deadline, and leaves no thread or signal handler."""
         self._rank.release()
         self.clock.stop(0)
+        self.rank_times.send_all()
         self.sender.stop(self.flush_timeout_seconds)
         self._signals.remove()
 
@@ -172,6 +181,7 @@ class Job:
         self.sender.reset_after_fork()
         self.clock = DeviceClock(self.sender)
         self.waits = DataWaits(self.sender, self.clock)
+        self.rank_times = RankSummaries(self.sender.publish, count_ranks)
 
     def _end(self, outcome: Event.Outcome, time_micros: int | None = None) -> None:
         if not self._parent_owns_end:
@@ -198,6 +208,7 @@ class Job:
 
     def _on_poll(self) -> None:
         """On the sender's thread."""
+        self.rank_times.send_due()
         # A crashed process may wait long at its exit, for its threads or for the other ranks.
         crash = getattr(sys, "last_value", None)
         if crash is not None and not threading.main_thread().is_alive():

@@ -7,9 +7,16 @@ from threading import get_ident
 from typing import Any, SupportsFloat
 
 from goodstream.common.formatting import cut_name
-from goodstream.protos.limits import MAX_STEP, MAX_TIME_SECONDS
+from goodstream.protos.limits import (
+    MAX_RANK,
+    MAX_SPAN_SECONDS,
+    MAX_STEP,
+    MAX_TIME_SECONDS,
+    check_range,
+)
 from goodstream.storage.entries import KIND_BY_TIME_KEY, event_from_entry
 from goodstream.trainers.events import Event, Kind
+from goodstream.trainers.identity.rank import own_host
 from goodstream.trainers.job import Job
 from goodstream.trainers.log import warn_once
 
@@ -39,6 +46,7 @@ class GoodputRecorder:
             return True
         if not isinstance(timeout_s, int | float) or not timeout_s <= MAX_TIME_SECONDS:
             timeout_s = self._job.flush_timeout_seconds
+        self._job.rank_times.send_ended()
         return self._job.sender.flush(timeout_s)
 
     def record_job_start_time(self, start_time: datetime | None = None) -> None:
@@ -58,7 +66,8 @@ class GoodputRecorder:
         if number is not None:
             job.loaded_micros = 0
             job.progress += 1
-            job.sender.add(_STEP_START, _micros(job, start_time), number)
+            job.step, job.step_micros = number, _micros(job, start_time)
+            job.sender.add(_STEP_START, job.step_micros, number)
             if not job.has_stepped:
                 job.first_step()
 
@@ -81,6 +90,34 @@ class GoodputRecorder:
         except Exception as error:
             job.sender.warn_once("result", f"cannot time a step's result: {error!r}")
 
+    def record_rank_time(
+        self,
+        step: int,
+        rank: int,
+        seconds: float,
+        host: str | None = None,
+        data_seconds: float = 0.0,
+    ) -> None:
+        """Says how long a rank worked by itself in a step, without its waits for the other ranks.
+
+        Each rank may call it for itself, or one for all. `data_seconds` is the part of `seconds` in
+        which the rank waited for data. `host` is this one by default, if the rank is this process.
+        """
+        job = self._job
+        if job is None or (number := _step_number(job, step)) is None:
+            return
+        try:
+            rank, seconds, data_seconds = int(rank), float(seconds), float(data_seconds)
+            check_range("the rank", rank, 0, MAX_RANK)
+            check_range("the seconds", seconds, 0, MAX_SPAN_SECONDS)
+            data_micros = round(1e6 * min(max(data_seconds, 0), seconds))
+            host = _text(host) if host else own_host(rank)
+            time_micros = job.step_micros or _micros(job, None)
+            job.has_own_rank_times = True
+            job.rank_times.add(time_micros, number, rank, host, round(1e6 * seconds), data_micros)
+        except Exception as error:
+            job.sender.warn_once("rank", f"ignoring a rank's time: {error}")
+
     def record_preemption(self) -> None:
         """Says that the job was told to stop, so that its end is no success. Safe in a handler."""
         if self._job is not None:
@@ -91,9 +128,10 @@ class GoodputRecorder:
         if job is not None:
             time_micros = _micros(job, start_time)
             job.sender.add(_DATA_LOADING_START, time_micros)
-            is_unmeasured = job.has_stepped and not job.clock.has_results
-            if is_unmeasured and start_time is None and get_ident() == job.training_thread:
-                job.waits.load_began(time_micros)
+            if get_ident() == job.training_thread:
+                job.load_began_micros = time_micros
+                if job.has_stepped and start_time is None and not job.clock.has_results:
+                    job.waits.load_began(time_micros)
 
     def record_data_loading_end_time(self, end_time: datetime | None = None) -> None:
         job = self._job
@@ -102,6 +140,8 @@ class GoodputRecorder:
             job.sender.add(_DATA_LOADING_END, time_micros)
             if get_ident() == job.training_thread:
                 job.loaded_micros = time_micros
+                job.loading_micros += time_micros - (job.load_began_micros or time_micros)
+                job.load_began_micros = 0
                 is_unmeasured = end_time is None and not job.clock.has_results
                 if is_unmeasured and job.waits.load_ended(time_micros):
                     job.settings.set_measures_waits(job.waits.are_measured)

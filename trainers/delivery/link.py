@@ -18,7 +18,7 @@ from goodstream.trainers.events import Event
 
 ADDRESS_VARIABLE = "GOODSTREAM_LAUNCHER"
 # A trainer knows a launcher of another release by this. Raise the number if the messages change.
-SOCKET_NAME = "socket-2"
+SOCKET_NAME = "socket-3"
 SAME_RELEASE = "Install the same release of goodstream for `exec` and for the trainer"
 
 # The job's name and this host's rank may be known soon.

@@ -19,7 +19,7 @@ from goodstream.trainers.delivery.destination import (
 from goodstream.trainers.delivery.event_queue import BATCH_ENTRIES, MAX_ENTRIES, EventQueue
 from goodstream.trainers.delivery.shedding import Entry
 from goodstream.trainers.delivery.spool import Spool
-from goodstream.trainers.events import Event, Kind, now_micros
+from goodstream.trainers.events import FROM_ANY_RANK, Event, Kind, now_micros
 from goodstream.trainers.identity.rank import this_process
 from goodstream.trainers.log import warn
 
@@ -54,6 +54,7 @@ _SENT_IN_BATCHES = _PLAIN | {
     Event.CUSTOM_END,
     Event.CHECKPOINT_SAVE,
     Event.SLICE_COUNTS,
+    Event.RANK_TIMES,
 }
 
 
@@ -81,8 +82,8 @@ class Sender:
     Args:
         settings: also sets how often batches are sent, by `heartbeat_micros`.
         spool: keeps what cannot be delivered. What earlier processes left in it is sent.
-        may_publish: asked before sending. None holds the events. False discards all but failures,
-            which any rank may report.
+        may_publish: asked before sending. None holds the events. False discards all but the kinds
+            that any rank may send.
         on_poll: called on the thread several times a second, while the job runs.
         launcher: its address. For as long as it lives, it stands for `address` and `spool`.
 
@@ -384,7 +385,7 @@ class Sender:
     def _pack(self, entries: list[Entry], allowed: bool) -> EventBatch:
         batch = EventBatch(job=self.job, start_id=self.start_id)
         if not allowed:
-            entries = [entry for entry in entries if entry[0] == Event.FAILURE]
+            entries = [entry for entry in entries if entry[0] in FROM_ANY_RANK]
         for kind, time_micros, detail in entries:
             if isinstance(detail, int):
                 batch.events.add(kind=kind, time_micros=time_micros, step=detail)
@@ -401,3 +402,5 @@ def _remove_evidence(event: Event) -> None:
         event.failure.evidence = event.failure.host = ""
     if event.HasField("process"):
         event.process.host = ""
+    if event.HasField("rank_times"):
+        event.rank_times.hosts[:] = [""] * len(event.rank_times.hosts)

@@ -6,6 +6,7 @@ import sys
 import time
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_RANK
 from goodstream.trainers.events import this_host
 from goodstream.trainers.identity import scheduler, slurm
 
@@ -124,6 +125,24 @@ def this_rank() -> int | None:
         (each for each in (framework_rank(), launcher_rank(), task) if each is not None), None
     )
     return rank if rank is None or rank < 2**31 else None
+
+
+def count_ranks() -> int:
+    """Of the job, as a framework or a launcher says by now. Zero if none does."""
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized():
+        return int(torch.get_world_size())
+    backends = sys.modules.get("jax._src.xla_bridge")
+    if backends and backends.backends_are_initialized() and backends.process_count() > 1:
+        return int(backends.process_count())
+    names = "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE", "SLURM_NTASKS"
+    sizes = (os.environ.get(name, "") for name in names)
+    return next((min(int(size), MAX_RANK + 1) for size in sizes if size.isdecimal()), 0)
+
+
+def own_host(rank: int) -> str:
+    """Empty unless this process is that rank."""
+    return this_host() if rank == this_rank() else ""
 
 
 def this_process() -> EventBatch.Process:

@@ -16,7 +16,7 @@ from goodstream.trainers import failures, hangs
 from goodstream.trainers.config import GoodputConfig
 from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.sender import SPOOL_AFTER_SECONDS, Sender
-from goodstream.trainers.events import Event, now_micros
+from goodstream.trainers.events import FROM_ANY_RANK, Event, now_micros
 from goodstream.trainers.identity import chips, names, rank, scheduler, slurm
 from goodstream.trainers.launcher import frames, slurm_ending
 from goodstream.trainers.launcher.last_run import LastRun
@@ -65,7 +65,7 @@ class Launch:
         # The job that has the launcher's start, until a trainer claims it.
         self._unclaimed: LaunchedJob | None = self._start(self._default_name, may_publish=None)
         self._claimed: dict[str, LaunchedJob] = {}
-        # The jobs of other ranks than the first, which publish failures and nothing else.
+        # The jobs of other ranks than the first, which publish only what any rank may.
         self._followed: dict[str, LaunchedJob] = {}
         # One that this command left under a guessed name, and that is being closed.
         self._closed: list[LaunchedJob] = []
@@ -99,7 +99,8 @@ class Launch:
 
     def on_batch(self, batch: EventBatch, connection: object) -> None:
         name = self._config.goodput_job_name or batch.job
-        if name not in self._claimed and any(each.kind != Event.FAILURE for each in batch.events):
+        is_first_rank = any(each.kind not in FROM_ANY_RANK for each in batch.events)
+        if is_first_rank and name not in self._claimed:
             self._claimed[name] = self._claim(name)
         job = self._claimed.get(name) or self._follow(name)
         for event in batch.events:
@@ -254,7 +255,6 @@ class Launch:
             job.sender.hurry()
 
     def _claim(self, name: str) -> LaunchedJob:
-        """Only the first rank sends other events than failures."""
         job, self._unclaimed, self.is_follower = self._unclaimed, None, False
         self._close_guessed_job(name)
         if job is None:

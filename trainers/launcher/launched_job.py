@@ -19,7 +19,7 @@ class LaunchedJob:
     """Used from one thread.
 
     Attributes:
-        may_publish: None holds the events, and False discards all but failures.
+        may_publish: None holds the events, and False discards all but what any rank may send.
         outcome: that of the newest attempt, or None while it runs.
         connection, trainer_pid: those of the trainer that started that attempt.
         vanished_micros: when that trainer went without recording an end, or 0.
@@ -58,6 +58,9 @@ class LaunchedJob:
             return
         if kind == Event.SETTINGS:
             self._adopt(event.settings)
+            return
+        if kind == Event.RANK_TIMES:
+            self.sender.publish(event)
             return
         self.silent_since = math.inf if kind == Event.FAILURE else time.monotonic()
         if kind == Event.JOB_START and self._stands_for_trainer:

@@ -1,0 +1,122 @@
+"""Turns ranks' own times into a summary for each period, so that no rank sends an event a step."""
+
+import heapq
+import math
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_RANK_SAMPLES
+from goodstream.trainers.events import Event
+
+_MICROS = 1_000_000
+# A period is a minute for each so many ranks, so that a job sends about eight summaries a second.
+_RANKS_A_MINUTE = 480
+# More ranks than that send fewer samples each, since the pipeline holds them all for a period.
+_FEW_SAMPLES = 8
+
+
+@dataclass(slots=True)
+class _Sums:
+    """Of one rank, in one period."""
+
+    host: str
+    steps: int = 0
+    own_micros: int = 0
+    data_micros: int = 0
+    # A heap of `(draw, step, own_micros)`. Every rank keeps the steps with the highest draws.
+    samples: list[tuple[int, int, int]] = field(default_factory=list)
+
+
+class RankSummaries:
+    """Any thread may call any method, and none waits.
+
+    Args:
+        publish: is given each summary.
+        count_ranks: says how many ranks the job has, or zero if that is not known.
+    """
+
+    def __init__(self, publish: Callable[[Event], None], count_ranks: Callable[[], int]) -> None:
+        self._publish, self._count_ranks = publish, count_ranks
+        self._period_seconds = self._most_samples = self._ranks = 0
+        self._cell = self._first_micros = self._last_micros = 0
+        self._sums: dict[int, _Sums] = {}
+        # Summaries of periods that are over, each after the monotonic time at which it is due.
+        self._waiting: deque[tuple[float, Event]] = deque()
+
+    def add(
+        self, time_micros: int, step: int, rank: int, host: str, own_micros: int, data_micros: int
+    ) -> None:
+        """Takes valid values. `time_micros` is when the step began."""
+        if not self._sums or time_micros // (self._period_seconds * _MICROS) != self._cell:
+            self._end_period()
+            self._begin_period(time_micros)
+        self._last_micros = max(self._last_micros, time_micros)
+        sums = self._sums.get(rank) or self._sums.setdefault(rank, _Sums(host))
+        sums.steps += 1
+        sums.own_micros += own_micros
+        sums.data_micros += data_micros
+        # Every so many steps would miss, or always meet, what a loop does every so many steps.
+        sample = zlib.crc32(b"%d" % step), step, own_micros
+        if len(sums.samples) < self._most_samples:
+            heapq.heappush(sums.samples, sample)
+        else:
+            heapq.heappushpop(sums.samples, sample)
+
+    def send_due(self) -> None:
+        self._send_until(time.monotonic())
+
+    def send_ended(self) -> None:
+        """Without waiting for this rank's turn."""
+        self._send_until(math.inf)
+
+    def send_all(self) -> None:
+        """With the period that is under way."""
+        self._end_period()
+        self.send_ended()
+
+    def _begin_period(self, time_micros: int) -> None:
+        self._ranks = max(self._count_ranks(), 1)
+        minutes = math.ceil(self._ranks / _RANKS_A_MINUTE)
+        self._period_seconds = 60 * minutes
+        self._most_samples = MAX_RANK_SAMPLES if minutes == 1 else _FEW_SAMPLES
+        self._cell = time_micros // (self._period_seconds * _MICROS)
+        self._first_micros = self._last_micros = time_micros
+
+    def _end_period(self) -> None:
+        sums, self._sums = self._sums, {}
+        if sums:
+            self.send_ended()
+            # The ranks take turns, at sixteen a second.
+            due = time.monotonic() + min(sums) % self._ranks * 30 / _RANKS_A_MINUTE
+            self._waiting.extend((due, self._summary(*each)) for each in list(sums.items()))
+
+    def _send_until(self, now: float) -> None:
+        try:
+            while self._waiting[0][0] <= now:
+                self._publish(self._waiting.popleft()[1])
+        except IndexError:  # There is none left, or another thread has taken the last.
+            pass
+
+    def _summary(self, rank: int, sums: _Sums) -> Event:
+        samples = list(sums.samples)
+        times = EventBatch.RankTimes(
+            period_seconds=self._period_seconds,
+            ranks=[rank],
+            hosts=[sums.host],
+            steps=[max(sums.steps, 1)],
+            own_micros=[sums.own_micros],
+            data_micros=[sums.data_micros],
+            sample_counts=[len(samples)],
+            sample_steps=[step for _, step, _ in samples],
+            sample_micros=[micros for _, _, micros in samples],
+        )
+        return Event(
+            kind=Event.RANK_TIMES,
+            time_micros=self._first_micros,
+            duration_micros=self._last_micros - self._first_micros,
+            rank_times=times,
+        )
