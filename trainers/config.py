@@ -82,6 +82,8 @@ _Name = Annotated[
 ]
 _Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 _Window = Annotated[_Count, Field(gt=0, le=limits.MAX_TIME_SECONDS)]
+_StepSize = Annotated[_Count, Field(le=limits.MAX_TOKENS_PER_STEP)]
+_Flops = Annotated[float, Field(ge=0, lt=float(limits.MAX_FLOPS)), BeforeValidator(_not_bool)]
 _Seconds = Annotated[float, Field(ge=0, le=_DAY_SECONDS), BeforeValidator(_not_bool)]
 
 
@@ -127,6 +129,11 @@ class GoodputConfig(BaseModel):
     enable_pathways_goodput: bool = False
     goodput_accelerator_type: _Text = ""
     goodput_chips: Annotated[_Count, Field(lt=2**31)] = 0
+    # Each is of one step, over all ranks.
+    goodput_batch_size: _StepSize = 0
+    goodput_tokens_per_step: _StepSize = 0
+    goodput_flops_per_step: _Flops = 0
+    goodput_peak_flops_per_chip: _Flops = 0
     goodput_labels: Annotated[
         dict[_Name, _Text], Field(max_length=limits.MAX_LABELS), BeforeValidator(_dict_from_text)
     ] = {}

@@ -93,6 +93,10 @@ def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:
         target_steps=config.goodput_target_steps,
         sends_at_once=is_file(config.goodput_destination),
         skip_evidence=not config.goodput_send_evidence,
+        batch_size=config.goodput_batch_size,
+        tokens_per_step=config.goodput_tokens_per_step,
+        flops_per_step=config.goodput_flops_per_step,
+        peak_flops_per_chip=config.goodput_peak_flops_per_chip,
     )
     add_scheduler(settings)
     return settings
