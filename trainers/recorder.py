@@ -70,12 +70,14 @@ class GoodputRecorder:
             job.sender.add(_STEP_START, job.step_micros, number)
             if not job.has_stepped:
                 job.first_step()
+            job.rank_timer.step_began()
 
     def record_step_result(self, step: int, value: object) -> None:
         """Says that the step is done when `value` is ready. Call it right after the step's call.
 
         `value` is best the loss: a JAX array or pytree, or a torch tensor. Anything else is ready
-        now. This never waits, and lets go of the value once it is ready.
+        now. This never waits, and lets go of the value once it is ready. A scalar, or a dict's
+        "loss", is taken for the loss: steps are DIVERGED while it stays NaN or infinite.
         """
         job = self._job
         if job is None:
@@ -85,8 +87,9 @@ class GoodputRecorder:
             return
         if job.loaded_micros:
             job.sender.add(_STEP_DISPATCHED, job.loaded_micros, number)
+        job.rank_timer.result_came(value)
         try:
-            job.clock.watch(number, value)
+            job.clock.watch(number, job.step_micros or _micros(job, None), value)
         except Exception as error:
             job.sender.warn_once("result", f"cannot time a step's result: {error!r}")
 
@@ -130,6 +133,7 @@ class GoodputRecorder:
             job.sender.add(_DATA_LOADING_START, time_micros)
             if get_ident() == job.training_thread:
                 job.load_began_micros = time_micros
+                job.rank_timer.load_changed(time_micros)
                 if job.has_stepped and start_time is None and not job.clock.has_results:
                     job.waits.load_began(time_micros)
 
@@ -142,6 +146,7 @@ class GoodputRecorder:
                 job.loaded_micros = time_micros
                 job.loading_micros += time_micros - (job.load_began_micros or time_micros)
                 job.load_began_micros = 0
+                job.rank_timer.load_changed(time_micros)
                 is_unmeasured = end_time is None and not job.clock.has_results
                 if is_unmeasured and job.waits.load_ended(time_micros):
                     job.settings.set_measures_waits(job.waits.are_measured)

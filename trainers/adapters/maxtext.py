@@ -136,8 +136,11 @@ class _PreTraining:
         if not is_training or job is None:
             return
         recorder, self._step_and_state = GoodputRecorder(job), None
+        loss = metrics["scalar"]["learning/loss"]
         if step != self._timed_step:
-            recorder.record_step_result(step, metrics["scalar"]["learning/loss"])
+            recorder.record_step_result(step, loss)
+        else:
+            job.clock.watch_loss(step, job.step_micros, loss)
         result = yield
         if self._is_evaluating:
             self._is_evaluating = False
@@ -154,4 +157,5 @@ class _PreTraining:
             # All of a step's outputs are ready together, and the smallest holds the least memory.
             arrays = [leaf for leaf in leaves if hasattr(leaf, "block_until_ready")]
             smallest = min(arrays, key=lambda array: array.size)
-            GoodputRecorder(running_job()).record_step_result(step, smallest)
+            # In a list, it is not taken for the loss.
+            GoodputRecorder(running_job()).record_step_result(step, [smallest])
