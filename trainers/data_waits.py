@@ -31,11 +31,13 @@ class DataWaits:
         self._began_micros = self._ended_micros = self._next_look_micros = 0
         self._last_mattered = True
         self._has_looked = False
-        self._seen = self._missed = 0
+        self._seen = 0
+        # So far: the loads that mattered but were not looked at, and the waits in the others.
+        self.missed_loads = self.waited_micros = 0
 
     @property
     def are_measured(self) -> bool:
-        return self._seen > _SEEN_FOR_EACH_MISSED * self._missed
+        return self._seen > _SEEN_FOR_EACH_MISSED * self.missed_loads
 
     def load_began(self, micros: int) -> None:
         self._began_micros, self._has_looked = micros, False
@@ -51,13 +53,14 @@ class DataWaits:
             return False
         were_measured = self.are_measured
         if not self._has_looked:
-            self._missed += 1
+            self.missed_loads += 1
         else:
             self._seen += 1
             idle = self._clock.idle_since_micros
             if idle is not None and micros - idle >= least:
                 wait = Event(kind=Event.DATA_WAIT, time_micros=idle, duration_micros=micros - idle)
                 self._sender.publish(wait)
+                self.waited_micros += wait.duration_micros
         return self.are_measured != were_measured
 
     def _look(self, micros: int) -> None:

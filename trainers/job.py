@@ -51,6 +51,7 @@ class Job:
         self.rank_times = RankSummaries(self.sender.publish, count_ranks)
         # The loop gives them itself, so nothing else measures them.
         self.has_own_rank_times = False
+        self.rank_timer = measure.NO_TIMER
         self._rank = Rank(has_default_name=not (config.goodput_job_name or config.run_name))
         self.settings = Settings(config, self.sender, self._rank)
         self._signals = StopSignals(self._on_signal)
@@ -77,6 +78,7 @@ class Job:
     def record(self, event: Event, is_from_orbax: bool = False) -> None:
         """Publishes a valid event, and does whatever else its kind calls for."""
         self.progress += 1
+        self.rank_timer.leave_out_step()
         if event.kind == Event.JOB_START:
             self.start(event.time_micros)
         elif event.kind == Event.JOB_END:
@@ -113,7 +115,7 @@ class Job:
         self._rank.release()
         self.settings.count_chips_soon()
         self.sender.hurry()
-        measure.attach(self)
+        self.rank_timer = measure.attach(self)
         if self.running:
             # Trainers and `jax.distributed` install their handlers while they set up.
             self._signals.listen()
@@ -225,6 +227,7 @@ class Job:
         if self.has_stepped and threading.get_ident() != self.training_thread:
             return
         if self.running or self.has_stepped:
+            self.rank_timer.leave_out_step()
             self.sender.publish(event)
 
     def _on_signal(self, number: signal.Signals, is_fatal: bool) -> None:
