@@ -8,7 +8,8 @@ Each stage has a folder. `stages.py` joins them into two halves, and `Ledger.tic
    `guesses/` infers what the device did, and a job with the device's clock skips it.
 4. `runs/`: attempts are grouped into runs, and the restarts show which steps survive.
 5. `failures/`: why each attempt stopped, and what that cost.
-6. `windows/`: the rows are added up into windows, hourly totals and the snapshot.
+6. `speed/`: which ranks held the others up, and when steps turned slower.
+7. `windows/`: the rows are added up into windows, hourly totals and the snapshot.
 
 `allocations/` has what a scheduler says, which corrects a job's chips and endings.
 

@@ -32,6 +32,11 @@ LOST_EVENTS = "lost_events"
 RECOMPILATIONS_PREFIX = "recompilations:"
 # Followed by the reason.
 FAILURE_PREFIX = "failure:"
+# What the mean rank waited for the slowest, and what steps took beyond their usual time.
+IMBALANCE = "imbalance"
+SLOW = "slow"
+# Followed by a rank, a space and its host: what that straggler cost.
+STRAGGLER_PREFIX = "straggler:"
 
 # Only tallies have these measures. Steps are counted in positions.
 KEPT_STEPS = "kept_steps"
@@ -44,6 +49,13 @@ NO_GOODPUT = "no_goodput"
 # The productive time of a run that records no loads, and loading that the device may have awaited.
 WITHOUT_LOADS = "without_loads"
 UNMEASURED_LOADING = "unmeasured_loading"
+# Surviving tokens, in thousandths. The time in which a step's are known, and the other steps.
+TOKENS = "tokens"
+WITH_TOKENS = "with_tokens"
+STEPS_WITHOUT_TOKENS = "steps_without_tokens"
+# The TIMED_MS for which FLOPs and the chips' peak are known, and what it would be at that peak.
+WITH_FLOPS = "with_flops"
+AT_PEAK_MICROS = "at_peak_micros"
 # Followed by a category: how much of it is left out of elapsed time.
 EXCLUDED_PREFIX = "excluded:"
 # Followed by a field of `Hours`: milliseconds times chips, or milliseconds on an unknown number.
@@ -53,11 +65,13 @@ NO_CHIPS_PREFIX = "no_chips:"
 _MEASURES = frozenset(
     {ASYNC_LOADING, ACTIVE_SLICES, AVAILABLE_SLICES, DISRUPTIONS, SAVES, DROPPED_EVENTS}
     | {LOST_EVENTS, KEPT_STEPS, LOST_STEPS, TIMED_MS, TIMED_STEPS, NO_GOODPUT, WITHOUT_LOADS}
-    | {UNMEASURED_LOADING}
+    | {UNMEASURED_LOADING, IMBALANCE, SLOW, TOKENS, WITH_TOKENS, STEPS_WITHOUT_TOKENS, WITH_FLOPS}
+    | {AT_PEAK_MICROS}
 )
 _MEASURE_PREFIXES = (
     RECOMPILATIONS_PREFIX,
     FAILURE_PREFIX,
+    STRAGGLER_PREFIX,
     EXCLUDED_PREFIX,
     CHIPS_PREFIX,
     NO_CHIPS_PREFIX,
@@ -66,6 +80,10 @@ _MEASURE_PREFIXES = (
 
 def is_measure(category: str) -> bool:
     return category in _MEASURES or category.startswith(_MEASURE_PREFIXES)
+
+
+def is_of_speed(category: str) -> bool:
+    return category in (IMBALANCE, SLOW) or category.startswith(STRAGGLER_PREFIX)
 
 
 def cause_of(category: str) -> str:

@@ -17,8 +17,10 @@ from goodstream.accounting.cache.codec import (
 )
 from goodstream.accounting.cache.history import History
 from goodstream.accounting.cache.migrate import migrate
+from goodstream.accounting.cache.rank_periods import take_in_summaries
 from goodstream.accounting.cache.recent import HORIZON_MS, Update, take_in
 from goodstream.accounting.cache.settling import MAX_WRITERS, settle
+from goodstream.accounting.cache.speed import rank_picture, update_speed
 from goodstream.accounting.cache.timeline import Timeline
 from goodstream.accounting.events.compact import (
     HEARTBEAT,
@@ -32,6 +34,7 @@ from goodstream.accounting.events.compact import (
 from goodstream.accounting.failures.reports import Reports, note_heartbeats
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.rows import NEVER_MS, SECOND_MS, Row
+from goodstream.accounting.runs.divergence import note_loss_change
 from goodstream.accounting.runs.owners import note_owner
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.runs.scheduling import note_allocation, ownerships_of
@@ -42,7 +45,7 @@ from goodstream.accounting.windows.names import with_bounded_names
 from goodstream.accounting.windows.snapshot import build_snapshot, starts_of
 from goodstream.common.formatting import format_time
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.protos.ledger_pb2 import LedgerState
+from goodstream.protos.ledger_pb2 import LedgerState, LossChange, RankColumn
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.protos.versions import LEDGER_VERSION, require_version
 
@@ -105,6 +108,13 @@ class Ledger:
                 if event.settings.heartbeat_micros:
                     events.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
                 continue
+            if event.kind == Event.RANK_TIMES:
+                state.ranks.inbox.append(event)
+                continue
+            if event.kind in (Event.LOSS_DIVERGED, Event.LOSS_RECOVERED):
+                time_ms, has_diverged = to_ms(event.time_micros), event.kind == Event.LOSS_DIVERGED
+                note_loss_change(state, LossChange(time_ms=time_ms, has_diverged=has_diverged))
+                continue
             if event.kind == Event.ALLOCATION:
                 if note_allocation(state, event.allocation):
                     state.history.changed_since_ms = 0
@@ -129,7 +139,7 @@ class Ledger:
     def add_compact(self, events: list[CompactEvent]) -> None:
         """As `add`, for events that have been cut down already."""
         settled_ms = self._state.segments[0].depends_until_ms
-        inbox, state, late_ms = self._inbox, self._state, []
+        inbox, late_ms = self._inbox, []
         for event in events:
             time_ms, kind, _, name, writer = event
             if time_ms > settled_ms or kind == HEARTBEAT:
@@ -140,10 +150,7 @@ class Ledger:
                     )
             else:
                 late_ms.append(time_ms)
-        if late_ms:
-            state.late_events += len(late_ms)
-            state.late_ms = max(state.late_ms, *late_ms)
-            state.late_times_ms[:] = [*state.late_times_ms, late_ms[-1]][-_MAX_LATE_TIMES:]
+        self._note_late(late_ms)
 
     def add_series(
         self, kind: int, times_ms: Sequence[int], values: Sequence[int], writer: int
@@ -160,6 +167,7 @@ class Ledger:
         # Time only moves forwards: an earlier tick repeats the newest.
         state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
         update = take_in(state, self._take_visible_events())
+        self._note_late(take_in_summaries(state.ranks, state.as_of_ms))
         heard_ms = max(update.newest_event_ms, state.heartbeat_ms)
         self._active_until_ms = 0
         horizon_ms, present = update.newest_event_ms - HORIZON_MS, update.classification
@@ -176,6 +184,7 @@ class Ledger:
             self._active_until_ms = heard_ms + ABANDON_MS
         self._timeline.replace_from(update.from_ms, self._with_bounded_names(update, runs))
         self.history.note_tick(update.from_ms, runs)
+        speed = update_speed(state, self._timeline, runs)
         history_ms = self._options.history_seconds * SECOND_MS
         runs = settle(state, self._timeline, self.history, runs, reports, horizon_ms, history_ms)
 
@@ -184,6 +193,7 @@ class Ledger:
         starts = starts_of(state, runs[-1], present.saved_ms, sizes, can_divide_at)
         periods = self.history.periods(runs, reports, starts.all_ms)
         snapshot = build_snapshot(state, periods, starts, present.saved_ms, present.recent_paces_ms)
+        snapshot.MergeFrom(speed)
         snapshot.job, snapshot.last_event_at = self._job, heard_ms / SECOND_MS
         if state.allocations:
             owner, settings = ownerships_of(state)[-1].owner, snapshot.settings
@@ -225,8 +235,13 @@ class Ledger:
         periods = self.history.periods(runs, Reports(self._state, runs), times_ms)
         return list(samples_of(periods, window_starts))
 
+    def rank_picture(self) -> list[RankColumn]:
+        """How late each rank was over time, oldest first."""
+        return rank_picture(self._state)
+
     def is_idle(self, as_of: float) -> bool:
-        return not self._inbox and as_of * SECOND_MS >= self._active_until_ms
+        has_events = self._inbox or self._state.ranks.inbox
+        return not has_events and as_of * SECOND_MS >= self._active_until_ms
 
     def dump(self) -> bytes:
         self._state.inbox = encode_events(sorted(set(self._inbox)))
@@ -247,6 +262,13 @@ class Ledger:
             if self._options.overrides_windows:
                 state.settings.ClearField("windows_seconds")
                 state.settings.ClearField("skip_windows")
+
+    def _note_late(self, times_ms: list[int]) -> None:
+        if times_ms:
+            state = self._state
+            state.late_events += len(times_ms)
+            state.late_ms = max(state.late_ms, *times_ms)
+            state.late_times_ms[:] = [*state.late_times_ms, times_ms[-1]][-_MAX_LATE_TIMES:]
 
     def _note_writer(self, writer: LedgerState.Writer) -> None:
         writers = self._state.writers

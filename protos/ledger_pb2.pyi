@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LedgerState(_message.Message):
-    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "allocations", "ranks", "pace", "loss_changes", "speed_final_ms", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
+    __slots__ = ("version", "as_of_ms", "inbox", "segments", "attempts", "timeline", "history", "settings", "settings_ms", "heartbeat_ms", "heartbeats_ms", "custom_names", "function_names", "names_since_ms", "writers", "failures", "allocations", "ranks", "pace", "loss_changes", "paced_until_ms", "late_events", "late_times_ms", "ignored_events", "old_batches", "shed_events", "late_ms", "shed_ms", "skew_ms", "skew_measured_ms", "checksum")
     class HeartbeatsMsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -46,7 +46,7 @@ class LedgerState(_message.Message):
     RANKS_FIELD_NUMBER: _ClassVar[int]
     PACE_FIELD_NUMBER: _ClassVar[int]
     LOSS_CHANGES_FIELD_NUMBER: _ClassVar[int]
-    SPEED_FINAL_MS_FIELD_NUMBER: _ClassVar[int]
+    PACED_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
     LATE_EVENTS_FIELD_NUMBER: _ClassVar[int]
     LATE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     IGNORED_EVENTS_FIELD_NUMBER: _ClassVar[int]
@@ -77,7 +77,7 @@ class LedgerState(_message.Message):
     ranks: RanksState
     pace: PaceState
     loss_changes: _containers.RepeatedCompositeFieldContainer[LossChange]
-    speed_final_ms: int
+    paced_until_ms: int
     late_events: int
     late_times_ms: _containers.RepeatedScalarFieldContainer[int]
     ignored_events: int
@@ -88,7 +88,7 @@ class LedgerState(_message.Message):
     skew_ms: int
     skew_measured_ms: int
     checksum: int
-    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Allocation, _Mapping]]] = ..., ranks: _Optional[_Union[RanksState, _Mapping]] = ..., pace: _Optional[_Union[PaceState, _Mapping]] = ..., loss_changes: _Optional[_Iterable[_Union[LossChange, _Mapping]]] = ..., speed_final_ms: _Optional[int] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., as_of_ms: _Optional[int] = ..., inbox: _Optional[bytes] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., timeline: _Optional[_Union[TimelineState, _Mapping]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., settings_ms: _Optional[int] = ..., heartbeat_ms: _Optional[int] = ..., heartbeats_ms: _Optional[_Mapping[int, int]] = ..., custom_names: _Optional[_Iterable[str]] = ..., function_names: _Optional[_Iterable[str]] = ..., names_since_ms: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[LedgerState.Writer, _Mapping]]] = ..., failures: _Optional[_Iterable[_Union[FailureReport, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Allocation, _Mapping]]] = ..., ranks: _Optional[_Union[RanksState, _Mapping]] = ..., pace: _Optional[_Union[PaceState, _Mapping]] = ..., loss_changes: _Optional[_Iterable[_Union[LossChange, _Mapping]]] = ..., paced_until_ms: _Optional[int] = ..., late_events: _Optional[int] = ..., late_times_ms: _Optional[_Iterable[int]] = ..., ignored_events: _Optional[int] = ..., old_batches: _Optional[_Iterable[int]] = ..., shed_events: _Optional[int] = ..., late_ms: _Optional[int] = ..., shed_ms: _Optional[int] = ..., skew_ms: _Optional[int] = ..., skew_measured_ms: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
 
 class LossChange(_message.Message):
     __slots__ = ("time_ms", "has_diverged")
@@ -99,25 +99,35 @@ class LossChange(_message.Message):
     def __init__(self, time_ms: _Optional[int] = ..., has_diverged: bool = ...) -> None: ...
 
 class RanksState(_message.Message):
-    __slots__ = ("inbox", "periods", "closed_until_ms", "streaks", "stragglers", "run_ms", "picture")
+    __slots__ = ("inbox", "periods", "closed_until_ms", "lateness", "picture")
     INBOX_FIELD_NUMBER: _ClassVar[int]
     PERIODS_FIELD_NUMBER: _ClassVar[int]
     CLOSED_UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
-    STREAKS_FIELD_NUMBER: _ClassVar[int]
-    STRAGGLERS_FIELD_NUMBER: _ClassVar[int]
-    RUN_MS_FIELD_NUMBER: _ClassVar[int]
+    LATENESS_FIELD_NUMBER: _ClassVar[int]
     PICTURE_FIELD_NUMBER: _ClassVar[int]
     inbox: _containers.RepeatedCompositeFieldContainer[_events_pb2.EventBatch.Event]
     periods: _containers.RepeatedCompositeFieldContainer[RankPeriod]
     closed_until_ms: int
+    lateness: Lateness
+    picture: _containers.RepeatedCompositeFieldContainer[RankColumn]
+    def __init__(self, inbox: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Event, _Mapping]]] = ..., periods: _Optional[_Iterable[_Union[RankPeriod, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., lateness: _Optional[_Union[Lateness, _Mapping]] = ..., picture: _Optional[_Iterable[_Union[RankColumn, _Mapping]]] = ...) -> None: ...
+
+class Lateness(_message.Message):
+    __slots__ = ("run_ms", "streaks", "stragglers", "ranks_heard", "late_together")
+    RUN_MS_FIELD_NUMBER: _ClassVar[int]
+    STREAKS_FIELD_NUMBER: _ClassVar[int]
+    STRAGGLERS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_HEARD_FIELD_NUMBER: _ClassVar[int]
+    LATE_TOGETHER_FIELD_NUMBER: _ClassVar[int]
+    run_ms: int
     streaks: _containers.RepeatedCompositeFieldContainer[LateRank]
     stragglers: _containers.RepeatedCompositeFieldContainer[LateRank]
-    run_ms: int
-    picture: _containers.RepeatedCompositeFieldContainer[RankColumn]
-    def __init__(self, inbox: _Optional[_Iterable[_Union[_events_pb2.EventBatch.Event, _Mapping]]] = ..., periods: _Optional[_Iterable[_Union[RankPeriod, _Mapping]]] = ..., closed_until_ms: _Optional[int] = ..., streaks: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., stragglers: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., run_ms: _Optional[int] = ..., picture: _Optional[_Iterable[_Union[RankColumn, _Mapping]]] = ...) -> None: ...
+    ranks_heard: int
+    late_together: int
+    def __init__(self, run_ms: _Optional[int] = ..., streaks: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., stragglers: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., ranks_heard: _Optional[int] = ..., late_together: _Optional[int] = ...) -> None: ...
 
 class RankPeriod(_message.Message):
-    __slots__ = ("cell_ms", "length_ms", "first_ms", "last_ms", "times", "steps", "imbalance_micros", "late", "ranks", "excess_percents")
+    __slots__ = ("cell_ms", "length_ms", "first_ms", "last_ms", "times", "steps", "imbalance_micros", "late", "ranks_heard", "late_together", "ranks", "excess_percents")
     CELL_MS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_MS_FIELD_NUMBER: _ClassVar[int]
     FIRST_MS_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +136,8 @@ class RankPeriod(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     IMBALANCE_MICROS_FIELD_NUMBER: _ClassVar[int]
     LATE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_HEARD_FIELD_NUMBER: _ClassVar[int]
+    LATE_TOGETHER_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     EXCESS_PERCENTS_FIELD_NUMBER: _ClassVar[int]
     cell_ms: int
@@ -136,9 +148,11 @@ class RankPeriod(_message.Message):
     steps: int
     imbalance_micros: int
     late: _containers.RepeatedCompositeFieldContainer[LateRank]
+    ranks_heard: int
+    late_together: int
     ranks: int
     excess_percents: bytes
-    def __init__(self, cell_ms: _Optional[int] = ..., length_ms: _Optional[int] = ..., first_ms: _Optional[int] = ..., last_ms: _Optional[int] = ..., times: _Optional[_Union[_events_pb2.EventBatch.RankTimes, _Mapping]] = ..., steps: _Optional[int] = ..., imbalance_micros: _Optional[int] = ..., late: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., ranks: _Optional[int] = ..., excess_percents: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, cell_ms: _Optional[int] = ..., length_ms: _Optional[int] = ..., first_ms: _Optional[int] = ..., last_ms: _Optional[int] = ..., times: _Optional[_Union[_events_pb2.EventBatch.RankTimes, _Mapping]] = ..., steps: _Optional[int] = ..., imbalance_micros: _Optional[int] = ..., late: _Optional[_Iterable[_Union[LateRank, _Mapping]]] = ..., ranks_heard: _Optional[int] = ..., late_together: _Optional[int] = ..., ranks: _Optional[int] = ..., excess_percents: _Optional[bytes] = ...) -> None: ...
 
 class LateRank(_message.Message):
     __slots__ = ("rank", "host", "since_ms", "until_ms", "usual_micros", "excess_micros", "data_excess_micros", "uneven_samples", "late_samples", "expected_samples", "lost_micros", "is_named")
@@ -183,10 +197,26 @@ class RankColumn(_message.Message):
     def __init__(self, start_ms: _Optional[int] = ..., end_ms: _Optional[int] = ..., steps: _Optional[int] = ..., ranks: _Optional[int] = ..., excess_percents: _Optional[bytes] = ...) -> None: ...
 
 class PaceState(_message.Message):
-    __slots__ = ("run_ms",)
-    RUN_MS_FIELD_NUMBER: _ClassVar[int]
-    run_ms: int
-    def __init__(self, run_ms: _Optional[int] = ...) -> None: ...
+    __slots__ = ("since_ms", "usual_ms", "usual_error_ms", "judged_ms", "waiting", "slowdowns", "slow_ms", "slow_steps", "until_ms")
+    SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    USUAL_MS_FIELD_NUMBER: _ClassVar[int]
+    USUAL_ERROR_MS_FIELD_NUMBER: _ClassVar[int]
+    JUDGED_MS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    SLOWDOWNS_FIELD_NUMBER: _ClassVar[int]
+    SLOW_MS_FIELD_NUMBER: _ClassVar[int]
+    SLOW_STEPS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    since_ms: int
+    usual_ms: float
+    usual_error_ms: float
+    judged_ms: int
+    waiting: bytes
+    slowdowns: _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Slowdown]
+    slow_ms: int
+    slow_steps: float
+    until_ms: int
+    def __init__(self, since_ms: _Optional[int] = ..., usual_ms: _Optional[float] = ..., usual_error_ms: _Optional[float] = ..., judged_ms: _Optional[int] = ..., waiting: _Optional[bytes] = ..., slowdowns: _Optional[_Iterable[_Union[_snapshot_pb2.Slowdown, _Mapping]]] = ..., slow_ms: _Optional[int] = ..., slow_steps: _Optional[float] = ..., until_ms: _Optional[int] = ...) -> None: ...
 
 class FailureReport(_message.Message):
     __slots__ = ("time_ms", "writer", "failure", "alive_ms")

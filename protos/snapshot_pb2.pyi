@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSnapshot(_message.Message):
-    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop", "earlier_runs", "stale", "has_open_disruption", "stragglers", "slowdowns", "imbalance_seconds", "slow_seconds", "tokens", "tokens_per_second", "mfu_percent", "diverged_since")
+    __slots__ = ("version", "job", "as_of", "state", "started_at", "last_event_at", "seconds_since_last_step", "highest_surviving_step", "ideal_step_seconds", "step_time_deviation_seconds", "unsaved_seconds", "disruptions", "cumulative", "windows", "recent_disruptions", "warnings", "settings", "device_clock", "steps_done", "estimated_finish_at", "last_failure", "crash_loop", "earlier_runs", "stale", "has_open_disruption", "stragglers", "slowdowns", "imbalance_seconds", "slow_seconds", "tokens", "tokens_per_second", "mfu_percent", "diverged_since", "ranks_late_together")
     class WindowsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class JobSnapshot(_message.Message):
     TOKENS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MFU_PERCENT_FIELD_NUMBER: _ClassVar[int]
     DIVERGED_SINCE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_LATE_TOGETHER_FIELD_NUMBER: _ClassVar[int]
     version: int
     job: str
     as_of: float
@@ -81,7 +82,8 @@ class JobSnapshot(_message.Message):
     tokens_per_second: float
     mfu_percent: float
     diverged_since: float
-    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ..., stale: bool = ..., has_open_disruption: bool = ..., stragglers: _Optional[_Iterable[_Union[Straggler, _Mapping]]] = ..., slowdowns: _Optional[_Iterable[_Union[Slowdown, _Mapping]]] = ..., imbalance_seconds: _Optional[float] = ..., slow_seconds: _Optional[float] = ..., tokens: _Optional[int] = ..., tokens_per_second: _Optional[float] = ..., mfu_percent: _Optional[float] = ..., diverged_since: _Optional[float] = ...) -> None: ...
+    ranks_late_together: int
+    def __init__(self, version: _Optional[int] = ..., job: _Optional[str] = ..., as_of: _Optional[float] = ..., state: _Optional[str] = ..., started_at: _Optional[float] = ..., last_event_at: _Optional[float] = ..., seconds_since_last_step: _Optional[float] = ..., highest_surviving_step: _Optional[int] = ..., ideal_step_seconds: _Optional[float] = ..., step_time_deviation_seconds: _Optional[float] = ..., unsaved_seconds: _Optional[float] = ..., disruptions: _Optional[int] = ..., cumulative: _Optional[_Union[Figures, _Mapping]] = ..., windows: _Optional[_Mapping[int, Figures]] = ..., recent_disruptions: _Optional[_Iterable[_Union[Disruption, _Mapping]]] = ..., warnings: _Optional[_Iterable[_Union[DataWarning, _Mapping]]] = ..., settings: _Optional[_Union[_events_pb2.EventBatch.JobSettings, _Mapping]] = ..., device_clock: bool = ..., steps_done: _Optional[int] = ..., estimated_finish_at: _Optional[float] = ..., last_failure: _Optional[_Union[Failure, _Mapping]] = ..., crash_loop: _Optional[_Union[CrashLoop, _Mapping]] = ..., earlier_runs: _Optional[_Iterable[_Union[EarlierRun, _Mapping]]] = ..., stale: bool = ..., has_open_disruption: bool = ..., stragglers: _Optional[_Iterable[_Union[Straggler, _Mapping]]] = ..., slowdowns: _Optional[_Iterable[_Union[Slowdown, _Mapping]]] = ..., imbalance_seconds: _Optional[float] = ..., slow_seconds: _Optional[float] = ..., tokens: _Optional[int] = ..., tokens_per_second: _Optional[float] = ..., mfu_percent: _Optional[float] = ..., diverged_since: _Optional[float] = ..., ranks_late_together: _Optional[int] = ...) -> None: ...
 
 class Straggler(_message.Message):
     __slots__ = ("rank", "host", "phase", "since", "until", "excess_percent", "lost_seconds")

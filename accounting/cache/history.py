@@ -15,6 +15,7 @@ from goodstream.accounting.failures.disruptions import Failures, cost_rows, fail
 from goodstream.accounting.failures.interruptions import add_interruptions
 from goodstream.accounting.failures.reports import Reports
 from goodstream.accounting.rows import HOUR_MS, MINUTE_MS, NEVER_MS, Row
+from goodstream.accounting.runs.divergence import diverged_stretches
 from goodstream.accounting.runs.run import Run, kept_in_all, runs_of
 from goodstream.accounting.runs.scheduling import ownerships_of
 from goodstream.accounting.runs.survival import judged
@@ -42,7 +43,7 @@ class History:
         return runs_of(self._ledger, self._timeline.end_ms) if self._ledger.attempts else []
 
     def periods(self, runs: list[Run], reports: Reports, times_ms: Iterable[int]) -> Periods:
-        rules, present = self._rules(), runs[-1]
+        rules, present = self.rules(), runs[-1]
         edges_ms = {*times_ms, *edges_of(runs, rules), slices_since_ms(present) or present.start_ms}
         rows = self._timeline.rows(edges_ms, kept_in_all(runs))
         closed = self._closed_runs.rows(edges_ms, {})
@@ -65,6 +66,7 @@ class History:
     def note_tick(self, from_ms: int, runs: list[Run]) -> None:
         """The rows from that time on are new. Any row may be judged anew if the runs change."""
         judges: list[object] = [self._ledger.settings.measures_waits, len(self._ledger.failures)]
+        judges += diverged_stretches(self._ledger)
         for run in runs:
             judges += run.start_ms, len(run.attempts), run.kept_below, run.state, run.has_goodput
             judges += run.has_loads, run.has_device_clock, run.next_ms != NEVER_MS and run.heard_ms
@@ -75,9 +77,9 @@ class History:
 
     def close_runs(self, runs: list[Run], reports: Reports, detailed_ms: int) -> None:
         """The oldest few, before the ledger forgets their attempts. Tallies begin at that hour."""
-        rules, next_ms = self._rules(), runs[-1].next_ms
+        rules, next_ms = self.rules(), runs[-1].next_ms
         stretches_ms = [ms for run in runs for ms in (run.start_ms, run.heard_ms)]
-        self._timeline.coarsen_runs(stretches_ms, [each.start_ms for each in rules.ownerships[1:]])
+        self._timeline.coarsen_runs(stretches_ms, rules.changes_ms)
         self._close_hours(self._hours_of(runs, 0, reports), next_ms)
 
         edges_ms = {detailed_ms, *whole_hours(runs, detailed_ms)}
@@ -130,10 +132,12 @@ class History:
         for day_ms in [ms for ms in state.written_digests if ms < open_ms]:
             del state.written_digests[day_ms]
 
-    def _rules(self) -> Rules:
+    def rules(self) -> Rules:
         settings = self._ledger.settings
         excluded = {*settings.excluded, *self._always_excluded}
-        return Rules(excluded, ownerships_of(self._ledger), settings)
+        return Rules(
+            excluded, ownerships_of(self._ledger), settings, diverged_stretches(self._ledger)
+        )
 
     def _judged_rows(self, runs: list[Run], edges_ms: Iterable[int]) -> list[Row]:
         kept_below = kept_in_all(runs)
@@ -145,7 +149,7 @@ class History:
 
     def _hours_of(self, runs: list[Run], since_ms: int, reports: Reports) -> list[HourTotal]:
         since_ms = max(since_ms, self._state.closed_until_ms)
-        rules, kept_below = self._rules(), kept_in_all(runs)
+        rules, kept_below = self.rules(), kept_in_all(runs)
         rows = self._timeline.hourly_rows(since_ms, edges_of(runs, rules), kept_below)
         failures = self._failures(runs, reports)
         rows = judged(rows, kept_below) + cost_rows(failures)

@@ -5,9 +5,9 @@ from goodstream.accounting.cache.timeline import Timeline, hour_of
 from goodstream.accounting.failures.disruptions import MAX_RECORDS
 from goodstream.accounting.failures.reports import Reports
 from goodstream.accounting.rows import DAY_MS
+from goodstream.accounting.runs.divergence import forget_loss_changes
 from goodstream.accounting.runs.owners import forget_owners, forget_owners_before
 from goodstream.accounting.runs.run import Run, kept_in_all
-from goodstream.accounting.runs.scheduling import ownerships_of
 from goodstream.protos.ledger_pb2 import LedgerState
 
 # So many of the newest processes are remembered.
@@ -42,8 +42,8 @@ def settle(
         forget_owners_before(state, runs[count].start_ms)
         del state.attempts[: sum(len(each.attempts) for each in runs[:count])]
         runs = runs[count:]
-    kept_below, changes_ms = kept_in_all(runs), [each.start_ms for each in ownerships_of(state)]
-    cuts_ms = sorted(changes_ms[1:] + [ms for r in runs[:-1] for ms in (r.heard_ms, r.next_ms)])
+    kept_below, changes_ms = kept_in_all(runs), history.rules().changes_ms
+    cuts_ms = sorted(changes_ms + [ms for r in runs[:-1] for ms in (r.heard_ms, r.next_ms)])
     timeline.settle(settled_ms, detailed_ms, kept_below, cuts_ms)
 
     # The first attempt dates the run, and the first with steps says what "from scratch" is.
@@ -52,6 +52,7 @@ def settle(
     old_until_ms = max((attempt.stopped_ms + DAY_MS for attempt in old), default=0)
     history.close_days(max(old_until_ms, segment.start_ms - _OPEN_MS), runs, reports)
     forget_owners(state, horizon_ms)
+    forget_loss_changes(state, max(runs[0].start_ms, old_until_ms))
     _forget_heartbeats(state)
     if forgotten := {attempt.number for attempt in old}:
         timeline.fix_fate({run.with_steps[0].number, *forgotten}, kept_below, cuts_ms)

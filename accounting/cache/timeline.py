@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from goodstream.accounting.cache.codec import decode_rows, encode_rows
-from goodstream.accounting.categories import POSITIONED
+from goodstream.accounting.categories import POSITIONED, is_of_speed
 from goodstream.accounting.rows import (
     DAY_MS,
     HOUR_MS,
@@ -88,17 +88,31 @@ class Timeline:
         self._recent = decode_rows(state.recent)
         self._hours = Hours(state)
         self._condensed = decode_rows(state.condensed)
+        self._provisional = decode_rows(state.provisional)
 
     def save(self) -> None:
         """Brings the state up to date. The older tiers are written when they change."""
         self._state.recent = encode_rows(self._recent)
+        self._state.provisional = encode_rows(self._provisional) if self._provisional else b""
+
+    @property
+    def recent(self) -> list[Row]:
+        """The rows that have not been coarsened."""
+        return self._recent
+
+    def add_speed(self, final: list[Row], provisional: list[Row]) -> int | None:
+        """They replace the provisional rows. Returns when the first change lies, if any does."""
+        changed = set(self._provisional).symmetric_difference([*final, *provisional])
+        self._recent, self._provisional = self._recent + final, provisional
+        return min((row.start_ms for row in changed), default=None)
 
     def replace_from(self, time_ms: int, rows: list[Row]) -> None:
         self._recent = [row for row in self._recent if row.start_ms < time_ms] + rows
 
     def rows(self, edges_ms: Iterable[int], kept_below: dict[int, int]) -> list[Row]:
         """All rows, in detail as in `Hours.rows`."""
-        return self._condensed + self._recent + self._hours.rows(edges_ms, kept_below)
+        hours = self._hours.rows(edges_ms, kept_below)
+        return self._condensed + self._recent + self._provisional + hours
 
     def hourly_rows(
         self, since_ms: int, edges_ms: Iterable[int], kept_below: dict[int, int]
@@ -106,7 +120,8 @@ class Timeline:
         """As `rows`, from about a time on, with none that mixes one hour with another."""
         days = self._state.days
         rows = [row for ms in days if ms + DAY_MS > since_ms for row in decode_rows(days[ms])]
-        return rows + self._recent + self._hours.rows(edges_ms, kept_below, since_ms)
+        hours = self._hours.rows(edges_ms, kept_below, since_ms)
+        return rows + self._recent + self._provisional + hours
 
     @property
     def condensed_until_ms(self) -> int:
@@ -186,7 +201,9 @@ def by_hour(rows: list[Row]) -> dict[int, list[Row]]:
 
 
 def _coarsened(hour: list[Row], cuts_ms: list[int]) -> list[Row]:
-    return hour if len(hour) <= _MAX_EXACT_ROWS else _merge(hour, MINUTE_MS, cuts_ms)
+    # The rows of speed may come after the hour has been settled, so they must not decide.
+    count = sum(not is_of_speed(row.category) for row in hour)
+    return hour if count <= _MAX_EXACT_ROWS else _merge(hour, MINUTE_MS, cuts_ms)
 
 
 def _merge(rows: list[Row], cell_ms: int, cuts_ms: list[int]) -> list[Row]:

@@ -13,6 +13,9 @@ from goodstream.protos.ledger_pb2 import Attempt, LedgerState, Owner
 MAX_OWNERS = 500
 # A process may announce its chips this long after its first step.
 _LATE_MS = MINUTE_MS
+# A process learns these as it starts, each in its own time.
+_SIZES = ("batch_size", "tokens_per_step", "flops_per_step", "peak_flops_per_chip")
+_FIELDS = ("chips", "accelerator_type", "labels", "scheduler_id", "scheduler_attempt", *_SIZES)
 
 
 class Ownership(NamedTuple):
@@ -23,7 +26,7 @@ class Ownership(NamedTuple):
 
 
 def note_owner(state: LedgerState, time_ms: int, settings: EventBatch.JobSettings) -> bool:
-    """Unlike the other settings, chips and labels hold from their time on. True if it is news."""
+    """Unlike the other settings, these hold from their time on. True if it is news."""
     owners, owner = state.history.owners, _owner(settings, time_ms)
     if owner in owners:
         return False
@@ -76,6 +79,8 @@ def _ownerships(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Ow
             given.insert(0, ownerships[-1].owner)
         if known := next((each for each in reversed(given) if each.chips), None):
             owner.chips, owner.accelerator_type = known.chips, known.accelerator_type
+        for name in _SIZES:
+            setattr(owner, name, next(filter(None, map(attrgetter(name), reversed(given))), 0))
         if not ownerships or not is_same(owner, ownerships[-1].owner):
             ownerships.append(Ownership(start_ms if ownerships else 0, owner))
     return ownerships
@@ -94,16 +99,9 @@ def _start(owner: Owner, attempts: Sequence[Attempt]) -> tuple[int, bool]:
 
 
 def _owner(settings: EventBatch.JobSettings, since_ms: int) -> Owner:
-    return Owner(
-        since_ms=since_ms,
-        chips=settings.chips,
-        accelerator_type=settings.accelerator_type,
-        labels=settings.labels,
-        scheduler_id=settings.scheduler_id,
-        scheduler_attempt=settings.scheduler_attempt,
-    )
+    return Owner(since_ms=since_ms, **{name: getattr(settings, name) for name in _FIELDS})
 
 
 def is_same(one: Owner, other: Owner) -> bool:
-    fields = attrgetter("chips", "accelerator_type", "labels", "scheduler_id", "scheduler_attempt")
+    fields = attrgetter(*_FIELDS)
     return bool(fields(one) == fields(other))

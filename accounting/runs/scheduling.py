@@ -79,13 +79,12 @@ def _allocation_at(state: LedgerState, time_ms: int) -> Allocation | None:
 def _corrected(given: Owner, allocation: Allocation | None) -> Owner:
     if allocation is None:
         return given
-    return Owner(
-        chips=allocation.chips or given.chips,
-        accelerator_type=allocation.accelerator_type or given.accelerator_type,
-        labels={**allocation.labels, **given.labels},
-        scheduler_id=given.scheduler_id,
-        scheduler_attempt=f"{allocation.id}/{allocation.part}/{allocation.started}",
-    )
+    owner = Owner(labels=allocation.labels)
+    owner.MergeFrom(given)
+    owner.chips = allocation.chips or given.chips
+    owner.accelerator_type = allocation.accelerator_type or given.accelerator_type
+    owner.scheduler_attempt = f"{allocation.id}/{allocation.part}/{allocation.started}"
+    return owner
 
 
 def _released(owner: Owner, following: Owner) -> Owner:

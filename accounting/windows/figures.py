@@ -16,7 +16,7 @@ from goodstream.accounting.windows.tally import (
     excluded_ms,
     with_prefix,
 )
-from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, Hours, Recompilation
+from goodstream.protos.snapshot_pb2 import EarlierRun, Figures, Hours, RankCost, Recompilation
 
 # Loads that overlap this share of the time, by nobody's measure, could move the figure.
 _DOUBTFUL_LOAD_SHARE = 0.02
@@ -55,7 +55,27 @@ def figures_of(tally: Tally, ideal_step_ms: float | None = None) -> Figures:
         figures.step_seconds = to_step_seconds(step_ms)
         if ideal_step_ms is not None:
             figures.step_time_deviation_seconds = to_step_seconds(abs(step_ms - ideal_step_ms))
+    _add_speed(figures, tally)
     return figures
+
+
+def _add_speed(figures: Figures, tally: Tally) -> None:
+    if tally[categories.TIMED_STEPS]:
+        figures.slow_seconds = tally[categories.SLOW] / SECOND_MS
+    if imbalance_ms := tally[categories.IMBALANCE]:
+        figures.imbalance_seconds = imbalance_ms / SECOND_MS
+        costs = [
+            RankCost(rank=int(rank), host=host, seconds=ms / SECOND_MS)
+            for name, ms in with_prefix(tally, categories.STRAGGLER_PREFIX).items()
+            for rank, _, host in [name.partition(" ")]
+        ]
+        figures.straggler_costs.extend(sorted(costs, key=lambda c: (-c.seconds, c.rank, c.host)))
+    is_known = tally[categories.WITH_TOKENS] and not tally[categories.STEPS_WITHOUT_TOKENS]
+    if is_known and figures.elapsed_seconds:
+        figures.tokens = round(tally[categories.TOKENS] / PER_STEP)
+        figures.tokens_per_second = round(figures.tokens / figures.elapsed_seconds, 3)
+    if step_ms := tally[categories.WITH_FLOPS]:
+        figures.mfu_percent = round(100 * tally[categories.AT_PEAK_MICROS] / 1_000 / step_ms, 2)
 
 
 def charge(

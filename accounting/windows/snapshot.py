@@ -1,11 +1,12 @@
 """Puts a job's snapshot together."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from goodstream.accounting.categories import PRODUCTIVE
 from goodstream.accounting.failures.costs import crash_loop
-from goodstream.accounting.rows import HOUR_MS, SECOND_MS
+from goodstream.accounting.rows import HOUR_MS, NEVER_MS, SECOND_MS
+from goodstream.accounting.runs.divergence import diverged_stretches
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import OVER, State
 from goodstream.accounting.windows.data_warnings import data_warnings
@@ -20,6 +21,14 @@ from goodstream.protos.versions import SNAPSHOT_VERSION
 
 # The estimated finish goes by the goodput of this long.
 _RECENT_MS = HOUR_MS
+# The snapshot repeats these of the run's figures.
+_OF_THE_RUN: Final = (
+    "imbalance_seconds",
+    "slow_seconds",
+    "tokens",
+    "tokens_per_second",
+    "mfu_percent",
+)
 _NO_STEPS = (
     "No step was recorded, so there is no goodput. Either the job never began to train, or nothing "
     "marks its steps: in a loop of your own, call record_step_start_time."
@@ -88,6 +97,12 @@ def build_snapshot(
         settings=stored.settings,
         has_open_disruption=run.attempts[-1].disrupted,
     )
+    for name in _OF_THE_RUN:
+        if cumulative.HasField(name):
+            setattr(snapshot, name, getattr(cumulative, name))
+    for since_ms, until_ms in diverged_stretches(stored):
+        if until_ms == NEVER_MS:
+            snapshot.diverged_since = since_ms / SECOND_MS
     if not run.has_goodput and run.state != State.STARTING:
         snapshot.warnings.add(kind="no_steps", message=_NO_STEPS)
     if len(loop := crash_loop(failures.costs, run, saved_ms)) > 1:

@@ -17,15 +17,20 @@ from goodstream.accounting.categories import (
     WORK,
     is_measure,
 )
-from goodstream.accounting.rows import NEVER_MS, Row, divide
+from goodstream.accounting.causes.stretches import Stretch
+from goodstream.accounting.rows import NEVER_MS, PER_STEP, Row, divide
 from goodstream.accounting.runs.owners import Ownership, owner_at
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.states import State
 from goodstream.common.causes import Cause
+from goodstream.common.peaks import peak_flops
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.ledger_pb2 import Owner
 
 # Amounts by category. Those of two stretches add up to that of both, whatever their runs.
 Tally = Counter[str]
+# No real job's amounts come near it, and a thousand of them still fit in 64 bits.
+_MOST = 2**53
 
 
 class Rules(NamedTuple):
@@ -35,6 +40,13 @@ class Rules(NamedTuple):
     excluded: Collection[str]
     ownerships: list[Ownership]
     settings: EventBatch.JobSettings
+    diverged: list[Stretch]
+
+    @property
+    def changes_ms(self) -> list[int]:
+        """When time begins to count differently, oldest first."""
+        edges_ms = (ms for stretch in self.diverged for ms in stretch if ms != NEVER_MS)
+        return sorted({*edges_ms, *(each.start_ms for each in self.ownerships[1:])})
 
 
 class Band(NamedTuple):
@@ -48,8 +60,7 @@ class Band(NamedTuple):
 
 def edges_of(runs: list[Run], rules: Rules) -> set[int]:
     """The times that no band may cross."""
-    changes_ms = (each.start_ms for each in rules.ownerships)
-    edges_ms = {ms for ms in changes_ms if runs[0].start_ms < ms < runs[-1].next_ms}
+    edges_ms = {ms for ms in rules.changes_ms if runs[0].start_ms < ms < runs[-1].next_ms}
     for run in runs:
         edges_ms |= {run.start_ms, run.heard_ms, run.end_ms, run.next_ms}
         if _ended_without_outcome(run):
@@ -143,6 +154,10 @@ def _with_ending(tally: Tally, run: Run, start_ms: int, end_ms: int) -> Tally:
 
 def _apply_rules(tally: Tally, run: Run, start_ms: int, rules: Rules) -> None:
     """Adds the measures that say what is excluded, what is not known, and what is charged."""
+    kept_steps = tally[categories.KEPT_STEPS]
+    if any(since_ms <= start_ms < until_ms for since_ms, until_ms in rules.diverged):
+        tally[Cause.DIVERGED.value] = tally.pop(PRODUCTIVE, 0) + tally.pop(WASTED, 0)
+        kept_steps = 0
     for category, ms in badput_of(tally).items() if rules.excluded else ():
         names = categories.cause_of(category), category.removeprefix(categories.CUSTOM_PREFIX)
         if any(name in rules.excluded for name in names):
@@ -156,6 +171,7 @@ def _apply_rules(tally: Tally, run: Run, start_ms: int, rules: Rules) -> None:
         tally[categories.UNMEASURED_LOADING] = tally[categories.ASYNC_LOADING]
 
     owner = owner_at(rules.ownerships, start_ms)
+    _add_throughput(tally, owner, kept_steps, elapsed)
     if start_ms >= run.heard_ms:
         # An outage that is still open may yet turn out to be the trainer's silence.
         charged = {} if run.next_ms == NEVER_MS else {"uncharged": elapsed}
@@ -168,3 +184,17 @@ def _apply_rules(tally: Tally, run: Run, start_ms: int, rules: Rules) -> None:
     chips = owner.chips
     prefix = categories.CHIPS_PREFIX if chips else categories.NO_CHIPS_PREFIX
     tally.update({prefix + field: (chips or 1) * ms for field, ms in charged.items()})
+
+
+def _add_throughput(tally: Tally, owner: Owner, kept_steps: int, elapsed: int) -> None:
+    if owner.tokens_per_step:
+        tally[categories.TOKENS] = min(kept_steps * owner.tokens_per_step, _MOST)
+        tally[categories.WITH_TOKENS] = elapsed
+    else:
+        tally[categories.STEPS_WITHOUT_TOKENS] = kept_steps
+    if owner.flops_per_step and owner.chips:
+        peak = owner.peak_flops_per_chip or peak_flops(owner.accelerator_type)
+        if peak >= 1:
+            flops = owner.flops_per_step * tally[categories.TIMED_STEPS] / PER_STEP
+            tally[categories.AT_PEAK_MICROS] = round(min(1e6 * flops / peak / owner.chips, _MOST))
+            tally[categories.WITH_FLOPS] = tally[categories.TIMED_MS]

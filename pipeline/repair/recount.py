@@ -35,6 +35,9 @@ _BACKDATED = (
     Event.CHECKPOINT_RESTORE,
     Event.COMPILATION,
     Event.DATA_WAIT,
+    Event.RANK_TIMES,
+    Event.LOSS_DIVERGED,
+    Event.LOSS_RECOVERED,
 )
 
 

@@ -26,7 +26,7 @@ def without_a_ledger(events, as_of):
     job.attempts.extend(each.attempt for each in classified)
     job.history.state = classified[-1].state
     runs, rows = runs_of(job, job.as_of_ms), [row for each in classified for row in each.rows]
-    rules = Rules((), ownerships_of(job), job.settings)
+    rules = Rules((), ownerships_of(job), job.settings, diverged=[])
     return causes_to_periods(runs, rows, [], Reports(job, runs), rules, ()).figures(
         runs[0].start_ms
     )

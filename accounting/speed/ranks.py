@@ -1,0 +1,146 @@
+"""What the ranks' own times in one period show: how uneven they were, and who was late.
+
+Each rank gives its exact sum, and its time in a few steps that all ranks sample alike. The sums
+show a rank that is always late. Only the samples show lateness that moves from rank to rank.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain, repeat
+from statistics import fmean, median_low
+from typing import NamedTuple
+
+from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.ledger_pb2 import LateRank, RankPeriod
+
+# A rank is late if it exceeds the median rank by this share of a step, and the ranks that are not
+# late by half as much.
+_LATE_SHARE = 0.1
+_MOST_LATE = 16
+PICTURE_ROWS = 32
+
+# The own time of each rank in one step.
+_Sample = dict[int, int]
+
+
+class _Sums(NamedTuple):
+    steps: int
+    own_micros: int
+    data_micros: int
+    host: str
+
+
+def judge(period: RankPeriod) -> None:
+    """Fills in all that its `times` show. Their order and repeats change nothing."""
+    sums = _sums_by_rank(period.times)
+    if len(sums) < 2:
+        return
+    means = {rank: each.own_micros / each.steps for rank, each in sums.items()}
+    slowest_first = sorted(sorted(means), key=means.__getitem__, reverse=True)
+    slowest, usual = slowest_first[0], means[slowest_first[len(means) // 2]]
+    period.steps = steps = median_low(each.steps for each in sums.values())
+    between_starts = 1_000 * (period.last_ms - period.first_ms) / max(steps - 1, 1)
+    step_micros = max(means[slowest], between_starts if steps > 1 else 0, 1)
+    margin = _LATE_SHARE * step_micros
+
+    samples = _samples_of(period.times, len(sums))
+    moving = _mean(max(each.values()) - each[slowest] for each in samples)
+    period.imbalance_micros = round(steps * (means[slowest] - fmean(means.values()) + moving))
+    period.ranks_heard, period.ranks = len(sums), max(sums) + 1
+    period.excess_percents = _picture_column(means, period.ranks, usual, step_micros)
+
+    late = _late_ranks(slowest_first, means, usual, margin)
+    period.late_together = 0 if late else sum(own - usual >= margin for own in means.values())
+    del period.late[:]
+    if late:
+        period.late.extend(_describe(late, period, sums, samples, margin))
+
+
+def _sums_by_rank(times: EventBatch.RankTimes) -> dict[int, _Sums]:
+    columns = times.steps, times.own_micros, times.data_micros, times.hosts
+    entries = list(zip(times.ranks, map(_Sums._make, zip(*columns, strict=True)), strict=True))
+    sums = dict(entries)
+    if len(sums) < len(entries):
+        # A summary came twice, or the job restarted within the period.
+        sums = {}
+        for rank, each in sorted(set(entries)):
+            steps, own, data, _ = sums.get(rank, _Sums(0, 0, 0, ""))
+            sums[rank] = _Sums(
+                steps + each.steps, own + each.own_micros, data + each.data_micros, each.host
+            )
+    return sums
+
+
+def _samples_of(times: EventBatch.RankTimes, ranks: int) -> list[_Sample]:
+    """Of the steps that all ranks have sampled."""
+    owners = chain.from_iterable(map(repeat, times.ranks, times.sample_counts))
+    entries: Iterable[tuple[int, int, int]]
+    entries = zip(times.sample_steps, owners, times.sample_micros, strict=True)
+    by_step: dict[int, _Sample] = defaultdict(dict)
+    for step, rank, micros in sorted(entries) if len(times.ranks) > ranks else entries:
+        by_step[step][rank] = micros
+    return [each for each in by_step.values() if len(each) == ranks]
+
+
+def _late_ranks(
+    slowest_first: list[int], means: dict[int, float], usual: float, margin: float
+) -> list[int]:
+    """The largest group that stands apart from the rest, and is too small for a pipeline stage."""
+    ranks = len(slowest_first)
+    most = min(max(ranks // 8, 2 if ranks >= 8 else 1), _MOST_LATE)
+    for count in range(most, 0, -1):
+        last, following = means[slowest_first[count - 1]], means[slowest_first[count]]
+        if last - usual >= margin and last - following >= margin / 2:
+            return slowest_first[:count]
+    return []
+
+
+def _describe(
+    late: list[int],
+    period: RankPeriod,
+    sums: dict[int, _Sums],
+    samples: list[_Sample],
+    margin: float,
+) -> Iterable[LateRank]:
+    others = sums.keys() - late
+    usual = fmean(sums[rank].own_micros / sums[rank].steps for rank in others)
+    usual_data = fmean(sums[rank].data_micros / sums[rank].steps for rank in others)
+    # In each sample: the slowest of the other ranks, and their mean.
+    of_others = [[each[rank] for rank in others] for each in samples]
+    highest, middle = list(map(max, of_others)), list(map(fmean, of_others))
+    uneven = [
+        (sample, high)
+        for sample, high, mean in zip(samples, highest, middle, strict=True)
+        if max(sample.values()) - mean >= margin
+    ]
+    excess = {rank: sums[rank].own_micros / sums[rank].steps - usual for rank in late}
+    # Without the late ranks, a step would still have waited for the slowest of the others.
+    gain = max(max(excess.values()) - (_mean(highest) - _mean(middle)), 0)
+    for rank in sorted(late):
+        own = sums[rank]
+        yield LateRank(
+            rank=rank,
+            host=own.host,
+            since_ms=period.first_ms,
+            until_ms=period.last_ms,
+            usual_micros=round(own.steps * usual),
+            excess_micros=round(own.steps * excess[rank]),
+            data_excess_micros=round(own.data_micros - own.steps * usual_data),
+            uneven_samples=len(uneven),
+            late_samples=sum(sample[rank] > high for sample, high in uneven),
+            expected_samples=len(uneven) / (len(others) + 1),
+            lost_micros=round(period.steps * gain * excess[rank] / sum(excess.values())),
+        )
+
+
+def _picture_column(means: dict[int, float], ranks: int, usual: float, step_micros: float) -> bytes:
+    rows = min(ranks, PICTURE_ROWS)
+    slowest = [usual] * rows
+    for rank, own in means.items():
+        if own > slowest[row := rank * rows // ranks]:
+            slowest[row] = own
+    return bytes(round(100 * (own - usual) / step_micros) for own in slowest)
+
+
+def _mean(values: Iterable[float]) -> float:
+    return fmean(list(values) or [0])
