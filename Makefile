@@ -94,8 +94,8 @@ test-torch: $(TORCH)
 	.venv-torch/bin/pytest tests/pytorch
 
 # One at a time: make bench BENCHMARKS=accounting
-BENCHMARKS ?= accounting logs sacct history recorder launcher gate gate_optax shards dashboard \
-	fleet soak
+BENCHMARKS ?= accounting ranks logs sacct history recorder launcher gate gate_optax shards \
+	dashboard fleet soak
 bench: $(INSTALLED) $(if $(filter launcher,$(BENCHMARKS)),$(MAXTEXT))
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \

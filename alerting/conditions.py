@@ -3,10 +3,13 @@
 After a change, `python -m goodstream.deploy.prometheus` rewrites `alerts.yml`.
 """
 
+from collections.abc import Callable
+
 from goodstream.accounting.states import OVER, State
 from goodstream.alerting import job_down
 from goodstream.alerting.alert import Alert, Observation
 from goodstream.alerting.chat import Notification, literal
+from goodstream.analysis import speed
 from goodstream.analysis.metrics import DAMAGED, WHOLE_RUN
 from goodstream.analysis.promql import Dialect
 from goodstream.analysis.words import format_goodput, in_words, largest_first
@@ -17,6 +20,7 @@ from goodstream.storage.health import freshness, is_frozen, is_stale, tick_timeo
 DEFAULT_MIN_GOODPUT_PERCENT = 80
 
 _HOUR_SECONDS = 3_600
+_CLEAR_SECONDS = 900
 _NOT_OVER = tuple(state.value for state in State if state not in OVER)
 
 
@@ -98,6 +102,35 @@ def _low_goodput_query(dialect: Dialect, level: float) -> str:
         f" and {dialect.newest('job/elapsed_seconds', window=WHOLE_RUN)} >= {_HOUR_SECONDS}"
         f" and {dialect.newest('job/state', state=_NOT_OVER)} == 1"
     )
+
+
+def _is_slow(seen: Observation) -> bool | None:
+    """A job that has stopped may be just as slow when it is back."""
+    is_told = seen.job.state == State.TRAINING or seen.job.state in OVER
+    return speed.is_slow(seen.job) if is_told else None
+
+
+def _slow_words(seen: Observation) -> Notification:
+    late, slowdown = speed.late_now(seen.job), speed.slowdown_now(seen.job)
+    details = [speed.slowdown_in_words(slowdown)] if slowdown else []
+    details += [f"In each step, {speed.straggler_in_words(each, literal)}" for each in late[:3]]
+    headline = "is held up by a straggler" if late else "has slowed down"
+    return Notification(f"{literal(seen.job.job)} {headline}.", " ".join(details))
+
+
+def _has_diverged(seen: Observation) -> bool | None:
+    """A restart has no loss until it trains."""
+    if seen.job.state == State.STARTING or job_down.is_history(seen):
+        return None
+    return seen.job.HasField("diverged_since")
+
+
+def _if_training(words: str) -> Callable[[Observation], Notification | None]:
+    def closing(seen: Observation) -> Notification | None:
+        is_training = seen.job.state == State.TRAINING
+        return Notification(f"{literal(seen.job.job)} {words}.") if is_training else None
+
+    return closing
 
 
 # An alert that inhibits others comes before them, so add new ones at the end.
@@ -195,6 +228,38 @@ _ROWS = (
         query=lambda *_: f"max by (kind) (last_over_time({DAMAGED.prometheus_name}[10m])) > 0",
         wait_minutes=5,
         needs_scrape=True,
+    ),
+    Alert(
+        key="diverged",
+        title="loss diverged",
+        severity="ERROR",
+        group="job",
+        advice="The job's loss is NaN or infinite, so its steps are wasted. "
+        "Go back to a checkpoint from before `goodstream status JOB` says that it began.",
+        test=_has_diverged,
+        query=lambda dialect, _: f"{dialect.newest('job/has_diverged')} == 1",
+        wait_minutes=0,
+        clear_seconds=_CLEAR_SECONDS,
+        opening=lambda seen: Notification(
+            f"{literal(seen.job.job)} has diverged.", speed.divergence_in_words(seen.job)
+        ),
+        closing=_if_training("has a finite loss again"),
+    ),
+    Alert(
+        key="slow",
+        title="straggler or slowdown",
+        severity="WARNING",
+        group="job",
+        advice="A rank holds the job up, or its steps have become slower. "
+        "`goodstream status JOB` shows which, since when and at what cost.",
+        test=_is_slow,
+        query=lambda dialect, _: f"{dialect.newest('job/is_slow')} == 1",
+        wait_minutes=5,
+        # Neither is reported until it has lasted.
+        wait_seconds=lambda _: 0,
+        clear_seconds=_CLEAR_SECONDS,
+        opening=_slow_words,
+        closing=_if_training("is up to speed again"),
     ),
 )
 ALERTS = {alert.key: alert for alert in _ROWS}

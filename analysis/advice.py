@@ -8,6 +8,7 @@ from statistics import median
 
 from goodstream.accounting.states import HALTED, OVER, State
 from goodstream.accounting.windows.data_warnings import INPUT_BOUND_SHARE
+from goodstream.analysis import speed
 from goodstream.analysis.words import failure_in_words, present_failure, reason_in_words, stopped_at
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_duration as duration
@@ -28,6 +29,8 @@ _GOOD_RESTART_SECONDS = 600
 _MIN_UNSAVED_SECONDS = 1_800
 _STARVED_SHARE = 0.1
 _MIN_STEPS = 10
+# Ranks always differ a little.
+_UNEVEN_SHARE = 0.1
 _FUNCTIONS_NAMED = 3
 # All ranks meet these, so the host that reported one is not to blame.
 _JOB_WIDE = {*NOTICES, Reason.HANG, Reason.COLLECTIVE_TIMEOUT, Reason.UNKNOWN}
@@ -117,6 +120,9 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
         *_slow_restarts(recent),
         *_input_bound(recent, snapshot.device_clock or snapshot.settings.measures_waits),
         *_unsaved_work(snapshot, run),
+        *_diverged(snapshot, run),
+        *_uneven_ranks(snapshot, run),
+        *_slowdowns(snapshot, run),
     ]
     present = crash_loop or [*_not_running(snapshot, run)]
     first = present if snapshot.state in HALTED else []
@@ -327,3 +333,52 @@ def _unsaved_work(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
                 unsaved,
                 100 * unsaved / run.figures.elapsed_seconds,
             )
+
+
+def _diverged(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
+    seconds, ongoing = run.badput(Cause.DIVERGED), speed.divergence_in_words(snapshot)
+    if ongoing and seconds:
+        action = "Go back to a checkpoint from before the loss diverged."
+        yield Advice(action, ongoing, seconds, 100 * seconds / run.figures.elapsed_seconds)
+    else:
+        yield from run.advice(
+            seconds,
+            "Stop the job as soon as its loss stays NaN.",
+            f"Over {run.name} it trained for {duration(seconds)} with a loss that was not finite.",
+        )
+
+
+def _uneven_ranks(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
+    """Given however short the job has been: it will go on."""
+    for each in snapshot.stragglers:
+        rank = speed.rank_in_words(each)
+        action = f"Have {rank} checked, or replace its host."
+        if each.phase == "data":
+            action = f"Find out why {rank} gets its data later than the others."
+        evidence = f"In each step, {speed.straggler_in_words(each)}"
+        yield from run.advice(each.lost_seconds, action, evidence, least_seconds=0)
+    waited = run.figures.imbalance_seconds
+    unexplained = waited - sum(each.lost_seconds for each in snapshot.stragglers)
+    if unexplained > _UNEVEN_SHARE * run.figures.elapsed_seconds:
+        evidence = f"Over {run.name} ranks waited {duration(waited)} for the slowest. "
+        if together := snapshot.ranks_late_together:
+            action = "Even out the work of the pipeline's stages, or of the job's other parts."
+            evidence += f"{together:,} are late together, which points to the layout, not a host."
+        else:
+            action = "Even out the work within each step, as by packing or sorting sequences."
+            evidence += "No rank is late again and again, so no host is to blame."
+        if run.figures.steps_completed >= _MIN_STEPS:
+            yield from run.advice(unexplained, action, evidence, least_seconds=0)
+
+
+def _slowdowns(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
+    """A straggler that explains most of them has its own advice."""
+    seconds = run.figures.slow_seconds
+    if snapshot.slowdowns and seconds > 2 * sum(each.lost_seconds for each in snapshot.stragglers):
+        worst = max(snapshot.slowdowns, key=lambda each: each.lost_seconds)
+        yield from run.advice(
+            seconds,
+            f"Find out what changed at step {worst.step:,}: the code, the data or the hosts.",
+            speed.slowdown_in_words(worst),
+            least_seconds=0,
+        )

@@ -112,6 +112,8 @@ def _by_host(whole: Usage, host_list: str) -> dict[str, Usage]:
     hosts = hosts_in(host_list) or [UNKNOWN]
     parts = {host: Usage() for host in [*hosts, UNKNOWN]}
     held = replace(whole, queued_hours=0, disruptions=0, interruptions=[])
+    held.chip_hours = replace(whole.chip_hours, by_straggler={})
+    held.hours_without_chips = replace(whole.hours_without_chips, by_straggler={})
     for host in hosts:
         parts[host].add(held, 1 / len(hosts))
     parts[UNKNOWN].queued_hours = whole.queued_hours
@@ -119,13 +121,17 @@ def _by_host(whole: Usage, host_list: str) -> dict[str, Usage]:
         blamed = parts.setdefault((each.reason not in NOTICES and each.host) or UNKNOWN, Usage())
         blamed.interruptions.append(each)
         blamed.disruptions += 1
+    for host, hours in whole.chip_hours.by_straggler.items():
+        parts.setdefault(host or UNKNOWN, Usage()).chip_hours.by_straggler[host] = hours
+    for host, hours in whole.hours_without_chips.by_straggler.items():
+        parts.setdefault(host or UNKNOWN, Usage()).hours_without_chips.by_straggler[host] = hours
     return parts
 
 
 def _by_cause(whole: Usage, _: str) -> dict[str, Usage]:
     def divide(hours: Hours) -> dict[str, Hours]:
         parts = {cause: Hours(each, lost=each) for cause, each in hours.by_cause.items()}
-        return parts | {PRODUCTIVE: Hours(hours.productive, hours.productive)}
+        return parts | {PRODUCTIVE: Hours(hours.productive, hours.productive, slow=hours.slow)}
 
     parts = _by_hours(whole, divide, PRODUCTIVE)
     if whole.interruptions:
@@ -138,6 +144,7 @@ def _by_reason(whole: Usage, _: str) -> dict[str, Usage]:
         parts = {reason: Hours(each, lost=each) for reason, each in hours.by_reason.items()}
         otherwise_lost = max(hours.lost - sum(hours.by_reason.values()), 0)
         rest = Hours(hours.productive + otherwise_lost, hours.productive, otherwise_lost)
+        rest.slow = hours.slow
         return parts | {NO_FAILURE: rest}
 
     parts = _by_hours(whole, divide, NO_FAILURE)

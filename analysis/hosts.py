@@ -34,15 +34,18 @@ class HostRow(NamedTuple):
             "suspected_failures": self.suspected,
             "expected_failures": rounded(self.expected, 4),
             "fails_too_often": self.fails_too_often,
+            "straggler_chip_hours": rounded(self.usage.chip_hours.straggling),
+            "straggler_hours_without_chips": rounded(self.usage.hours_without_chips.straggling),
         }
 
 
 def failing_hosts(days: Sequence[JobDay]) -> list[HostRow]:
-    """Those that have had a hardware failure, or may have."""
-    if all(each.reason != Reason.HARDWARE for day in days for each in day.usage.interruptions):
+    """Those that have held a job up, have had a hardware failure, or may have."""
+    reasons = {each.reason for day in days for each in day.usage.interruptions}
+    if Reason.HARDWARE not in reasons and not any(day.usage.has_stragglers for day in days):
         return []
     hosts = judge_hosts(list(usage_by(days, ("host",))))
-    return [each for each in hosts if each.failures or each.suspected]
+    return [each for each in hosts if each.failures or each.suspected or each.usage.has_stragglers]
 
 
 def judge_hosts(groups: Sequence[Usage]) -> list[HostRow]:
@@ -74,6 +77,7 @@ def _worst_first(row: HostRow) -> tuple[object, ...]:
         usage.group == UNKNOWN,
         not row.fails_too_often,
         faults,
+        (-usage.chip_hours.straggling, -usage.hours_without_chips.straggling),
         most_lost_first(usage),
         usage.key,
     )

@@ -67,6 +67,14 @@ def _add_hour(usage: Usage, hour: Hour, share: float) -> None:
         usage.goodput_is_upper_bound = True
     hours.productive += weight * productive
     hours.lost += weight * (elapsed - productive)
+    if hour.get("slow_seconds") or hour.get("imbalance_seconds"):
+        costs = hour["stragglers"]
+        # They are three views of much the same time.
+        views = hour["slow_seconds"], hour["imbalance_seconds"], sum(e["seconds"] for e in costs)
+        hours.slow += weight * min(max(seconds or 0 for seconds in views), productive)
+        for each in costs:
+            host = each["host"]
+            hours.by_straggler[host] = hours.by_straggler.get(host, 0) + weight * each["seconds"]
     by_cause = hours.by_cause
     for each in hour["badput"]:
         cause, seconds = each["cause"], each["seconds"]
@@ -112,13 +120,16 @@ def _check(day: JobDay) -> None:
     names = [day.job, day.accelerator_type, day.scheduler_id, *day.labels, *day.labels.values()]
     names += [text for each in day.usage.interruptions for text in (each.reason, each.host)]
     for each in day.usage.chip_hours, day.usage.hours_without_chips:
-        names += [*each.by_cause, *each.by_reason]
+        names += [*each.by_cause, *each.by_reason, *each.by_straggler]
     if not all(isinstance(name, str) for name in names):
         raise ValueError("a name in it is not text")
     usage = day.usage
     numbers = [
         usage.chip_hours.total,
         usage.chip_hours.lost,
+        usage.chip_hours.slow,
+        usage.chip_hours.straggling,
+        usage.hours_without_chips.straggling,
         usage.running_hours,
         usage.queued_hours,
     ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from goodstream.accounting.states import State
+from goodstream.analysis.speed import is_slow, late_now
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_window
 from goodstream.common.reasons import Reason
@@ -79,12 +80,20 @@ METRICS = {metric.name: metric for metric in (
     Metric("job/step_time_deviation_seconds", float, "s", _WINDOW, "Distance from the ideal."),
     Metric("job/stepping_slice_efficiency", float, "1", _WINDOW, "Share of slices stepping."),
     Metric("job/available_slice_efficiency", float, "1", _WINDOW, "Share of slices available."),
+    Metric("job/imbalance_seconds", float, "s", _WINDOW, "Time waiting for the slowest rank."),
+    Metric("job/slow_seconds", float, "s", _WINDOW, "Time lost to slowdowns."),
+    Metric("job/tokens", int, "1", _WINDOW, "Tokens of the steps that were kept."),
+    Metric("job/tokens_per_second", float, "1/s", _WINDOW, "Those over the elapsed time."),
+    Metric("job/mfu_percent", float, "%", _WINDOW, "Share of the chips' peak, during steps."),
     Metric("job/state", int, "1", ("state",), "1 for the job's state, 0 for the others."),
     Metric("job/seconds_since_last_step", float, "s", (), "Time since a step last started."),
     Metric("job/highest_surviving_step", int, "1", (), "The highest step not rolled back."),
     Metric("job/ideal_step_seconds", float, "s", (), "The configured or estimated step time."),
     Metric("job/unsaved_seconds", float, "s", (), "Step work that no checkpoint holds."),
     Metric("job/goodput_is_upper_bound", int, "1", (), "1 if waits for data were not measured."),
+    Metric("job/late_ranks", int, "1", (), "Stragglers that hold the job up now."),
+    Metric("job/is_slow", int, "1", (), "1 while a straggler or a slowdown lasts."),
+    Metric("job/has_diverged", int, "1", (), "1 while the loss is NaN or infinite."),
     Metric("job/data_warnings", int, "1", (), "Warnings about the job's events."),
     Metric("suite/runs", int, "1", _WINDOW, "Complete runs on main."),
     Metric("suite/incomplete_runs", int, "1", _WINDOW, "Runs with a shard or report missing."),
@@ -136,16 +145,16 @@ _ESSENTIAL = {
     *(("job/weighted_productive_seconds", ("1h", weight)) for weight in WEIGHTS),
     ("job/disruptions", ("1d",)),
     ("job/unsaved_seconds", ()),
+    ("job/is_slow", ()),
+    ("job/has_diverged", ()),
     ("job/badput_seconds", ("1h", Cause.RECOVERY)),
     ("job/badput_seconds", ("1h", Cause.WASTED_PROGRESS)),
     ("job/badput_seconds", ("1h", Cause.STALL)),
     ("job/badput_seconds", ("1h", Cause.DATA_LOADING_SYNC)),
     ("job/badput_seconds", ("1h", Cause.SAVE)),
-    ("job/badput_seconds", ("1h", Cause.CUSTOM)),
     ("job/badput_seconds", ("1h", Cause.OTHER)),
     ("job/failure_seconds", ("1d", Reason.PREEMPTED)),
     ("job/failure_seconds", ("1d", Reason.HARDWARE)),
-    ("job/failure_seconds", ("1d", Reason.OUT_OF_MEMORY)),
     ("job/failure_seconds", ("1d", "other")),
 }
 # The label under which the remaining causes, and the remaining reasons, are added up.
@@ -183,6 +192,10 @@ def job_values(snapshot: JobSnapshot, written: MonitoringMemory.Written) -> Iter
     yield from _fields(snapshot, _JOB_FIELDS, ())
     for state in map(str, State):
         yield METRICS["job/state"], (state,), state == snapshot.state
+    if snapshot.HasField("imbalance_seconds"):
+        yield METRICS["job/late_ranks"], (), len(late_now(snapshot))
+    yield METRICS["job/is_slow"], (), is_slow(snapshot)
+    yield METRICS["job/has_diverged"], (), snapshot.HasField("diverged_since")
     yield METRICS["job/data_warnings"], (), len(snapshot.warnings)
     yield METRICS["job/goodput_is_upper_bound"], (), snapshot.cumulative.goodput_is_upper_bound
 

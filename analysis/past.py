@@ -5,13 +5,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from goodstream.accounting.events.gathered import JobEvents, gather
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.recompute import recompute
 from goodstream.accounting.states import OVER
+from goodstream.accounting.windows.snapshot import repeat_figures
 from goodstream.analysis.job_days import job_days
 from goodstream.analysis.scheduled_days import with_allocations
 from goodstream.analysis.usage import JobDay
@@ -28,6 +29,15 @@ from goodstream.storage.totals import Hour, as_hour, seconds_of
 CHARTED = AccountOptions(min_history_seconds=400 * 86_400)
 # A period is counted with so many earlier days that have events. An old job's page stays quick.
 _DAYS_BEFORE = 2
+_OF_THE_PERIOD: Final = (
+    "cumulative",
+    "windows",
+    "recent_disruptions",
+    "earlier_runs",
+    "warnings",
+    "stragglers",
+    "slowdowns",
+)
 
 
 class Replayed(NamedTuple):
@@ -204,13 +214,20 @@ def _during(
             if at < period.until and at + each.seconds_down >= period.since
         ],
         earlier_runs=[run for run in snapshot.earlier_runs if run.ended_at >= period.since],
+        slowdowns=[e for e in snapshot.slowdowns if not e.until or e.until > period.since],
         # The start lies before what was counted.
         warnings=[e for e in snapshot.warnings if e.kind != "missing_start" or not period.since],
     )
     first_start = min([snapshot.started_at, *(run.started_at for run in snapshot.earlier_runs)])
     snapshot.started_at, snapshot.disruptions = max(first_start, period.since), figures.disruptions
     snapshot.has_open_disruption &= newest.last_event_at <= period.until
-    for name in "cumulative", "windows", "recent_disruptions", "earlier_runs", "warnings":
+    costs = {(each.rank, each.host): each.seconds for each in figures.straggler_costs}
+    for each in snapshot.stragglers:
+        if seconds := costs.get((each.rank, each.host)):
+            each.lost_seconds = seconds
+            kept.stragglers.append(each)
+    for name in _OF_THE_PERIOD:
         snapshot.ClearField(name)
     snapshot.MergeFrom(kept)
+    repeat_figures(snapshot)
     return Replayed(ledger, snapshot)

@@ -116,6 +116,8 @@ def _joined(job: list[Allocation], own: list[JobDay], period: Period) -> list[Jo
     for day in own:
         day.labels = {**job[-1].labels, **day.labels}
         day.usage.interruptions = [_placed(stop, job) for stop in day.usage.interruptions]
+        for hours in day.usage.chip_hours, day.usage.hours_without_chips:
+            hours.by_straggler = _by_node(hours.by_straggler, job)
         told_on[day.day].append(day)
     stops = [stop for day in own for stop in day.usage.interruptions]
     has_one_trainer = len({day.job for day in own}) == 1
@@ -174,6 +176,15 @@ def _placed(stop: Interruption, job: list[Allocation]) -> Interruption:
             if not each.pod_ids:
                 return stop._replace(hosts=each.hosts)
     return stop
+
+
+def _by_node(by_host: dict[str, float], job: list[Allocation]) -> dict[str, float]:
+    """A trainer in a pod knows only the pod's name."""
+    by_node: dict[str, float] = defaultdict(float)
+    for host, hours in by_host.items():
+        nodes = (each.hosts for each in reversed(job) if pod_id("", host) in each.pod_ids)
+        by_node[next(nodes, host)] += hours
+    return dict(by_node)
 
 
 def _was_seen(stop: Interruption, told: list[Interruption], job: list[Allocation]) -> bool:

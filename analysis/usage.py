@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from goodstream.protos.snapshot_pb2 import EarlierRun, Figures
@@ -26,26 +26,39 @@ class Hours:
     uncharged: float = 0
     # The part of the total that is of jobs which only their scheduler knows.
     unmonitored: float = 0
+    # The part of the productive ones that slowdowns or uneven ranks took.
+    slow: float = 0
+    # What stragglers cost, by their hosts.
+    by_straggler: dict[str, float] = field(default_factory=dict)
     by_cause: dict[str, float] = field(default_factory=dict)
     by_reason: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def straggling(self) -> float:
+        return sum(self.by_straggler.values())
+
     def add(self, other: "Hours", share: float = 1) -> None:
-        if not (other.total or other.uncharged):
+        if not (other.total or other.uncharged or other.by_straggler):
             return
         self.total += share * other.total
         self.productive += share * other.productive
         self.lost += share * other.lost
         self.uncharged += share * other.uncharged
         self.unmonitored += share * other.unmonitored
-        for own, others in (self.by_cause, other.by_cause), (self.by_reason, other.by_reason):
+        self.slow += share * other.slow
+        for own, others in (
+            (self.by_cause, other.by_cause),
+            (self.by_reason, other.by_reason),
+            (self.by_straggler, other.by_straggler),
+        ):
             for name, hours in others.items():
                 own[name] = own.get(name, 0) + share * hours
 
     def scale(self, factor: float) -> None:
         """Goodput stays as it is."""
-        self.add(
-            replace(self, by_cause={**self.by_cause}, by_reason={**self.by_reason}), factor - 1
-        )
+        copy = Hours()
+        copy.add(self)
+        self.add(copy, factor - 1)
 
 
 class Interruption(NamedTuple):
@@ -107,7 +120,11 @@ class Usage:
     @property
     def is_empty(self) -> bool:
         has_time = self.main_hours.total > 10**-_DECIMALS or self.queued_hours
-        return not (has_time or self.has_uncharged or self.interruptions)
+        return not (has_time or self.has_uncharged or self.interruptions or self.has_stragglers)
+
+    @property
+    def has_stragglers(self) -> bool:
+        return bool(self.chip_hours.by_straggler or self.hours_without_chips.by_straggler)
 
     @property
     def unit(self) -> str:
@@ -160,6 +177,7 @@ class Usage:
             "group": self.group,
             "chip_hours": rounded(self.chip_hours.total),
             "lost_chip_hours": rounded(self.chip_hours.lost),
+            "slow_chip_hours": rounded(self.chip_hours.slow),
             "goodput_percent": rounded(self.goodput_percent, 4),
             "goodput_is_upper_bound": self.goodput_is_upper_bound,
             "hours_without_chips": rounded(self.hours_without_chips.total),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from goodstream.accounting.states import HALTED, OVER, State
+from goodstream.analysis.speed import is_slow
 from goodstream.analysis.usage import NO_STEPS, PRODUCTIVE, Usage
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_duration, format_time
@@ -17,7 +18,8 @@ AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
 UPPER_BOUND_WORDS = f"{AT_MOST} marks an upper bound: waits for data may be counted as productive."
 HOSTS_IN_WORDS = (
     "Suspected are hardware failures of jobs that the host was in, where no host was named. "
-    "(!) marks more of both kinds than its share of the hours explains."
+    "(!) marks more of both kinds than its share of the hours explains. "
+    "Straggling is the chip-hours that jobs lost by waiting for its ranks."
 )
 
 
@@ -97,8 +99,9 @@ def reason_in_words(reason: str) -> str:
 
 
 def failure_in_words(failure: Failure | Disruption) -> str:
-    """As in "out of memory on host-3: MemoryError". It holds users' text."""
-    where = f" on {failure.host}" if failure.host else ""
+    """As in "out of memory on rank 5, host-3: MemoryError". It holds users' text."""
+    places = [f"rank {failure.rank}"] * failure.HasField("rank") + [failure.host]
+    where = f" on {', '.join(filter(None, places))}" if any(places) else ""
     if failure.reason == Reason.HANG:
         return f"stalled in {failure.evidence}{where}" if failure.evidence else "stalled"
     reason = (
@@ -116,7 +119,9 @@ def present_failure(snapshot: JobSnapshot) -> Failure | None:
 def present_reason(snapshot: JobSnapshot) -> str:
     """To go beside the state. Empty if it would add nothing."""
     failure = present_failure(snapshot)
-    if failure is None or failure.reason == Reason.UNKNOWN or snapshot.state == State.STALLED:
+    if failure is None:
+        return "diverged" if snapshot.HasField("diverged_since") else "slow" * is_slow(snapshot)
+    if failure.reason == Reason.UNKNOWN or snapshot.state == State.STALLED:
         return ""
     return reason_in_words(failure.reason)
 
@@ -164,6 +169,12 @@ def format_usage(usage: Usage, part: str) -> str:
         if (hours.total if part == "total" else hours.productive + hours.lost) or hours.uncharged
     ]
     return " + ".join(shown) or "-"
+
+
+def format_straggling(usage: Usage) -> str:
+    """What a host's stragglers cost their jobs, marked as in `format_usage`."""
+    both = (usage.chip_hours.straggling, ""), (usage.hours_without_chips.straggling, " h")
+    return " + ".join(format_hours(hours) + unit for hours, unit in both if hours) or "-"
 
 
 def group_in_words(group: str, by: str) -> str:

@@ -2,11 +2,14 @@
 
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from markupsafe import Markup
+
+from goodstream.protos.ledger_pb2 import RankColumn
 
 # Text in an SVG shrinks with it, so the style sheet picks one of two drawings.
 _SIZES = {"wide": (1060, 7), "narrow": (340, 3)}
@@ -17,6 +20,9 @@ _LEFT, _BELOW, _NOTES_ABOVE = 56, 26, 30
 _HALF_A_LETTER = 3.8
 # A curve with fewer points than this shows them.
 _DOTTED_POINTS = 40
+_LABELLED_RANKS = 8
+# Each shade begins where a rank is later than the median rank by so many percent of a step.
+RANK_SHADES = (5, 10, 25)
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,8 @@ def line_chart(
     def draw(plot: _Plot) -> Iterable[Markup]:
         return (shape for curve in curves for shape in _curve(plot, curve))
 
-    return _chart(draw, span, top or _round_up(max(values), (3_600, 60)), title, format_value)
+    top = top or _round_up(max(values), (3_600, 60))
+    return _chart(draw, span, top, title, _labels(top, format_value))
 
 
 def stacked_chart(
@@ -87,7 +94,40 @@ def stacked_chart(
 
     span = span or (columns[0].start, columns[-1].end)
     headroom = _NOTES_ABOVE if notes else 0
-    return _chart(draw, span, top or _round_up(highest), title, format_value, headroom)
+    top = top or _round_up(highest)
+    return _chart(draw, span, top, title, _labels(top, format_value), headroom)
+
+
+def rank_chart(columns: Sequence[RankColumn], span: tuple[float, float]) -> Markup:
+    """Ranks against time. The later a rank was, the darker it is. Empty without columns."""
+    if not columns:
+        return Markup()
+    ranks = max(column.ranks for column in columns)
+    # Each label stands beside the middle of its rank.
+    labelled = range(ranks) if ranks <= _LABELLED_RANKS else (0, ranks // 2, ranks - 1)
+
+    def draw(plot: _Plot) -> Iterator[Markup]:
+        outlines: dict[int, list[str]] = {shade: [] for shade in range(len(RANK_SHADES) + 1)}
+        for column in columns:
+            left = max(plot.x(column.start_ms / 1_000), 0)
+            right = min(plot.x(column.end_ms / 1_000 + _step_seconds(column)), plot.width)
+            height, row = column.ranks / len(column.excess_percents), 0
+            shades = (bisect_right(RANK_SHADES, each) for each in column.excess_percents)
+            for shade, alike in groupby(shades):
+                bottom, row = plot.y(row * height), row + len(list(alike))
+                outlines[shade].append(f"M{left} {bottom}V{plot.y(row * height)}H{right}V{bottom}z")
+        path = Markup('<path class="ranks" d="{}" fill="var(--late-{})"/>')
+        return (path.format("".join(each), shade) for shade, each in outlines.items() if each)
+
+    labels = {rank + 0.5: str(rank) for rank in labelled}
+    return _chart(draw, span, ranks, "Ranks over time", labels)
+
+
+def _step_seconds(column: RankColumn) -> float:
+    """A column ends where its last step begins. One of a single step is drawn a minute wide."""
+    return (
+        (column.end_ms - column.start_ms) / 1_000 / (column.steps - 1) if column.steps > 1 else 60
+    )
 
 
 def sparkline(values: Sequence[float]) -> Markup:
@@ -102,24 +142,28 @@ def _chart(
     span: tuple[float, float],
     top: float,
     title: str,
-    format_value: Callable[[float], str],
+    labels: dict[float, str],
     headroom: int = 0,
 ) -> Markup:
     drawings = Markup()
     for size, (width, most_ticks) in _SIZES.items():
         plot = _Plot(span, top, width - _LEFT, height=160)
         box = f"{-_LEFT} {-8 - headroom} {width + 20} {plot.height + 8 + headroom + _BELOW}"
-        shapes = Markup().join([*_axes(plot, most_ticks, format_value), *draw(plot)])
+        shapes = Markup().join([*_axes(plot, most_ticks, labels), *draw(plot)])
         drawing = Markup('<svg class="chart {}" viewBox="{}" role="img" aria-label="{}">{}</svg>')
         drawings += drawing.format(size, box, title, shapes)
     return drawings
 
 
-def _axes(plot: _Plot, most_ticks: int, format_value: Callable[[float], str]) -> Iterator[Markup]:
+def _labels(top: float, format_value: Callable[[float], str]) -> dict[float, str]:
+    return {value: format_value(value) for value in (0, top / 2, top)}
+
+
+def _axes(plot: _Plot, most_ticks: int, labels: dict[float, str]) -> Iterator[Markup]:
     tick = Markup('<path class="tick" d="{}"/><text x="{}" y="{}" text-anchor="{}">{}</text>')
-    for value in 0, plot.top / 2, plot.top:
+    for value, label in labels.items():
         y = plot.y(value)
-        yield tick.format(f"M-4 {y}H{plot.width}", -8, y + 4, "end", format_value(value))
+        yield tick.format(f"M-4 {y}H{plot.width}", -8, y + 4, "end", label)
     ticks, pattern = _time_ticks(*plot.span, most_ticks)
     for seconds in ticks:
         x, label = plot.x(seconds), time.strftime(pattern, time.gmtime(seconds))

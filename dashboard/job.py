@@ -22,7 +22,7 @@ from goodstream.analysis.words import (
 )
 from goodstream.common.formatting import format_duration, format_time, format_window
 from goodstream.common.periods import Period
-from goodstream.dashboard.charts import Column, Curve, line_chart, stacked_chart
+from goodstream.dashboard.charts import Column, Curve, line_chart, rank_chart, stacked_chart
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.storage.health import is_ticking
 
@@ -39,6 +39,7 @@ class JobCharts:
     # Colours and names.
     goodput_legend: list[tuple[str, str]]
     step_time: Markup
+    ranks: Markup
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,14 @@ def job_view(
     if snapshot.state in HALTED:
         until = snapshot.as_of if is_ticking(snapshot) else max(now, snapshot.as_of)
         halted = stopped_at(snapshot), until - stopped_at(snapshot)
-    charts = _charts(snapshot, samples, period) if samples else None
+    charts = _charts(snapshot, ledger, samples, period) if ledger and samples else None
     advice = advise(snapshot, period)
     return JobView(snapshot, advice, charts, outages_of(snapshot), halted, period)
 
 
-def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | None) -> JobCharts:
+def _charts(
+    snapshot: JobSnapshot, ledger: Ledger, samples: Sequence[Sample], period: Period | None
+) -> JobCharts:
     span = (samples[0].start, samples[-1].end)
     # A window as long as the run would only hide the run's curve.
     sizes = [
@@ -85,6 +88,8 @@ def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | N
     if period is None and goodput_of(snapshot.cumulative) is not None:
         curves.append(Curve("text", [(each.end, _goodput(each.cumulative)) for each in samples]))
     step_times = [(each.end, each.stretch.step_seconds or None) for each in samples]
+    since_ms, until_ms = (1_000 * seconds for seconds in span)
+    ranks = [c for c in ledger.rank_picture() if since_ms <= c.end_ms and c.start_ms < until_ms]
     return JobCharts(
         until=span[1],
         timeline=stacked_chart(
@@ -100,6 +105,7 @@ def _charts(snapshot: JobSnapshot, samples: Sequence[Sample], period: Period | N
             ("text", "Whole run"),
         ],
         step_time=line_chart([Curve("curve-1", step_times)], span, "Step time", format_duration),
+        ranks=rank_chart(ranks, span),
     )
 
 

@@ -8,10 +8,11 @@ from statistics import median
 import jinja2
 
 from goodstream.accounting.states import OVER
-from goodstream.analysis import words
+from goodstream.analysis import speed, words
 from goodstream.analysis.usage import Usage
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_duration, format_time, format_window, printable
+from goodstream.dashboard.charts import RANK_SHADES
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.usage import costliest_causes
 
@@ -53,6 +54,8 @@ def _environment() -> jinja2.Environment:
         duration=format_duration,
         goodput=words.format_goodput,
         group=words.key_in_words,
+        divergence=speed.divergence_in_words,
+        speed_rows=speed.speed_rows,
         dollars=words.format_dollars,
         plain_hours=words.format_hours,
         reliability=words.reliability,
@@ -64,6 +67,7 @@ def _environment() -> jinja2.Environment:
         median=median,
         name=printable,
         shell=shlex.quote,
+        straggling=words.format_straggling,
         state=words.state_in_words,
         thousands="{:,.0f}".format,
         time=format_time,
@@ -73,6 +77,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         all_causes=Cause,
         over=OVER,
+        rank_shades=RANK_SHADES,
         upper_bound_words=words.UPPER_BOUND_WORDS,
         hosts_in_words=words.HOSTS_IN_WORDS,
     )

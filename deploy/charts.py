@@ -66,6 +66,13 @@ def job_charts(dialect: Dialect) -> list[Chart]:
         chart("Time lost to failures, whole run (s)", run("job/failure_seconds"), stacked=True),
         chart("Custom events, whole run (s)", run("job/custom_badput_seconds"), stacked=True),
         chart("Step time (s)", chosen("job/step_seconds"), chosen("job/ideal_step_seconds")),
+        chart(
+            "Time lost to slowdowns and to uneven ranks, last hour (s)",
+            hour("job/slow_seconds"),
+            hour("job/imbalance_seconds"),
+        ),
+        chart("Tokens kept a second, by window", chosen("job/tokens_per_second")),
+        chart("MFU by window (%)", chosen("job/mfu_percent")),
         chart("Highest surviving step", chosen("job/highest_surviving_step")),
         chart("Disruptions by window", chosen("job/disruptions")),
         chart("Steps lost by window", chosen("job/steps_lost")),

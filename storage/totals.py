@@ -50,6 +50,13 @@ def as_hour(job: str, total: HourTotal) -> Hour:
         "interruptions": [_interruption(each) for each in total.interruptions],
         "steps_completed": figures.steps_completed,
         "steps_lost": figures.steps_lost,
+        "tokens": _optional(figures, "tokens"),
+        "slow_seconds": figures.slow_seconds,
+        "imbalance_seconds": _optional(figures, "imbalance_seconds"),
+        "stragglers": [
+            {"rank": each.rank, "host": each.host, "seconds": each.seconds}
+            for each in figures.straggler_costs
+        ],
         "has_goodput": not total.lacks_goodput,
         "goodput_is_upper_bound": figures.goodput_is_upper_bound,
     }
@@ -72,19 +79,20 @@ def seconds_of(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
-def _interruption(interruption: Interruption) -> dict[str, object]:
-    def optional(message: Any, field: str) -> object:
-        return getattr(message, field) if message.HasField(field) else None
+def _optional(message: Any, field: str) -> object:
+    return getattr(message, field) if message.HasField(field) else None
 
+
+def _interruption(interruption: Interruption) -> dict[str, object]:
     failure = interruption.failure
     return {
         "at": _timestamp(round(failure.at * 1000)),
         "reason": failure.reason,
         "host": failure.host,
-        "rank": optional(failure, "rank"),
+        "rank": _optional(failure, "rank"),
         "lost_seconds": interruption.lost_seconds,
-        "lost_chip_hours": optional(interruption, "lost_chip_hours"),
-        "recovery_seconds": optional(interruption, "recovery_seconds"),
+        "lost_chip_hours": _optional(interruption, "lost_chip_hours"),
+        "recovery_seconds": _optional(interruption, "recovery_seconds"),
     }
 
 

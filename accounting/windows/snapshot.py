@@ -97,9 +97,7 @@ def build_snapshot(
         settings=stored.settings,
         has_open_disruption=run.attempts[-1].disrupted,
     )
-    for name in _OF_THE_RUN:
-        if cumulative.HasField(name):
-            setattr(snapshot, name, getattr(cumulative, name))
+    repeat_figures(snapshot)
     for since_ms, until_ms in diverged_stretches(stored):
         if until_ms == NEVER_MS:
             snapshot.diverged_since = since_ms / SECOND_MS
@@ -118,6 +116,13 @@ def build_snapshot(
             deviation_ms = sum(abs(pace_ms - ideal_ms) for pace_ms in paces_ms) / len(paces_ms)
             snapshot.step_time_deviation_seconds = to_step_seconds(deviation_ms)
     return snapshot
+
+
+def repeat_figures(snapshot: JobSnapshot) -> None:
+    for name in _OF_THE_RUN:
+        snapshot.ClearField(name)
+        if snapshot.cumulative.HasField(name):
+            setattr(snapshot, name, getattr(snapshot.cumulative, name))
 
 
 def _add_progress(snapshot: JobSnapshot, run: Run, recent: Tally) -> None:

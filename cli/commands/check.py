@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from goodstream.accounting.states import HALTED, OVER, State
+from goodstream.analysis.speed import divergence_in_words
 from goodstream.analysis.words import failure_in_words, present_failure
 from goodstream.cli.arguments import BucketOption, check_percent, parse_time, parse_window
 from goodstream.cli.errors import CHECK_FAILED, UsageError
@@ -104,6 +105,8 @@ class _Demands:
             return False, f"stale snapshot: it is {age} old, so the pipeline may have stopped"
         if not snapshot.cumulative.steps_completed:
             return False, f"no productive steps: the job's state is {snapshot.state}"
+        if divergence := divergence_in_words(snapshot):
+            return False, f"diverged. {divergence}"
         if self.must_finish and snapshot.state != State.FINISHED:
             reason = f"not finished: the job's state is {snapshot.state}"
             if target := snapshot.settings.target_steps:

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from goodstream.accounting.states import OVER, State
+from goodstream.analysis import speed
 from goodstream.analysis.advice import advise
 from goodstream.analysis.fleet import Fleet, FleetRow
 from goodstream.analysis.outages import outages_of
@@ -42,7 +43,7 @@ _STATE_STYLES: dict[str, str] = {
     State.FAILED: "red",
     STALE: "red",
 }
-_DISRUPTIONS_SHOWN = 5
+_SHOWN = 5
 _WHOLE_NAME_CHARS = 20
 
 
@@ -60,9 +61,19 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
         failure = snapshot.last_failure
         lead = f"Last failure, at {format_time(failure.at)} UTC: "
         parts.append(literal(lead + failure_in_words(failure)))
+    if divergence := speed.divergence_in_words(snapshot):
+        parts.append(Text.assemble(("Diverged: ", "red"), divergence))
     if progress := progress_in_words(snapshot):
         parts.append(Text(f"Progress: {progress}"))
     parts.append(_breakdown(snapshot))
+    parts += [
+        Text.assemble(("Straggler: ", "yellow"), literal(speed.straggler_in_words(each)))
+        for each in snapshot.stragglers[:_SHOWN]
+    ]
+    parts += [
+        Text.assemble(("Slowdown: ", "yellow"), speed.slowdown_in_words(each))
+        for each in snapshot.slowdowns[-_SHOWN:]
+    ]
     if snapshot.recent_disruptions:
         parts.append(_disruptions(snapshot))
     if snapshot.earlier_runs:
@@ -141,6 +152,8 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
     for reason in costliest_reasons(losses):
         add_entry(literal(f"Lost to: {reason_in_words(reason)}"), "failure_seconds", reason)
     add_times("Step time", lambda figures: figures.step_seconds)
+    for heading, cells in speed.speed_rows(snapshot):
+        table.add_row(heading, *cells)
     table.add_row("Steps kept", *(f"{figures.steps_completed:,}" for figures in columns))
     table.add_row("Disruptions", *(f"{figures.disruptions:,}" for figures in columns))
     return table
@@ -148,7 +161,7 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
 
 def _disruptions(snapshot: JobSnapshot) -> Table:
     table = table_of("Disrupted (UTC)", "Why", "Steps lost", "Work lost", "Down", "To first step")
-    shown = outages_of(snapshot)[-_DISRUPTIONS_SHOWN:]
+    shown = outages_of(snapshot)[-_SHOWN:]
     for outage in shown:
         record, starting = outage.first, outage.seconds_to_first_step
         table.add_row(

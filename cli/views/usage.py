@@ -15,6 +15,7 @@ from goodstream.analysis.words import (
     format_goodput,
     format_hours,
     format_mean,
+    format_straggling,
     format_usage,
     key_in_words,
     reason_in_words,
@@ -61,12 +62,14 @@ def usage_table(groups: Sequence[Usage], total: Usage, keys: Keys, has_prices: b
 def hosts_table(hosts: Sequence[HostRow], total: Usage) -> Table:
     unit = total.unit.capitalize()
     table = table_of("Host", unit, "Interruptions", "Hardware", "Suspected", "Expected")
+    table.add_column("Straggling", justify="right")
     for host in hosts[:MOST_ROWS]:
         table.add_row(
             literal(host.usage.group + (" (!)" if host.fails_too_often else "")),
             format_usage(host.usage, "total"),
             *(f"{n:,}" for n in (len(host.usage.interruptions), host.failures, host.suspected)),
             "-" if host.expected is None else f"{host.expected:.1f}",
+            format_straggling(host.usage),
         )
     table.caption = f"{HOSTS_IN_WORDS} {_MORE if hosts[MOST_ROWS:] else ''}"
     return table

@@ -75,3 +75,25 @@ groups:
       summary: 'goodstream: damaged objects: {{ $labels.kind }}'
       description: A snapshot is damaged or of a newer version, so no other alert
         covers it. `goodstream status` names it.
+  - alert: GoodstreamDiverged
+    expr: max by (job_name) (last_over_time(goodstream_job_has_diverged{job_name!~"goodstream-probe-.*"}[10m])
+      and on (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) <
+      600) == 1
+    for: 0m
+    labels:
+      severity: error
+    annotations:
+      summary: 'goodstream: loss diverged: {{ $labels.job_name }}'
+      description: The job's loss is NaN or infinite, so its steps are wasted. Go
+        back to a checkpoint from before `goodstream status JOB` says that it began.
+  - alert: GoodstreamSlow
+    expr: max by (job_name) (last_over_time(goodstream_job_is_slow{job_name!~"goodstream-probe-.*"}[10m])
+      and on (job_name) last_over_time(goodstream_job_snapshot_age_seconds[10m]) <
+      600) == 1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'goodstream: straggler or slowdown: {{ $labels.job_name }}'
+      description: A rank holds the job up, or its steps have become slower. `goodstream
+        status JOB` shows which, since when and at what cost.
