@@ -19,18 +19,18 @@ class Change(NamedTuple):
 class Divergence:
     """Follows one attempt's loss, which need not be seen at every step.
 
-    Attributes:
-        is_finite: whether the newest loss was. While it is, a finite loss changes nothing.
+    Args:
+        is_carried_on: it is not seen from its start, so the loss may have diverged before.
     """
 
-    def __init__(self) -> None:
-        self.is_finite = True
+    def __init__(self, is_carried_on: bool = False) -> None:
+        self._is_finite = True
         self._first_bad = Change(EventBatch.Event.LOSS_DIVERGED, 0, 0)
         self._newest_bad_step = 0
-        self._sent: Change | None = None
+        self._sent: Change | None = self._first_bad if is_carried_on else None
 
     def observe(self, step: int, start_micros: int, is_finite: bool) -> Change | None:
-        was_finite, self.is_finite = self.is_finite, is_finite
+        was_finite, self._is_finite = self._is_finite, is_finite
         if is_finite:
             sent, self._sent = self._sent, None
             return Change(EventBatch.Event.LOSS_RECOVERED, step, start_micros) if sent else None

@@ -5,11 +5,14 @@ N, which in a count from zero is the next one. The entry before the first line i
 """
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item, Series
 from goodstream.common.causes import EVAL
+from goodstream.common.divergence import Divergence
+from goodstream.common.step_mean import StepMean
+from goodstream.ingest.logs.step_sizes import StepSize, StepSizes
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
 
@@ -28,6 +31,7 @@ class AttemptEvents:
     resumed: the same, if the log has said.
     first_step: the number that a run from scratch logs first.
     target: the number of steps that the run is to take, or zero.
+    sizes: what the log has said of the size of a step.
     """
 
     def __init__(
@@ -53,6 +57,11 @@ class AttemptEvents:
         # The first step is held until it is known what came before it.
         self._is_holding = False
         self._saved_until_ms = self._restored_until_ms = self._eval_start_ms = 0
+        # The steps in `interval_ms`.
+        self._stride = self._announced_ms = 0
+        self._divergence: Divergence | None = None
+        self.sizes, self._counted = StepSizes(), StepMean()
+        self._size: StepSize | None = None
 
     @property
     def first_ms(self) -> int | None:
@@ -118,7 +127,7 @@ class AttemptEvents:
         elif number <= last and not self.is_rolled_back_by(time_ms, number):
             return
         else:
-            self.interval_ms = time_ms - self.last_step_ms
+            self.interval_ms, self._stride = time_ms - self.last_step_ms, number - last
             if self.interval_ms < 0:
                 # Ranks' clocks differ, and the numbers would seem to fall.
                 time_ms, self.interval_ms = self.last_step_ms, 0
@@ -132,6 +141,43 @@ class AttemptEvents:
             self.clock_ms = time_ms
         if self._is_holding and self.resumed is not None and self._begin_ms is not None:
             self._release(0)
+
+    def note_loss(self, time_ms: int, number: int, is_finite: bool) -> None:
+        """Of the newest step, or of one that is about to be given."""
+        if self.last_step is None or number < self.last_step:
+            return
+        since_ms, steps, entry_ms = self._steps_up_to(time_ms, number)
+        if self.first_step:
+            # It is the step that has just ended. Counted from zero, it is the one with this entry.
+            entry_ms = since_ms + (entry_ms - since_ms) * (steps - 1) // steps
+        # With no start, the log may carry on from another file.
+        self._divergence = self._divergence or Divergence(is_carried_on=self.start_ms is None)
+        entry = max(number - self.first_step, 0)
+        if change := self._divergence.observe(entry, entry_ms * 1000, is_finite):
+            self._add(change.kind, change.time_micros // 1000).step = change.step
+
+    def note_size(
+        self, figures: Mapping[str, str | None], time_ms: int = 0, number: int = 0
+    ) -> None:
+        """As for `StepSizes.note`. With a time, they are of the steps up to that one."""
+        size = self.sizes.note(figures)
+        # With none, and after steps, they are of the next attempt, whose start was not seen.
+        if size == self._size or (self.last_step is not None and not time_ms):
+            return
+        if self._size is not None or any(size):
+            self._is_announced = False
+        self._size = size
+        for name, value in size._asdict().items():
+            setattr(self._settings, name, value)
+        if self.has_given_steps:
+            self._announce(self._steps_up_to(time_ms, number)[0])
+
+    def count_tokens(self, per_step: float, time_ms: int, number: int) -> bool:
+        """The mean of the steps up to that one. True if `note_size` then has a change to tell."""
+        steps = self._steps_up_to(time_ms, number)[1]
+        has_changed = self._counted.add(per_step * steps, steps)
+        self.sizes.counted_tokens = self._counted.per_step
+        return has_changed
 
     def save(self, start_ms: int, end_ms: int) -> None:
         # Each rank may tell of the same one.
@@ -172,6 +218,19 @@ class AttemptEvents:
         self.is_closed = True
         if self._is_holding:
             self._release(0)
+        elif self.last_step is None and self.start_ms is not None:
+            self._announce(self.start_ms)
+
+    def _steps_up_to(self, time_ms: int, number: int) -> tuple[int, int, int]:
+        """Since the step that was logged before: when they began, how many, and when they ended."""
+        last, last_ms = self.last_step or 0, self.last_step_ms
+        if number > last:
+            return last_ms, number - last, max(time_ms, last_ms)
+        if self._stride > 0:
+            return last_ms - self.interval_ms, self._stride, last_ms
+        if self._begin_ms is not None:
+            return min(self._begin_ms, last_ms), max(last - (self.resumed or 0), 1), last_ms
+        return last_ms, 1, last_ms
 
     def _release(self, stride: int) -> None:
         """Gives the first step, and the entry before it if the log has the attempt's start."""
@@ -197,13 +256,15 @@ class AttemptEvents:
         if first < number and (number < self.target or not self.target):
             self._times.append(done_ms)
             self._steps.append(number)
-        self._announce(done_ms)
+        self._announce(first_ms)
 
     def _announce(self, time_ms: int) -> None:
         if not self._is_announced:
             self._is_announced = True
             self._settings.target_steps = self.target
-            self._add(Event.SETTINGS, time_ms).settings.CopyFrom(self._settings)
+            # The newest settings win, and the accounting tells times apart by the millisecond.
+            self._announced_ms = max(time_ms, self._announced_ms + 1)
+            self._add(Event.SETTINGS, self._announced_ms).settings.CopyFrom(self._settings)
 
     def _stop_preparing(self, time_ms: int) -> None:
         if self._is_preparing:

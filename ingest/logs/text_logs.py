@@ -13,6 +13,7 @@ from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors
 from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.lines import NumberedText
 from goodstream.ingest.logs.path_names import slurm_id_in
+from goodstream.ingest.logs.step_sizes import StepSizes
 from goodstream.ingest.logs.stops import Stage, TextAttempt
 from goodstream.ingest.logs.text_formats import Kind, Rule, TextFormat
 from goodstream.ingest.logs.text_search import format_of, hits_in
@@ -30,6 +31,10 @@ _LEAST_RESTORE_MS = 100
 # How far before a key its line's time may stand, and how far a time for lines that have none.
 _PREFIX_CHARS = 300
 _LOOK_BACK_CHARS = 50_000
+# How much of a step's line is read for its loss and size, and how many usual lines in a row are.
+# The first steps are slow, so their speeds are printed with few digits.
+_LINE_CHARS = 2_000
+_LINES_TO_READ = 10
 _STEP_DIGITS = len(str(MAX_STEP))
 _STAGE_AFTER = {
     Kind.SAVING: Stage.SAVING,
@@ -65,6 +70,9 @@ class TextLog:
         self.attempts: list[TextAttempt] = []
         self._usual_pace_ms = 0.0
         self._earlier_text = ""
+        # The step lines' group `usual`, and how many more such lines are to be read.
+        self._usual: str | None = None
+        self._lines_to_read = 0
 
     def feed(self, text: str) -> None:
         if "\x1b" in text:
@@ -100,6 +108,7 @@ class TextLog:
         attempt = self.attempts[-1] if self.attempts else self._next_attempt()
         # Looking these up for each step would add a tenth to the time.
         step_rule, training = text_format.step, Stage.TRAINING
+        has_usual = "usual" in step_rule.pattern.groupindex
         for start, end, rule, match in hits_in(text, text_format):
             time_ms = self._time_of(text, start, rule, match, attempt.clock_ms)
             if rule is step_rule:
@@ -117,13 +126,21 @@ class TextLog:
                     continue
                 if is_over or attempt.is_rolled_back_by(time_ms, number):
                     attempt.errors.scan(self._block, unscanned, _line_start(text, start))
-                    target, attempt = attempt.target, self._next_attempt()
-                    attempt.set_target(target)
+                    before, attempt = attempt, self._next_attempt()
+                    attempt.set_target(before.target)
+                    attempt.sizes = StepSizes(before.sizes)
                 if attempt.last_step is None:
                     _note_target(attempt, match)
                     self.has_steps = True
                 attempt.step(time_ms, number)
                 attempt.save_start_ms, attempt.stage = None, training
+                usual = match["usual"] if has_usual else None
+                if usual is None or usual != self._usual or self._lines_to_read:
+                    line = text[start : start + _LINE_CHARS].partition("\n")[0]
+                    self._read_step_line(line, match, usual, number)
+            elif rule.kind is Kind.SIZE:
+                attempt.note_size(match.groupdict())
+                continue
             elif rule.kind is Kind.NOTICE:
                 line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
                 if line_start >= unscanned:
@@ -141,8 +158,32 @@ class TextLog:
             unscanned = end
         attempt.errors.scan(self._block, unscanned)
 
+    def _read_step_line(
+        self, line: str, match: re.Match[str], usual: str | None, number: int
+    ) -> None:
+        """For its loss, and the step's size."""
+        assert self.format
+        attempt, time_ms = self.attempts[-1], self.attempts[-1].last_step_ms
+        if number != attempt.last_step:
+            return
+        self._lines_to_read = self._lines_to_read - 1 if usual == self._usual else _LINES_TO_READ
+        self._usual = usual
+        if loss := self.format.loss.search(line):
+            attempt.note_loss(time_ms, number, is_finite=loss["bad"] is None)
+        figures: dict[str, str | None] = {}
+        for pattern in self.format.sizes:
+            if found := pattern.search(line):
+                figures |= found.groupdict()
+        if tokens := figures.pop("tokens", None):
+            if attempt.count_tokens(float(tokens), time_ms, number):
+                attempt.note_size({"batch": figures["batch"] or ""}, time_ms, number)
+        elif figures or attempt.first_logged == number:
+            times = {name: match.groupdict().get(name) for name in ("ms", "seconds")}
+            attempt.note_size(figures | times, time_ms, number)
+
     def _next_attempt(self) -> TextAttempt:
         assert self.format
+        self._usual = None
         self.attempts.append(TextAttempt(self.format, self.calendar))
         self.attempts[-1].set_scheduler_id(slurm_id_in(self.file.path))
         return self.attempts[-1]

@@ -10,6 +10,8 @@ class Output:
     """Times are in UTC plus `offset_hours`."""
 
     first_step = 1
+    # A sample has 1,024 tokens, and each takes 6 GFLOP. There are 8 chips.
+    loss, batch_size = 2.503115, 8
 
     def __init__(self, target=100, start=EPOCH, offset_hours=0):
         self.now, self.target, self.offset_hours = start, target, offset_hours
@@ -27,6 +29,11 @@ class Output:
     def wait(self, seconds):
         self.now += seconds
         return self
+
+    def speeds(self, seconds):
+        """Each chip's tokens and TFLOP a second."""
+        tokens = self.batch_size * 1024 / 8 / (seconds or 1)
+        return tokens, tokens * 6e-3
 
     def train(self, steps, seconds=2.0, every=1):
         for _ in range(steps):
@@ -63,15 +70,19 @@ class Megatron(Output):
             self.timer("load-checkpoint", 4)
         return self.at("before the start of training step")
 
+    def describe(self):
+        return self.say(" 0:   seq_length ...................... 1024")
+
     def timer(self, name, seconds):
         return self.say(f" 7:     {name} ......: (1.00, {seconds * 1000:.2f})").wait(seconds)
 
     def print_step(self, seconds):
+        loss = f" lm loss: {self.loss:.6E} |" * (self.loss > 0)
         self.say(
             f" 7: {f' [{self.stamp()}]' * self.has_times} iteration {self.step:8}/{self.target:8} |"
             f" consumed samples: {self.step * 8:12} | elapsed time per iteration (ms):"
-            f" {seconds * 1000:.1f} | learning rate: 3.000000E-04 | global batch size:     8 |"
-            " lm loss: 2.503115E+00 | loss scale: 1.0 | grad norm: 0.412 |"
+            f" {seconds * 1000:.1f} | learning rate: 3.000000E-04 |"
+            f" global batch size: {self.batch_size:5} |{loss} loss scale: 1.0 | grad norm: 0.412 |"
             " number of skipped iterations:   0 | number of nan iterations:   0 |"
         )
 
@@ -104,8 +115,20 @@ class Titan(Output):
             self.wait(4).log("Finished loading the checkpoint in 4.00 seconds.")
         return self.log(f"Training starts at step {resumed + 1}")
 
+    def describe(self, chip="NVIDIA H100 80GB HBM3"):
+        self.log("Building 2-D device mesh with ['dp_shard', 'tp'], [4, 2]")
+        self.log(f"CUDA capacity: {chip} with 79.10GiB memory")
+        return self.log(
+            f"Trainer is initialized with local batch size 2, global batch size {self.batch_size}, "
+            "gradient accumulation steps 1, sequence length 1024"
+        )
+
     def print_step(self, seconds):
-        self.log(f"\x1b[31mstep: {self.step:2}  \x1b[32mloss:  2.5031  tps: 705\x1b[39m")
+        tokens, tflops = self.speeds(seconds)
+        self.log(
+            f"\x1b[31mstep: {self.step:2}  \x1b[32mloss: {self.loss:7.4f}  tps: {tokens:,.0f}  "
+            f"tflops: {tflops:,.2f}\x1b[39m"
+        )
 
     def save(self, seconds):
         done = (
@@ -136,8 +159,16 @@ class MaxText(Output):
             self.wait(4).log("[process=0] [sync] Finished load in 4.00 seconds @ /ckpt")
         return self.log("number parameters: 1.000 billion")
 
+    def describe(self, backend="PJRT C API\nTFRT TPU v6 lite"):
+        self.log(f"System Information: Jax Backend: {backend}")
+        return self.log("Num_devices: 8, shape (1, 8)")
+
     def print_step(self, seconds):
-        self.log(f"completed step: {self.step}, seconds: {seconds:.3f}, loss: 2.503")
+        tokens, tflops = self.speeds(seconds)
+        self.log(
+            f"completed step: {self.step}, seconds: {seconds:.3f}, TFLOP/s/device: {tflops:.3f}, "
+            f"Tokens/s/device: {tokens:.3f}, total_weights: 8192, loss: {self.loss:.3f}"
+        )
 
     def save(self, seconds):
         self.log(
