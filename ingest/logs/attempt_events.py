@@ -60,6 +60,7 @@ class AttemptEvents:
         # The steps in `interval_ms`.
         self._stride = self._announced_ms = 0
         self._divergence: Divergence | None = None
+        self._was_finite = False
         self.sizes, self._counted = StepSizes(), StepMean()
         self._size: StepSize | None = None
 
@@ -144,8 +145,9 @@ class AttemptEvents:
 
     def note_loss(self, time_ms: int, number: int, is_finite: bool) -> None:
         """Of the newest step, or of one that is about to be given."""
-        if self.last_step is None or number < self.last_step:
+        if self.last_step is None or number < self.last_step or (is_finite and self._was_finite):
             return
+        self._was_finite = is_finite
         since_ms, steps, entry_ms = self._steps_up_to(time_ms, number)
         if self.first_step:
             # It is the step that has just ended. Counted from zero, it is the one with this entry.

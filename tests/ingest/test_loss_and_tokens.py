@@ -184,7 +184,8 @@ def test_maxtexts_devices_are_not_always_chips(tmp_path, backend, chips, peak_pe
     output.batch_size = 512
     job = read(output.start().describe(backend).train(100).write(tmp_path / "log"))
     mfu = 1e14 * output.speeds(2)[1] / peak_per_device if peak_per_device else None
-    assert (job["settings"]["chips"], job["mfu_percent"]) == pytest.approx((chips, mfu), rel=0.02)
+    assert job["settings"]["chips"] == chips
+    assert job["mfu_percent"] == (mfu and pytest.approx(mfu, rel=0.02))
 
 
 def test_counted_tokens_that_vary_add_up_with_few_changes(tmp_path):
