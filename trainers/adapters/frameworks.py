@@ -3,16 +3,32 @@
 from collections.abc import Callable
 from functools import cache, partial
 
-from goodstream.trainers.adapters import huggingface, lightning, maxtext
+from goodstream.trainers.adapters import (
+    huggingface,
+    lightning,
+    maxtext,
+    patches,
+    plain_loop,
+    pytorch,
+)
 
-_ATTACH_BY_PACKAGE: dict[str, Callable[[], None]] = {
+_ATTACH_BY_PACKAGE: dict[str, Callable[[], object]] = {
     "maxtext": maxtext.attach,
+    "torch": pytorch.attach,
     "transformers": huggingface.attach,
     **{package: partial(lightning.attach, package) for package in lightning.PACKAGES},
 }
 
 
 @cache
-def attach(package: str) -> None:
-    """Call it before the package is imported."""
-    _ATTACH_BY_PACKAGE[package]()
+def attach(package: str) -> object:
+    """Call it before the package is imported, but for torch, afterwards."""
+    if module := lightning.PACKAGES.get(package):
+        # The callback leaves out the Tuner's searches, which are no plain loops either.
+        patches.watch(f"{module}.trainer.trainer", "Trainer.fit", _fit, "the job")
+    return _ATTACH_BY_PACKAGE[package]()
+
+
+def _fit(*args: object, **kwargs: object) -> patches.Watch:
+    plain_loop.give_way()
+    yield

@@ -30,7 +30,7 @@ def watch(module: str, path: str, watcher: Callable[..., Watch], what: str) -> N
     Args:
         what: says what goes unrecorded in a version that lacks it.
     """
-    replace(module, path, lambda original: _watched(original, watcher), what)
+    replace(module, path, lambda original: watched(original, watcher), what)
 
 
 def replace(module: str, path: str, make: Callable[[Any], object], what: str) -> None:
@@ -65,28 +65,56 @@ def faults_of(function: Callable[..., object]) -> Generator[None, None, None]:
     try:
         yield
     except Exception as error:
-        name = f"{function.__module__}.{function.__name__}"
-        warn_once(name, f"{name} failed, and training goes on: {error!r}")
+        report_fault(function, error)
 
 
-def _watched(original: Callable[..., Any], watcher: Callable[..., Watch]) -> Callable[..., Any]:
-    def resume(watching: Watch | None, result: Result) -> None:
-        if watching is not None:
-            with faults_of(watcher), contextlib.suppress(StopIteration):
-                watching.send(result)
+def report_fault(function: Callable[..., object], error: Exception) -> None:
+    name = f"{function.__module__}.{function.__name__}"
+    warn_once(name, f"{name} failed, and training goes on: {error!r}")
+
+
+def watched(
+    original: Callable[..., Any],
+    watcher: Callable[..., Watch],
+    is_traced: Callable[[], bool] = bool,
+) -> Callable[..., Any]:
+    """The function with its watcher, which is left out while a compiler traces the call."""
 
     @wraps(original)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        watching = None
-        with faults_of(watcher):
-            watching = watcher(*args, **kwargs)
-            next(watching, None)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(*args, **kwargs)
+        watching = before_call(watcher, args, kwargs)
         try:
             value = original(*args, **kwargs)
         except BaseException as error:
-            resume(watching, Result(error=error))
+            after_call(watcher, watching, None, error)
             raise
-        resume(watching, Result(value))
+        after_call(watcher, watching, value, None)
         return value
 
-    return watched
+    return call
+
+
+def before_call(watcher: Callable[..., Watch], args: Any, kwargs: Any) -> Watch | None:
+    try:
+        watching = watcher(*args, **kwargs)
+        next(watching)
+    except StopIteration:
+        return None
+    except Exception as fault:
+        report_fault(watcher, fault)
+        return None
+    return watching
+
+
+def after_call(
+    watcher: Callable[..., Watch], watching: Watch | None, value: Any, error: BaseException | None
+) -> None:
+    try:
+        if watching is not None:
+            watching.send(Result(value, error))
+    except StopIteration:
+        pass
+    except Exception as fault:
+        report_fault(watcher, fault)

@@ -1,0 +1,337 @@
+"""The steps of a hand-written PyTorch loop, which says nothing of them itself.
+
+A step lasts from one update of the weights to the next. Only its last backward pass shows that the
+loop has not ended, so its start is recorded then, with the earlier time.
+"""
+
+import atexit
+import sys
+from collections import deque
+from dataclasses import dataclass
+from threading import get_ident
+from typing import Any
+
+from goodstream.trainers import registry
+from goodstream.trainers.adapters import checkpoints, saved_steps
+from goodstream.trainers.adapters.loader_passes import LoaderPasses, Timed, as_time
+from goodstream.trainers.adapters.patches import contained
+from goodstream.trainers.events import Event, now_micros
+from goodstream.trainers.job import Job
+from goodstream.trainers.log import warn_once
+from goodstream.trainers.recorder import GoodputRecorder
+from goodstream.trainers.signals import call_after_fork
+
+_MOST_RESTORES = 64
+# A scaler skips a few updates at first, and then at most about one in this many.
+_FIRST_SKIPS, _SKIPS_APART = 20, 100
+
+
+class _Compiled:
+    """`optimizer` is one that has updated inside compiled code, and has yet to be counted."""
+
+    optimizer: Any = None
+
+
+compiled = _Compiled()
+in_eval_mode: set[int] = set()
+
+
+@dataclass
+class _Loaded:
+    """What has been loaded since the last step, and so where the next one stands."""
+
+    # When the last file had been read, or zero if none has.
+    micros: int = 0
+    has_optimizer_state: bool = False
+    has_scaler: bool = False
+    by_note: int | None = None
+    by_optimizer: int | None = None
+    by_contents: int | None = None
+
+    @property
+    def steps(self) -> int | None:
+        """Without a note, weights alone are a pretrained model, whatever else their file holds."""
+        if self.by_note is not None or not (self.micros and self.has_optimizer_state):
+            return self.by_note
+        updates, own = self.by_optimizer, self.by_contents
+        if updates is None or own is None:
+            return own if updates is None else updates
+        may_have_skipped = self.has_scaler and own <= updates + _FIRST_SKIPS + own // _SKIPS_APART
+        return max(own, updates) if may_have_skipped else updates
+
+
+class PlainLoop:
+    """It has no job until its first update, since a framework or the script may yet start one.
+
+    Attributes:
+        thread: the one that takes the steps, or zero for any.
+        is_busy: inside a load of a batch, a save or a restore.
+    """
+
+    def __init__(self) -> None:
+        self.job: Job | None = None
+        self._recorder = GoodputRecorder(None)
+        self._passes = LoaderPasses(in_eval_mode)
+        self.thread = self._steps_done = 0
+        self.is_busy = self.is_in_backward = self.has_optimizer = False
+        self._is_own_job = self._is_updating = self._is_step_recorded = False
+        self._made_micros = self._step_micros = now_micros()
+        # The start of the newest step as the job has it, unless the script has recorded another.
+        self._recorded_micros = 0
+        self._unrecorded: tuple[int, int] | None = None
+        self._backwards = self._backwards_in_last_step = 0
+        self._loss: Any = None
+        # The optimizers that have updated in the newest step, each by its first parameter.
+        self._updated: set[int] = set()
+        self._loaded: _Loaded | None = None
+        self._early_restores: deque[Event] = deque(maxlen=_MOST_RESTORES)
+
+    @property
+    def steps_done(self) -> int:
+        resumed = self._loaded.steps if self._loaded and self.job is None else None
+        return self._steps_done if resumed is None else resumed
+
+    def note_optimizer(self) -> None:
+        self.has_optimizer = True
+        if self.job is None:
+            self._step_micros = now_micros()
+
+    def before_backward(self, loss: Any) -> None:
+        self._count_compiled()
+        self._backwards += 1
+        is_scalar = isinstance(loss, sys.modules["torch"].Tensor) and loss.numel() == 1
+        if is_scalar and self.has_optimizer:
+            self._loss = loss.detach()
+        self._passes.note_used()
+        if self._backwards == self._backwards_in_last_step and not self._unrecorded:
+            self._record_start()
+
+    def before_update(self) -> None:
+        self._count_compiled()
+        self._is_updating = True
+
+    def after_update(self, optimizer: Any) -> None:
+        """One optimizer may call another, or its base class. Only the innermost call counts."""
+        self._count_compiled()
+        if self._is_updating:
+            self._count(optimizer)
+
+    def set_mode(self, module: object, is_training: bool) -> None:
+        self._count_compiled()
+        if not (self.is_busy or self.is_in_backward):
+            self._passes.set_mode(module, is_training)
+
+    def busy(self) -> Timed:
+        self.is_busy = True
+        result = yield
+        self.is_busy = False
+        return result
+
+    def iterating(self) -> Timed:
+        self._count_compiled()
+        return self._passes.iterating(self.busy())
+
+    def loading(self, iterator: object) -> Timed:
+        self._count_compiled()
+        return self._passes.loading(iterator, self.busy())
+
+    def saving(self) -> Timed:
+        self._count_compiled()
+        self._passes.end_evaluation(now_micros())
+        self.is_busy = True
+        try:
+            return (yield from checkpoints.timed(self.job, Event.CHECKPOINT_SAVE, self.steps_done))
+        finally:
+            self.is_busy = False
+
+    def note_restore(self, began_micros: int, noted_steps: int | None, contents: object) -> None:
+        self._count_compiled()
+        event = Event(kind=Event.CHECKPOINT_RESTORE, time_micros=began_micros)
+        event.checkpoint.blocking_micros = max(now_micros() - began_micros, 0)
+        if self.job is None:
+            self._early_restores.append(event)
+            self._step_micros = now_micros()
+        else:
+            self.job.record(event)
+        loaded = self._loaded = self._loaded or _Loaded()
+        loaded.micros = now_micros()
+        if noted_steps is None:
+            if not (loaded.has_optimizer_state and loaded.by_contents):
+                loaded.by_contents = saved_steps.in_contents(contents) or loaded.by_contents
+            loaded.has_scaler |= saved_steps.has_scaler(contents)
+        elif loaded.by_note is None or not loaded.has_optimizer_state:
+            # A script may also load its best model so far, which is no newer.
+            loaded.by_note = max(noted_steps, loaded.by_note or 0)
+
+    def note_optimizer_state(self, state_dict: Any) -> None:
+        loaded = self._loaded = self._loaded or _Loaded()
+        loaded.has_optimizer_state = True
+        # An optimizer that is only moved between devices has been given no file.
+        if loaded.by_note is None and (loaded.micros or self.is_busy):
+            counts = saved_steps.in_optimizer(state_dict), loaded.by_optimizer
+            loaded.by_optimizer = max(filter(None, counts), default=None)
+
+    @contained
+    def finish(self) -> None:
+        """As the process exits."""
+        if self is _loop and self.job is not None and self.job.running:
+            self._count_compiled()
+            self._passes.end_evaluation()
+
+    def give_way(self) -> None:
+        self._passes.end_evaluation()
+        self._passes.recorder, self._recorder = None, GoodputRecorder(None)
+        job, self.job = self.job, None
+        # The script may have taken it over.
+        if job and self._is_own_job and job.running and job.step_micros == self._recorded_micros:
+            job.end()
+
+    def _count_compiled(self) -> None:
+        if compiled.optimizer is not None:
+            optimizer, compiled.optimizer = compiled.optimizer, None
+            self._count(optimizer)
+
+    def _count(self, optimizer: Any) -> None:
+        """A step has each optimizer's update once. It is counted at the first of them."""
+        self._is_updating = False
+        groups = optimizer.param_groups
+        if not self._backwards and all(_is_zero(group.get("lr")) for group in groups):
+            # That is how torch makes an optimizer's state, to load a checkpoint into it.
+            return
+        first = next((id(each) for group in groups for each in group["params"]), 0)
+        if self._updated and first not in self._updated:
+            self._updated.add(first)
+            return
+        self._updated = {first}
+        if self.job is None:
+            self._start_job()
+        else:
+            self._record_start()
+        self._passes.note_used()
+        if self._is_step_recorded:
+            self._recorder.record_step_result(self._steps_done, self._loss)
+        self._passes.note_step_done()
+        self._steps_done += 1
+        self._backwards_in_last_step, self._backwards = self._backwards, 0
+        self._loss, self._is_step_recorded, self._step_micros = None, False, now_micros()
+
+    def _start_job(self) -> None:
+        if _has_other_steps(None):
+            give_way()
+            return
+        running = registry.running_job()
+        try:
+            job = running or registry.recording_job(None)
+        except ValueError as error:
+            warn_once("settings", f"this loop's steps are not recorded: {error}")
+            job = None
+        if job is None:
+            give_way()
+            return
+        loaded, self._steps_done = self._loaded, self.steps_done
+        self.job, self._loaded, self.thread = job, None, get_ident()
+        self._is_own_job, self._recorded_micros = running is None, job.step_micros
+        self._passes.end_evaluation()
+        self._recorder = self._passes.recorder = recorder = GoodputRecorder(job)
+        self._step_micros = self._passes.first_held_micros or self._step_micros
+        _call_at_exit(self.finish)
+        if self._is_own_job:
+            began = as_time(min(self._made_micros, self._step_micros))
+            recorder.record_job_start_time(began)
+            recorder.record_training_preparation_start_time(began)
+            recorder.record_training_preparation_end_time(as_time(self._step_micros))
+        for event in self._early_restores:
+            job.record(event)
+        if loaded and loaded.micros and loaded.has_optimizer_state and loaded.steps is None:
+            self._begin_new_run(job)
+        if self._is_own_job:
+            self._record_start()
+        else:
+            # The script may be about to record this step itself.
+            self._unrecorded = self._steps_done, self._step_micros
+
+    def _begin_new_run(self, job: Job) -> None:
+        """To count from zero in the same run would say that all earlier steps were lost."""
+        job.sender.warn_once(
+            "resumed",
+            "its checkpoint does not say how many steps it holds, so this start begins a new run. "
+            'Save their number in it as "step"',
+        )
+        micros = self._step_micros
+        job.sender.publish(Event(kind=Event.JOB_END, outcome=Event.SUCCEEDED, time_micros=micros))
+        job.sender.start_job(micros + 1_000)
+        self._step_micros += 2_000
+
+    def _record_start(self) -> None:
+        job = self.job
+        if job is None or self._is_step_recorded:
+            return
+        if job.step_micros != self._recorded_micros or _has_other_steps(job) or not job.running:
+            give_way()
+            return
+        if self._unrecorded:
+            (step, micros), self._unrecorded = self._unrecorded, None
+            self._recorder.record_step_start_time(step, as_time(micros))
+        loaded, self._loaded = self._loaded, None
+        if loaded and loaded.has_optimizer_state and loaded.steps is not None:
+            # The loop has gone back to a checkpoint, as after a spike of its loss.
+            self._steps_done, self._step_micros = loaded.steps, loaded.micros
+        # A start forgets the loads before it, but these came after its time.
+        loaded_micros = job.loaded_micros
+        self._recorder.record_step_start_time(self._steps_done, as_time(self._step_micros))
+        job.loaded_micros = loaded_micros if loaded_micros > self._step_micros else 0
+        self._recorded_micros, self._is_step_recorded = job.step_micros, True
+
+
+_loop: PlainLoop | None = None
+_has_given_way = False
+
+
+def begin() -> bool:
+    """Says whether there may be a loop to record."""
+    global _loop
+    _loop = None if _has_given_way else PlainLoop()
+    return _loop is not None
+
+
+def current() -> PlainLoop | None:
+    """None on another thread than the one that trains, or if something else records the steps."""
+    return _loop if _loop is not None and _loop.thread in (0, get_ident()) else None
+
+
+def steps_for_other_thread() -> int | None:
+    """For a save in the background, which the loop has just asked for."""
+    return _loop.steps_done if _loop is not None and current() is None else None
+
+
+def give_way() -> None:
+    """For good, to a framework's adapter or to the script."""
+    global _loop, _has_given_way
+    loop, _loop, _has_given_way = _loop, None, True
+    if loop is not None:
+        loop.give_way()
+
+
+def _has_other_steps(job: Job | None) -> bool:
+    return any(each.step_micros and each is not job for each in registry._jobs.values())
+
+
+def _is_zero(rate: Any) -> bool:
+    """To read a tensor on a device would wait for it."""
+    return getattr(rate, "is_cpu", True) and bool(rate == 0)
+
+
+def _call_at_exit(action: Any) -> None:
+    """Before the job's end. Children of `multiprocessing` skip `atexit`."""
+    atexit.register(action)
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, action, exitpriority=1)
+
+
+@call_after_fork
+def _after_fork_in_child() -> None:
+    """The child of a process that trains is a worker. That of any other may be a rank."""
+    global _loop
+    if _loop is not None and _loop.job is not None:
+        _loop = None
