@@ -36,6 +36,6 @@ def _timer(job: "Job") -> RankTimer:
     names = {each.rpartition(":")[2] for each in distributed.get_backend_config().split(",")}
     if distributed.get_world_size() == 1 or not names <= _TORCH_BACKENDS:
         return NO_TIMER
-    timer = TorchTimer(job, int(distributed.get_rank()))
+    timer = TorchTimer(job, int(distributed.get_rank()), sys.modules["torch"])
     torch_waits.tell(timer)
     return timer

@@ -1,6 +1,5 @@
 """A PyTorch rank's own time: its step, less the time for which collectives held it up."""
 
-import sys
 from collections import deque
 from itertools import pairwise
 from threading import get_ident
@@ -83,9 +82,9 @@ _Clock = _HostClock | _CudaClock
 class TorchTimer(MeasuringTimer):
     """Marks each change between computing, loading and waiting, and adds up a step once it ran."""
 
-    def __init__(self, job: "Job", rank: int) -> None:
+    def __init__(self, job: "Job", rank: int, torch: Any) -> None:
         super().__init__(job, rank)
-        self._torch = sys.modules["torch"]
+        self._torch = torch
         self._clock: _Clock | None = None
         # Of the step under way. There are none while it cannot be measured.
         self._marks: list[_Mark] = []
