@@ -192,7 +192,7 @@ def job_values(snapshot: JobSnapshot, written: MonitoringMemory.Written) -> Iter
     yield from _fields(snapshot, _JOB_FIELDS, ())
     for state in map(str, State):
         yield METRICS["job/state"], (state,), state == snapshot.state
-    if snapshot.HasField("imbalance_seconds"):
+    if snapshot.cumulative.HasField("imbalance_seconds"):
         yield METRICS["job/late_ranks"], (), len(late_now(snapshot))
     yield METRICS["job/is_slow"], (), is_slow(snapshot)
     yield METRICS["job/has_diverged"], (), snapshot.HasField("diverged_since")

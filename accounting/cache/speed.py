@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import pairwise
 from operator import attrgetter
 
 from goodstream.accounting.cache.codec import decode_rows, encode_rows
@@ -91,12 +91,14 @@ def _follow(
 
 
 def _search(search: Search, points: list[Row], fresh_ms: list[int], until_ms: int) -> Iterator[Row]:
-    groups = groupby(points, lambda point: _newest(fresh_ms, point.start_ms))
-    parts = [(since_ms, list(group)) for since_ms, group in groups]
-    for since_ms, part in [*parts, (_newest(fresh_ms, until_ms), [])]:
-        if since_ms > search.state.since_ms:
+    taken = 0
+    for since_ms in fresh_ms:
+        if search.state.since_ms < since_ms <= until_ms:
+            count = bisect_left(points, since_ms, key=attrgetter("start_ms"))
+            yield from search.take_in(points[taken:count])
             yield from search.start_afresh(since_ms)
-        yield from search.take_in(part)
+            taken = count
+    yield from search.take_in(points[taken:])
 
 
 def _fresh_starts(state: LedgerState, runs: list[Run]) -> list[int]:

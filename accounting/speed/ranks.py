@@ -24,50 +24,51 @@ _Sample = dict[int, int]
 
 
 class _Sums(NamedTuple):
-    steps: int
-    own_micros: int
-    data_micros: int
-    host: str
+    """Each is by rank."""
+
+    steps: dict[int, int]
+    own_micros: dict[int, int]
+    data_micros: dict[int, int]
+    hosts: dict[int, str]
 
 
 def judge(period: RankPeriod) -> None:
     """Fills in all that its `times` show. Their order and repeats change nothing."""
     sums = _sums_by_rank(period.times)
-    if len(sums) < 2:
+    means = {rank: sums.own_micros[rank] / steps for rank, steps in sums.steps.items()}
+    if len(means) < 2:
         return
-    means = {rank: each.own_micros / each.steps for rank, each in sums.items()}
     slowest_first = sorted(sorted(means), key=means.__getitem__, reverse=True)
     slowest, usual = slowest_first[0], means[slowest_first[len(means) // 2]]
-    period.steps = steps = median_low(each.steps for each in sums.values())
+    period.steps = steps = median_low(sums.steps.values())
     between_starts = 1_000 * (period.last_ms - period.first_ms) / max(steps - 1, 1)
     step_micros = max(means[slowest], between_starts if steps > 1 else 0, 1)
     margin = _LATE_SHARE * step_micros
 
-    samples = _samples_of(period.times, len(sums))
+    samples = _samples_of(period.times, len(means))
     moving = _mean(max(each.values()) - each[slowest] for each in samples)
     period.imbalance_micros = round(steps * (means[slowest] - fmean(means.values()) + moving))
-    period.ranks_heard, period.ranks = len(sums), max(sums) + 1
+    period.ranks_heard, period.ranks = len(means), max(means) + 1
     period.excess_percents = _picture_column(means, period.ranks, usual, step_micros)
 
     late = _late_ranks(slowest_first, means, usual, margin)
     period.late_together = 0 if late else sum(own - usual >= margin for own in means.values())
     del period.late[:]
     if late:
-        period.late.extend(_describe(late, period, sums, samples, margin))
+        period.late.extend(_describe(late, period, sums, means, samples, margin))
 
 
-def _sums_by_rank(times: EventBatch.RankTimes) -> dict[int, _Sums]:
-    columns = times.steps, times.own_micros, times.data_micros, times.hosts
-    entries = list(zip(times.ranks, map(_Sums._make, zip(*columns, strict=True)), strict=True))
-    sums = dict(entries)
-    if len(sums) < len(entries):
-        # A summary came twice, or the job restarted within the period.
-        sums = {}
-        for rank, each in sorted(set(entries)):
-            steps, own, data, _ = sums.get(rank, _Sums(0, 0, 0, ""))
-            sums[rank] = _Sums(
-                steps + each.steps, own + each.own_micros, data + each.data_micros, each.host
-            )
+def _sums_by_rank(times: EventBatch.RankTimes) -> _Sums:
+    ranks, columns = list(times.ranks), (times.steps, times.own_micros, times.data_micros)
+    if len(set(ranks)) == len(ranks):
+        steps, own, data = (dict(zip(ranks, column, strict=True)) for column in columns)
+        return _Sums(steps, own, data, dict(zip(ranks, times.hosts, strict=True)))
+    # A summary came twice, or the job restarted within the period.
+    sums = _Sums(defaultdict(int), defaultdict(int), defaultdict(int), {})
+    for rank, host, *amounts in sorted(set(zip(ranks, times.hosts, *columns, strict=True))):
+        sums.hosts[rank] = host
+        for by_rank, amount in zip(sums[:3], amounts, strict=True):
+            by_rank[rank] += amount
     return sums
 
 
@@ -98,13 +99,14 @@ def _late_ranks(
 def _describe(
     late: list[int],
     period: RankPeriod,
-    sums: dict[int, _Sums],
+    sums: _Sums,
+    means: dict[int, float],
     samples: list[_Sample],
     margin: float,
 ) -> Iterable[LateRank]:
-    others = sums.keys() - late
-    usual = fmean(sums[rank].own_micros / sums[rank].steps for rank in others)
-    usual_data = fmean(sums[rank].data_micros / sums[rank].steps for rank in others)
+    others = means.keys() - late
+    usual = fmean([means[rank] for rank in others])
+    usual_data = fmean([sums.data_micros[rank] / sums.steps[rank] for rank in others])
     # In each sample: the slowest of the other ranks, and their mean.
     of_others = [[each[rank] for rank in others] for each in samples]
     highest, middle = list(map(max, of_others)), list(map(fmean, of_others))
@@ -113,19 +115,19 @@ def _describe(
         for sample, high, mean in zip(samples, highest, middle, strict=True)
         if max(sample.values()) - mean >= margin
     ]
-    excess = {rank: sums[rank].own_micros / sums[rank].steps - usual for rank in late}
+    excess = {rank: means[rank] - usual for rank in late}
     # Without the late ranks, a step would still have waited for the slowest of the others.
     gain = max(max(excess.values()) - (_mean(highest) - _mean(middle)), 0)
     for rank in sorted(late):
-        own = sums[rank]
+        steps = sums.steps[rank]
         yield LateRank(
             rank=rank,
-            host=own.host,
+            host=sums.hosts[rank],
             since_ms=period.first_ms,
             until_ms=period.last_ms,
-            usual_micros=round(own.steps * usual),
-            excess_micros=round(own.steps * excess[rank]),
-            data_excess_micros=round(own.data_micros - own.steps * usual_data),
+            usual_micros=round(steps * usual),
+            excess_micros=round(steps * excess[rank]),
+            data_excess_micros=round(sums.data_micros[rank] - steps * usual_data),
             uneven_samples=len(uneven),
             late_samples=sum(sample[rank] > high for sample, high in uneven),
             expected_samples=len(uneven) / (len(others) + 1),

@@ -31,16 +31,17 @@ _MOST_SLOWDOWNS = 20
 def points_of(rows: Iterable[Row], since_ms: int) -> list[Row]:
     """The work from that time on, with that of each few seconds joined. None crosses an hour."""
     cells: dict[tuple[int, int], list[Row]] = {}
-    for _, row in by_cell((r for r in rows if r.category == WORK and r.end_ms > since_ms), HOUR_MS):
-        if row.start_ms >= since_ms and row.amount and row.high > row.low:
-            cells.setdefault((row.start_ms // FINE_MS, row.attempt), []).append(row)
-    return [_joined(cells[key]) for key in sorted(cells)]
+    for _, row in by_cell([row for row in rows if row.category == WORK], HOUR_MS):
+        start_ms, _, amount, _, attempt, low, high = row
+        if start_ms >= since_ms and amount and high > low:
+            cells.setdefault((start_ms // FINE_MS, attempt), []).append(row)
+    return [cell[0] if len(cell) == 1 else _joined(cell) for _, cell in sorted(cells.items())]
 
 
 def _joined(rows: list[Row]) -> Row:
     """Steps that a span encloses lie between some rows, and have no time."""
     point = join(rows)
-    return point._replace(high=point.low + sum(row.width for row in rows)) if rows[1:] else point
+    return point._replace(high=point.low + sum(row.width for row in rows))
 
 
 class Search:

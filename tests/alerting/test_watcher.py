@@ -26,6 +26,7 @@ from goodstream.storage.snapshots import snapshot_object
 from support.ledgers import Event, event, replayed, settings, span, steps
 from support.services import cloud_storage
 from support.services.webhook import SECRET, chat
+from support.simulated.ranks import RankedJob, only
 
 T = 1_780_000_000
 HOUR = 3_600
@@ -492,3 +493,24 @@ def test_a_new_row_for_the_pipeline_waits_while_that_is_silent(scene, monkeypatc
     back, rejects = scene.until(120)
     assert back.startswith("goodstream is back")
     assert rejects.startswith("goodstream: rejects. The pipeline could not use some of its input.")
+
+
+def test_a_slowdown_is_told_once_with_its_start_and_again_when_it_is_over(scene):
+    slow = [*steps(T, 0, 120, 10), *steps(T + 1_200, 120, 100, 13), *steps(T + 2_500, 220, 200, 10)]
+    scene.jobs["llama"] = [event(T, "JOB_START"), *slow]
+    opening, closing = scene.until(4_200, poll_seconds=60)
+    assert opening.startswith("`llama` has slowed down. At step 120, steps went from 10 s to 13 s")
+    assert closing.startswith("`llama` is up to speed again.")
+
+
+def test_a_straggler_is_told_with_its_host(scene):
+    scene.jobs["llama"] = RankedJob(4, start=T).train(60, only(3, seconds=5), seconds=10).events
+    (text,) = scene.until(600, poll_seconds=60)
+    assert text.startswith("`llama` is held up by a straggler. In each step, `rank 3 on host-1`")
+
+
+def test_a_loss_that_stays_nan_is_told_even_if_the_job_then_finishes(scene):
+    end = event(T + 300, "JOB_END", outcome="SUCCEEDED")
+    scene.jobs["llama"] = [*attempt(0, 300), event(T + 290, "LOSS_DIVERGED"), end]
+    (text,) = scene.until(1_800, poll_seconds=60)
+    assert text.startswith("`llama` has diverged. The loss has been NaN or infinite since")

@@ -186,7 +186,7 @@ def test_the_descriptors_declare_just_what_the_sink_writes(written):
 def test_alerts_open_and_close_in_prometheus_own_engine(tmp_path, sink):
     poor = ["poor", "poor-no-windows"]
     firing = {
-        30: {},
+        30: {"diverged": ["troubled"], "slow": ["troubled"]},
         77: {"low-goodput": poor, "job-down": ["abandoned"]},
         102: {"low-goodput": ["abandoned"], "job-down": ["abandoned"], "rejects": ["events"]},
         135: {"job-unreported": ["vanished"]},

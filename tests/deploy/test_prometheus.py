@@ -123,8 +123,8 @@ def check_alerts(folder, ticks, firing, failed_scrapes=(), damaged=()):
 @pytest.mark.slow
 def test_alerts_open_and_close_as_in_cloud_monitoring(tmp_path):
     firing = {
-        3: {},
-        30: {},
+        3: {"Diverged": ["troubled"]},
+        30: {"Diverged": ["troubled"], "Slow": ["troubled"]},
         77: {"LowGoodput": ["poor", "poor-no-windows"], "JobDown": ["abandoned"]},
         102: {"LowGoodput": ["abandoned"], "JobDown": ["abandoned"], "Rejects": ["events"]},
         # The snapshot of the abandoned job still says that it is down.

@@ -37,5 +37,6 @@ def with_hours(figures):
 def every_figure(kind):
     """A value for each field of Figures or SuiteFigures that is written as a metric."""
     only_in_snapshots = {"paused_seconds", "recompilations", "chip_hours", "hours_without_chips"}
+    only_in_snapshots.add("straggler_costs")
     fields = [each for each in kind.DESCRIPTOR.fields if each.name not in only_in_snapshots]
     return {each.name: {"x": 1} if each.message_type else 1 for each in fields}

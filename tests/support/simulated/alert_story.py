@@ -18,6 +18,7 @@ def story():
         *job("poor", (100, *bad), (1, "finished", 0)),
         *job("poor-no-windows", (100, *bad), (1, "finished", 0), hourly=False),
         *job("abandoned", (70, *good), (4, "stalled", 0), (46, "down", 0)),
+        *job("troubled", (50, *good), (1, "finished", 0), diverged_since=1, slowdowns=[{}]),
         *job("vanished", (100, *good)),
         *job(f"{PROBE_PREFIX}left-down", (1, "starting", 0), (40, "down", 0), hourly=False),
         *job(f"{PROBE_PREFIX}removed", (1, "starting", 0), hourly=False),
@@ -28,7 +29,7 @@ def story():
     ]
 
 
-def job(name, *phases, hourly=True):
+def job(name, *phases, hourly=True, **more):
     """A tick a minute. A phase is its minutes, its state and its productive share."""
     shares = []
     for minutes, state, share in phases:
@@ -37,7 +38,7 @@ def job(name, *phases, hourly=True):
             run = {"elapsed_seconds": 60 * len(shares), "productive_seconds": 60 * sum(shares)}
             hour = {3_600: {"goodput_percent": 100 * sum(shares[-60:]) / len(shares[-60:])}}
             fields = {"state": state, "cumulative": run, "windows": hour if hourly else {}}
-            yield Report(job={"job": name, "as_of": START + 60 * len(shares), **fields})
+            yield Report(job={"job": name, "as_of": START + 60 * len(shares), **fields, **more})
 
 
 def heartbeats(minutes, **fields):

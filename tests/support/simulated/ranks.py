@@ -36,18 +36,18 @@ class RankedJob:
         return self
 
     def restart(self, down_seconds, step):
-        self._send_all()
+        self.send_all()
         self.events.append(event(self.now, "JOB_END", outcome="FAILED"))
         self.now, self.step = self.now + down_seconds, step
         self.events.append(event(self.now, "JOB_START"))
         return self
 
     def finish(self):
-        self._send_all()
+        self.send_all()
         self.events.append(event(self.now, "JOB_END", outcome="SUCCEEDED"))
         return self
 
-    def _send_all(self):
+    def send_all(self):
         for summaries in self._summaries:
             summaries.send_all()
 
