@@ -66,14 +66,15 @@ def test_a_loop_is_killed_and_resumed(shape, path, without_exec):
 
     (job,) = snapshots(path)
     whole = job["cumulative"]
-    print(whole)
     assert (job["state"], job["disruptions"], job["warnings"]) == ("finished", 1, [])
     assert (job["steps_done"], whole["steps_completed"], whole["steps_lost"]) == (30, 30, 7)
     assert not whole["goodput_is_upper_bound"] or shape == "two_optimizers"
     work = {each["step"]: each["work"] for each in timers(output) if "work" in each}
     own_percent = 100 * sum(work.values()) / whole["elapsed_seconds"]
-    print("own", own_percent, [sum(values(output, each)) for each in ("data", "eval")])
+    print(f"goodput {whole['goodput_percent']:.2f}%, and by its own clock {own_percent:.2f}%")
     assert whole["goodput_percent"] == pytest.approx(own_percent, abs=2)
+    # Imports fill most of the time, so that alone would let much through.
+    assert whole["productive_seconds"] == pytest.approx(sum(work.values()), rel=0.25)
     assert whole["checkpoint_saves"] == len(values(output, "save")) == 3
     assert {SAVING, RESTORING} <= whole["badput_seconds"].keys()
     for seconds, name in (
@@ -90,3 +91,77 @@ def test_compiled_steps_are_counted_and_their_graphs_are_the_same(path, without_
     assert (values(output, "result"), values(output, "graphs")) == ([results["compiled"]], graphs)
     (job,) = snapshots(path)
     assert (job["state"], job["steps_done"], job["disruptions"]) == ("finished", 30, 0)
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """The jobs of plain_cases.py by name, and the warnings."""
+    folder = tmp_path_factory.mktemp("cases")
+    path, env = folder / "events.jsonl", {"XDG_STATE_HOME": str(folder / "state")}
+    output = run(*under_exec(path), sys.executable, HERE / "plain_cases.py", cwd=folder, env=env)
+    return {job["job"]: job for job in snapshots(path)}, re.findall("goodstream: (.*)", output)
+
+
+def steps(job):
+    whole = job["cumulative"]
+    return job["steps_done"], whole["steps_completed"], whole["steps_lost"]
+
+
+def has_attributes(folder):
+    try:
+        os.setxattr(folder, "user.test", b"")
+    except (OSError, AttributeError):
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("weights_alone", "copied", "new_home", "saved_in_background", "rollback"),
+        *("adam", "step", "last_step_and_scheduler", "epoch_and_scheduler"),
+    ],
+)
+def test_a_restart_goes_on_from_its_checkpoint_by_a_note_or_its_contents(cases, name, tmp_path):
+    if name == "new_home" and not has_attributes(tmp_path):
+        pytest.skip("this file system has no extended attributes")
+    job = cases[0][name]
+    assert (steps(job), job["earlier_runs"]) == ((10, 10, 2), [])
+
+
+@pytest.mark.parametrize("name", ["epoch_alone", "step_in_epoch"])
+def test_a_checkpoint_that_does_not_say_begins_a_new_run_and_no_step_is_called_lost(cases, name):
+    jobs, warnings = cases
+    (earlier,) = jobs[name]["earlier_runs"]
+    assert steps(jobs[name]) == (4, 4, 0)
+    assert earlier["steps_done"] == 8
+    assert sum(name in each and "a new run" in each for each in warnings) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("pretrained", "folds", "closure", "subclass", "optimized_inputs", "no_backward"),
+        *("breaks_after_a_load", "data_in_files", "fetches_ahead", "evaluates_a_few_batches"),
+        "own_job",
+    ],
+)
+def test_four_steps_are_four(cases, name):
+    job = cases[0][name]
+    assert (steps(job), job["disruptions"]) == ((4, 4, 0), 0)
+    whole = job["cumulative"]
+    assert whole["checkpoint_saves"] == 0
+    assert name == "pretrained" or RESTORING not in whole["badput_seconds"]
+    assert ("eval" in whole["custom_badput_seconds"]) == (name == "evaluates_a_few_batches")
+
+
+def test_a_script_that_records_its_steps_keeps_its_numbers(cases):
+    job = cases[0]["own_steps"]
+    assert (steps(job), job["disruptions"]) == ((104, 4, 0), 0)
+
+
+def test_what_does_not_train_is_no_job_and_an_unknown_version_costs_one_warning(cases):
+    jobs, warnings = cases
+    assert not jobs.keys() & {"only_loads_data", "only_infers", "unknown_version"}
+    (warning,) = (each for each in warnings if "a new run" not in each)
+    assert "version of torch" in warning

@@ -19,6 +19,10 @@ from goodstream.trainers.recorder import GoodputRecorder
 _MOST_HELD = 256
 # A loop may fetch this many batches before it needs them.
 _MOST_AHEAD = 2
+# A loop that spends this share of a pass in loads is fetching ahead, or skipping batches.
+_ONLY_LOADING = 0.9
+# Events of one millisecond have no order, so an evaluation's start and end are kept so far apart.
+_APART_MICROS = 1_000
 Timed = Generator[None, Result, Result]
 
 
@@ -29,9 +33,13 @@ def as_time(micros: int) -> datetime:
 @dataclass(slots=True)
 class _Pass:
     is_for_training: bool = False
-    # Its batches since the last backward pass, and when the first was asked for.
+    # Its batches since the last backward pass, when the first was asked for, and their loads' time.
     unused: int = 0
     since_micros: int = 0
+    loading_micros: int = 0
+
+    def forget_batches(self) -> None:
+        self.unused = self.since_micros = self.loading_micros = 0
 
 
 class LoaderPasses:
@@ -51,14 +59,17 @@ class LoaderPasses:
         self._passes: WeakKeyDictionary[object, _Pass] = WeakKeyDictionary()
         self._held: deque[tuple[_Pass, int, int]] = deque(maxlen=_MOST_HELD)
         self._is_evaluating = False
-        self._loaded_micros = self._evaluated_micros = 0
-        self._in_step = self._in_last_step = 0
+        # When the last load ended that was not known to be for training.
+        self._loaded_micros = 0
+        # The newest start or end of an evaluation.
+        self._edge_micros = 0
+        self._in_step = self._most_in_step = 0
         self._has_switched = self._had_switched = False
 
     @property
-    def first_held_micros(self) -> int:
-        """When the oldest load that is held began, or zero."""
-        return self._held[0][1] if self._held else 0
+    def prepared_micros(self) -> int:
+        """The first step began no sooner: with its first load, or after an evaluation."""
+        return self._held[0][1] if self._held else self._edge_micros
 
     def iterating(self, call: Timed) -> Timed:
         """Watches the start of a pass, in which workers start."""
@@ -69,8 +80,10 @@ class LoaderPasses:
             self._held.clear()
         result = yield from call
         if result.error is None:
-            self._passes[result.value] = new = _Pass(since_micros=began)
-            self._held.append((new, began, now_micros()))
+            ended = now_micros()
+            new = _Pass(since_micros=began, loading_micros=ended - began)
+            self._passes[result.value] = new
+            self._held.append((new, began, ended))
         return result
 
     def loading(self, iterator: object, call: Timed) -> Timed:
@@ -91,14 +104,13 @@ class LoaderPasses:
         self._loaded_micros = now_micros()
         is_over = isinstance(result.error, StopIteration)
         this.unused += not is_over
+        this.loading_micros += self._loaded_micros - began
         if not self._is_evaluating:
             self._held.append((this, began, self._loaded_micros))
-            is_inference = has_no_grad and (self._in_eval_mode or this.unused > 1)
-            is_far_ahead = self.recorder and this.unused > self._in_last_step + _MOST_AHEAD
-            if this.unused and (is_over or is_inference or is_far_ahead):
+            if self._is_evaluation(this, has_no_grad, is_over):
                 self._start_evaluation(this.since_micros)
         if self._is_evaluating:
-            this.unused = this.since_micros = 0
+            this.forget_batches()
             if is_over:
                 self.end_evaluation(self._loaded_micros)
         return result
@@ -112,7 +124,8 @@ class LoaderPasses:
             self._in_eval_mode.add(id(module))
             return
         # A loop that switches in every step makes its samples or its targets that way.
-        if not self._had_switched:
+        is_long = now - max(self._eval_mode_micros, self._edge_micros) > 2 * _APART_MICROS
+        if is_long and not self._had_switched:
             self._start_evaluation(now, drops_loads=False)
         self._has_switched = True
         self.end_evaluation(now)
@@ -122,11 +135,9 @@ class LoaderPasses:
         """By default, with its last load."""
         if self._is_evaluating:
             self._is_evaluating = False
-            self._evaluated_micros = micros or self._loaded_micros
+            ended = self._next_edge(micros or self._loaded_micros)
             if self.recorder:
-                self.recorder.record_custom_badput_event_end_time(
-                    as_time(self._evaluated_micros), EVAL
-                )
+                self.recorder.record_custom_badput_event_end_time(ended, EVAL)
 
     def note_used(self) -> None:
         """The batches that are held were for training."""
@@ -138,11 +149,20 @@ class LoaderPasses:
             self.recorder.record_data_loading_end_time(as_time(ended))
             self._in_step += this.unused
             this.is_for_training |= this.unused > 0
-            this.unused = this.since_micros = 0
+            this.forget_batches()
 
     def note_step_done(self) -> None:
-        self._in_last_step, self._in_step = self._in_step, 0
+        self._most_in_step, self._in_step = max(self._most_in_step, self._in_step), 0
         self._had_switched, self._has_switched = self._has_switched, False
+
+    def _is_evaluation(self, this: _Pass, has_no_grad: bool, is_over: bool) -> bool:
+        if not this.unused:
+            return False
+        if has_no_grad and (self._in_eval_mode or this.unused > 1):
+            return True
+        is_far_ahead = self.recorder is not None and this.unused > self._most_in_step + _MOST_AHEAD
+        computes = this.loading_micros < _ONLY_LOADING * (self._loaded_micros - this.since_micros)
+        return (is_over or is_far_ahead) and (computes or bool(self._in_eval_mode))
 
     def _start_evaluation(self, micros: int, drops_loads: bool = True) -> None:
         if self._is_evaluating:
@@ -152,7 +172,10 @@ class LoaderPasses:
             self._held.clear()
         if self._in_eval_mode:
             micros = min(micros, self._eval_mode_micros)
+        began = self._next_edge(micros)
         if self.recorder:
-            # Events of one millisecond have no order, and this must follow the last one's end.
-            began = max(micros, self._evaluated_micros + 1_000)
-            self.recorder.record_custom_badput_event_start_time(as_time(began), EVAL)
+            self.recorder.record_custom_badput_event_start_time(began, EVAL)
+
+    def _next_edge(self, micros: int) -> datetime:
+        self._edge_micros = max(micros, self._edge_micros + _APART_MICROS)
+        return as_time(self._edge_micros)

@@ -7,6 +7,7 @@ loop has not ended, so its start is recorded then, with the earlier time.
 import atexit
 import sys
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from threading import get_ident
 from typing import Any
@@ -22,6 +23,8 @@ from goodstream.trainers.recorder import GoodputRecorder
 from goodstream.trainers.signals import call_after_fork
 
 _MOST_RESTORES = 64
+# Events of one millisecond have no order.
+_MILLISECOND = 1_000
 # A scaler skips a few updates at first, and then at most about one in this many.
 _FIRST_SKIPS, _SKIPS_APART = 20, 100
 
@@ -49,9 +52,13 @@ class _Loaded:
     by_contents: int | None = None
 
     @property
-    def steps(self) -> int | None:
+    def is_resume(self) -> bool:
         """Without a note, weights alone are a pretrained model, whatever else their file holds."""
-        if self.by_note is not None or not (self.micros and self.has_optimizer_state):
+        return self.by_note is not None or (self.micros > 0 and self.has_optimizer_state)
+
+    @property
+    def steps(self) -> int | None:
+        if self.by_note is not None or not self.is_resume:
             return self.by_note
         updates, own = self.by_optimizer, self.by_contents
         if updates is None or own is None:
@@ -64,16 +71,17 @@ class PlainLoop:
     """It has no job until its first update, since a framework or the script may yet start one.
 
     Attributes:
-        thread: the one that takes the steps, or zero for any.
-        is_busy: inside a load of a batch, a save or a restore.
+        thread: the one that takes the steps. Until the first, the one that made an optimizer.
     """
 
     def __init__(self) -> None:
         self.job: Job | None = None
         self._recorder = GoodputRecorder(None)
         self._passes = LoaderPasses(in_eval_mode)
-        self.thread = self._steps_done = 0
-        self.is_busy = self.is_in_backward = self.has_optimizer = False
+        self.thread, self._steps_done = get_ident(), 0
+        # The threads that are inside a load of a batch, a save or a restore.
+        self._busy: set[int] = set()
+        self.is_in_backward = self.has_optimizer = self._has_model = False
         self._is_own_job = self._is_updating = self._is_step_recorded = False
         self._made_micros = self._step_micros = now_micros()
         # The start of the newest step as the job has it, unless the script has recorded another.
@@ -87,14 +95,23 @@ class PlainLoop:
         self._early_restores: deque[Event] = deque(maxlen=_MOST_RESTORES)
 
     @property
+    def is_busy(self) -> bool:
+        return get_ident() in self._busy
+
+    @property
     def steps_done(self) -> int:
-        resumed = self._loaded.steps if self._loaded and self.job is None else None
+        resumed = self._resumed_steps()
         return self._steps_done if resumed is None else resumed
 
-    def note_optimizer(self) -> None:
+    def note_optimizer(self, optimizer: Any) -> None:
+        self._count_compiled()
         self.has_optimizer = True
+        if _is_parameter(_first_tensor(optimizer)):
+            # As for the next fold, or for more layers. Its first update is a step of its own.
+            self._has_model = True
+            self._updated.clear()
         if self.job is None:
-            self._step_micros = now_micros()
+            self.thread, self._step_micros = get_ident(), now_micros()
 
     def before_backward(self, loss: Any) -> None:
         self._count_compiled()
@@ -122,9 +139,9 @@ class PlainLoop:
             self._passes.set_mode(module, is_training)
 
     def busy(self) -> Timed:
-        self.is_busy = True
+        self._busy.add(get_ident())
         result = yield
-        self.is_busy = False
+        self._busy.discard(get_ident())
         return result
 
     def iterating(self) -> Timed:
@@ -138,11 +155,11 @@ class PlainLoop:
     def saving(self) -> Timed:
         self._count_compiled()
         self._passes.end_evaluation(now_micros())
-        self.is_busy = True
+        self._busy.add(get_ident())
         try:
             return (yield from checkpoints.timed(self.job, Event.CHECKPOINT_SAVE, self.steps_done))
         finally:
-            self.is_busy = False
+            self._busy.discard(get_ident())
 
     def note_restore(self, began_micros: int, noted_steps: int | None, contents: object) -> None:
         self._count_compiled()
@@ -162,6 +179,7 @@ class PlainLoop:
         elif loaded.by_note is None or not loaded.has_optimizer_state:
             # A script may also load its best model so far, which is no newer.
             loaded.by_note = max(noted_steps, loaded.by_note or 0)
+        self._is_step_recorded &= self._resumed_steps() is None
 
     def note_optimizer_state(self, state_dict: Any) -> None:
         loaded = self._loaded = self._loaded or _Loaded()
@@ -170,6 +188,7 @@ class PlainLoop:
         if loaded.by_note is None and (loaded.micros or self.is_busy):
             counts = saved_steps.in_optimizer(state_dict), loaded.by_optimizer
             loaded.by_optimizer = max(filter(None, counts), default=None)
+        self._is_step_recorded &= self._resumed_steps() is None
 
     @contained
     def finish(self) -> None:
@@ -186,6 +205,11 @@ class PlainLoop:
         if job and self._is_own_job and job.running and job.step_micros == self._recorded_micros:
             job.end()
 
+    def _resumed_steps(self) -> int | None:
+        """In mid-run the loop goes back only with its optimizer, as after a spike of its loss."""
+        loaded = self._loaded
+        return loaded.steps if loaded and (self.job is None or loaded.has_optimizer_state) else None
+
     def _count_compiled(self) -> None:
         if compiled.optimizer is not None:
             optimizer, compiled.optimizer = compiled.optimizer, None
@@ -198,11 +222,14 @@ class PlainLoop:
         if not self._backwards and all(_is_zero(group.get("lr")) for group in groups):
             # That is how torch makes an optimizer's state, to load a checkpoint into it.
             return
-        first = next((id(each) for group in groups for each in group["params"]), 0)
-        if self._updated and first not in self._updated:
-            self._updated.add(first)
+        first = _first_tensor(optimizer)
+        if self._has_model and not _is_parameter(first):
+            # It optimizes an input inside a step, as for an adversarial example.
             return
-        self._updated = {first}
+        if self._updated and id(first) not in self._updated:
+            self._updated.add(id(first))
+            return
+        self._updated = {id(first)}
         if self.job is None:
             self._start_job()
         else:
@@ -216,10 +243,10 @@ class PlainLoop:
         self._loss, self._is_step_recorded, self._step_micros = None, False, now_micros()
 
     def _start_job(self) -> None:
-        if _has_other_steps(None):
+        running = registry.running_job()
+        if _has_other_steps(None) or (registry._jobs and running is None):
             give_way()
             return
-        running = registry.running_job()
         try:
             job = running or registry.recording_job(None)
         except ValueError as error:
@@ -233,34 +260,24 @@ class PlainLoop:
         self._is_own_job, self._recorded_micros = running is None, job.step_micros
         self._passes.end_evaluation()
         self._recorder = self._passes.recorder = recorder = GoodputRecorder(job)
-        self._step_micros = self._passes.first_held_micros or self._step_micros
+        self._step_micros = max(self._passes.prepared_micros, self._step_micros)
         _call_at_exit(self.finish)
+        is_unknown = loaded is not None and loaded.is_resume and loaded.steps is None
+        prepared_micros = self._step_micros - (2 * _MILLISECOND if is_unknown else 0)
         if self._is_own_job:
-            began = as_time(min(self._made_micros, self._step_micros))
+            began = as_time(min(self._made_micros, prepared_micros - _MILLISECOND))
             recorder.record_job_start_time(began)
             recorder.record_training_preparation_start_time(began)
-            recorder.record_training_preparation_end_time(as_time(self._step_micros))
+            recorder.record_training_preparation_end_time(as_time(prepared_micros))
         for event in self._early_restores:
             job.record(event)
-        if loaded and loaded.micros and loaded.has_optimizer_state and loaded.steps is None:
-            self._begin_new_run(job)
+        if is_unknown:
+            _begin_new_run(job, prepared_micros)
         if self._is_own_job:
             self._record_start()
         else:
             # The script may be about to record this step itself.
             self._unrecorded = self._steps_done, self._step_micros
-
-    def _begin_new_run(self, job: Job) -> None:
-        """To count from zero in the same run would say that all earlier steps were lost."""
-        job.sender.warn_once(
-            "resumed",
-            "its checkpoint does not say how many steps it holds, so this start begins a new run. "
-            'Save their number in it as "step"',
-        )
-        micros = self._step_micros
-        job.sender.publish(Event(kind=Event.JOB_END, outcome=Event.SUCCEEDED, time_micros=micros))
-        job.sender.start_job(micros + 1_000)
-        self._step_micros += 2_000
 
     def _record_start(self) -> None:
         job = self.job
@@ -272,10 +289,9 @@ class PlainLoop:
         if self._unrecorded:
             (step, micros), self._unrecorded = self._unrecorded, None
             self._recorder.record_step_start_time(step, as_time(micros))
-        loaded, self._loaded = self._loaded, None
-        if loaded and loaded.has_optimizer_state and loaded.steps is not None:
-            # The loop has gone back to a checkpoint, as after a spike of its loss.
-            self._steps_done, self._step_micros = loaded.steps, loaded.micros
+        if self._loaded and (resumed := self._resumed_steps()) is not None:
+            self._steps_done, self._step_micros = resumed, self._loaded.micros
+        self._loaded = None
         # A start forgets the loads before it, but these came after its time.
         loaded_micros = job.loaded_micros
         self._recorder.record_step_start_time(self._steps_done, as_time(self._step_micros))
@@ -296,7 +312,8 @@ def begin() -> bool:
 
 def current() -> PlainLoop | None:
     """None on another thread than the one that trains, or if something else records the steps."""
-    return _loop if _loop is not None and _loop.thread in (0, get_ident()) else None
+    loop = _loop
+    return loop if loop is not None and (loop.job is None or loop.thread == get_ident()) else None
 
 
 def steps_for_other_thread() -> int | None:
@@ -312,8 +329,27 @@ def give_way() -> None:
         loop.give_way()
 
 
+def _begin_new_run(job: Job, micros: int) -> None:
+    """To count from zero in the same run would say that all earlier steps were lost."""
+    job.sender.warn_once(
+        "resumed",
+        "its checkpoint does not say how many steps it holds, so this start begins a new run. "
+        'Save their number in it as "global_step"',
+    )
+    job.sender.publish(Event(kind=Event.JOB_END, outcome=Event.SUCCEEDED, time_micros=micros))
+    job.sender.start_job(micros + _MILLISECOND)
+
+
 def _has_other_steps(job: Job | None) -> bool:
     return any(each.step_micros and each is not job for each in registry._jobs.values())
+
+
+def _first_tensor(optimizer: Any) -> object:
+    return next((each for group in optimizer.param_groups for each in group["params"]), None)
+
+
+def _is_parameter(tensor: object) -> bool:
+    return isinstance(tensor, sys.modules["torch"].nn.Parameter)
 
 
 def _is_zero(rate: Any) -> bool:
@@ -321,7 +357,7 @@ def _is_zero(rate: Any) -> bool:
     return getattr(rate, "is_cpu", True) and bool(rate == 0)
 
 
-def _call_at_exit(action: Any) -> None:
+def _call_at_exit(action: Callable[[], None]) -> None:
     """Before the job's end. Children of `multiprocessing` skip `atexit`."""
     atexit.register(action)
     multiprocessing = sys.modules.get("multiprocessing")

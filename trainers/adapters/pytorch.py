@@ -6,7 +6,8 @@ trace, and where it runs between two graphs, its frames are marked to be skipped
 
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
+from threading import get_ident
 from typing import Any
 
 from goodstream.trainers.adapters import patches, plain_loop, saved_steps
@@ -55,7 +56,7 @@ def _skip_frames(alone: list[Function], with_callees: list[Function]) -> None:
     """`torch.compiler.disable` would break the graph, and stop the original from being compiled."""
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if not hasattr(frames, "set_code_exec_strategy"):
-        # Before torch 2.7 a frame's callees cannot be skipped with it.
+        # An older version then traces our wrappers, and so leaves their watchers out.
         return
     actions = frames._FrameAction
     for functions, for_callees in (alone, actions.DEFAULT), (with_callees, actions.SKIP):
@@ -88,12 +89,12 @@ def _optimizer_hooks(is_traced: Callable[[], bool]) -> tuple[Function, Function]
 def _with_modes(original: Function, is_traced: Callable[[], bool]) -> Function:
     """`train` runs for each submodule, in some loops at each step, so a watcher is too dear."""
 
+    @wraps(original)
     def train(self: Any, mode: bool = True) -> Any:
         if not is_traced() and (mode is False or id(self) in plain_loop.in_eval_mode):
             _set_mode(self, mode)
         return original(self, mode)
 
-    train.__doc__ = original.__doc__
     return train
 
 
@@ -105,14 +106,13 @@ def _set_mode(module: Any, is_training: bool) -> None:
         patches.report_fault(_set_mode, error)
 
 
-def _made(*args: Any, **kwargs: Any) -> Watch:
-    yield
-    if loop := plain_loop.current():
-        loop.note_optimizer()
+def _made(optimizer: Any, *args: Any, **kwargs: Any) -> Watch:
+    if (yield).error is None and (loop := plain_loop.current()):
+        loop.note_optimizer(optimizer)
 
 
 def _backward(tensors: Any = None, *args: Any, **kwargs: Any) -> Watch:
-    """Activation checkpointing calls it again from inside, but not on a scalar."""
+    """Activation checkpointing calls it again from inside."""
     loop = plain_loop.current()
     if loop and not loop.is_in_backward:
         loop.before_backward(tensors[0] if isinstance(tensors, list | tuple) else tensors)
@@ -135,15 +135,19 @@ def _optimizer_restored(optimizer: Any, state_dict: Any) -> Watch:
         loop.note_optimizer_state(state_dict)
 
 
-def _iterate(loader: Any) -> Watch:
+def _waiting_loop() -> plain_loop.PlainLoop | None:
+    """Another thread's load holds nothing up, and a dataset may have a DataLoader inside."""
     loop = plain_loop.current()
-    if loop and not loop.is_busy:
+    return loop if loop and loop.thread == get_ident() and not loop.is_busy else None
+
+
+def _iterate(loader: Any) -> Watch:
+    if loop := _waiting_loop():
         yield from loop.iterating()
 
 
 def _next_batch(iterator: Any) -> Watch:
-    loop = plain_loop.current()
-    if loop and not loop.is_busy:
+    if loop := _waiting_loop():
         yield from loop.loading(iterator)
 
 
@@ -158,7 +162,7 @@ def _save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Watch:
     if not saved_steps.is_checkpoint(obj):
         return
     if loop := _free_loop():
-        if (yield from loop.saving()).error is None:
+        if (yield from loop.saving()).error is None and loop.has_optimizer:
             saved_steps.note(f, loop.steps_done)
     elif (steps := plain_loop.steps_for_other_thread()) is not None and (yield).error is None:
         saved_steps.note(f, steps)
@@ -175,7 +179,7 @@ def _load(f: Any, *args: Any, **kwargs: Any) -> Watch:
 def _save_shards(state_dict: Any, storage_writer: Any = None, *args: Any, **kwargs: Any) -> Watch:
     if loop := _free_loop():
         result = yield from loop.saving()
-        if result.error is None and not this_rank():
+        if result.error is None and loop.has_optimizer and not this_rank():
             note = partial(saved_steps.note, _metadata(storage_writer, kwargs), loop.steps_done)
             # `async_save` gives a future, or an object that has one.
             future = getattr(result.value, "upload_completion", result.value)

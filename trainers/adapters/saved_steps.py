@@ -29,11 +29,10 @@ _NAME_CHARS = 3
 # A file system that hangs holds the loop up for this long.
 _PATIENCE_SECONDS = 2.0
 _MOST_DEPTH, _MOST_ITEMS = 3, 40
-_STEP_KEYS = (
-    *("global_step", "global_steps", "completed_steps", "num_updates", "train_step", "step"),
-    *("steps", "iter_num", "iteration", "iter"),
-)
-_CHECKPOINT_KEYS = {"model", "state_dict", "optimizer", "param_groups", "epoch", *_STEP_KEYS}
+_GLOBAL_KEYS = ("global_step", "global_steps", "completed_steps", "num_updates")
+# Beside an epoch, these may count from its start.
+_STEP_KEYS = ("step", "iter_num", "iteration", "iter")
+_CHECKPOINT_KEYS = {"model", "optimizer", "param_groups", "epoch", *_GLOBAL_KEYS, *_STEP_KEYS}
 
 
 def is_checkpoint(value: object) -> bool:
@@ -96,13 +95,13 @@ def in_contents(checkpoint: object) -> int | None:
         counts = (_count(each.get(key)) for key in keys for each in mappings)
         return next((count for count in counts if count is not None), None)
 
-    own, scheduled, epoch = first(*_STEP_KEYS), first("last_epoch"), first("epoch")
-    if scheduled is not None and own is not None:
+    own, scheduled, epoch = first(*_GLOBAL_KEYS, *_STEP_KEYS), first("last_epoch"), first("epoch")
+    if scheduled is not None:
         # The script's may be the number of its last step, and a scheduler's is never that.
-        return scheduled if scheduled == own + 1 else own
-    if scheduled is not None and epoch is not None and scheduled > epoch + 1:
-        return scheduled
-    return own
+        agrees = own is not None and scheduled in (own, own + 1)
+        if agrees or (epoch is not None and scheduled > epoch + 1):
+            return scheduled
+    return first(*_GLOBAL_KEYS) if epoch else own
 
 
 def has_scaler(checkpoint: object) -> bool:
