@@ -3,6 +3,7 @@
 import time
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_FLOPS, MAX_TOKENS_PER_STEP
 from goodstream.trainers.config import (
     DEFAULT_INTERVAL_SECONDS,
     LEAST_INTERVAL_SECONDS,
@@ -33,6 +34,14 @@ class Settings:
         """Valid settings that a framework knows."""
         self._described |= settings
         self._announce()
+
+    def describe_step(self, batch_size: float, tokens: float, flops: float) -> None:
+        """The size of one step, over all ranks. A figure that is out of range is unknown."""
+        self.describe(
+            goodput_batch_size=round(_within(batch_size, MAX_TOKENS_PER_STEP)),
+            goodput_tokens_per_step=round(_within(tokens, MAX_TOKENS_PER_STEP)),
+            goodput_flops_per_step=float(_within(flops, MAX_FLOPS)),
+        )
 
     def count_chips_soon(self) -> None:
         """Devices come into use early in a job or its first steps, so later counts grow rarer."""
@@ -67,6 +76,10 @@ class Settings:
         settings.sends_at_once = is_file(self._sender.address)
         settings.measures_waits = self._measures_waits
         self._sender.change_settings(settings)
+
+
+def _within(number: float, most: int) -> float:
+    return number if 0 < number <= most else 0
 
 
 def job_settings(config: GoodputConfig) -> EventBatch.JobSettings:

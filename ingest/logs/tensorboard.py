@@ -287,7 +287,8 @@ def _number_in(value: BoardEvent.Value) -> float | None:
     if value.HasField("number"):
         return value.number
     if number_format := _NUMBER_FORMATS.get(value.tensor.dtype):
-        for field in UnknownFieldSet(value.tensor):
+        fields = UnknownFieldSet(value.tensor)
+        for field in (fields[index] for index in range(len(fields))):
             is_packed = field.field_number in _NUMBER_FIELDS and isinstance(field.data, bytes)
             if is_packed and len(field.data) == number_format.size:
                 return float(number_format.unpack(field.data)[0])

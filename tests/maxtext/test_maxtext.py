@@ -1,6 +1,7 @@
 """MaxText from PyPI under `goodstream exec`, held against its own log."""
 
 import os
+import re
 import signal
 import statistics
 import sys
@@ -23,6 +24,7 @@ from support.launched import (
     under_exec,
 )
 from support.simulated import conversations
+from support.trainers import Event, of_kind, read_events
 
 HERE = Path(__file__).parent
 ENVIRONMENT = maxtext.ENVIRONMENT | {"TZ": "UTC", "PYTHONPATH": str(HERE / "offline")}
@@ -70,6 +72,16 @@ def assert_true_to_the_logs(path, killed, resumed):
     print(f"other {share_of_other(job):.1%}", whole["badput_seconds"])
     assert share_of_other(job) < 0.05
     assert "goodstream" not in killed + resumed
+
+    told = of_kind(read_events(path), Event.SETTINGS)[-1].settings
+    speeds = re.findall(r"seconds: (\S+), TFLOP/s/device: (\S+), Tokens/s/device: (\S+),", resumed)
+    _, tflops, tokens = (sum(map(float, column)) for column in zip(*speeds, strict=True))
+    logged_tokens = statistics.median(float(each[0]) * float(each[2]) for each in speeds)
+    assert told.tokens_per_step == pytest.approx(logged_tokens, rel=0.1)
+    told_tflops = told.flops_per_step / told.tokens_per_step * tokens / 1e12
+    # Each line has three decimals.
+    assert told_tflops == pytest.approx(tflops, abs=0.0006 * len(speeds))
+    assert "DIVERGED" not in whole["badput_seconds"]
     return whole
 
 

@@ -5,7 +5,7 @@ import os
 import time
 
 import transformers
-from timed import TOKENS, VOCABULARY, Text, options, say, step_done
+from timed import TOKENS, VOCABULARY, Text, options, say, spoil, step_done
 from transformers.trainer_utils import get_last_checkpoint
 
 
@@ -19,6 +19,7 @@ class TimedTrainer(transformers.Trainer):
 
 class Steps(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, **kwargs):
+        spoil(kwargs["model"], state.global_step)
         control.should_training_stop |= step_done(state.global_step)
 
     def on_save(self, args, state, control, **kwargs):

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import torch
-from timed import VOCABULARY, Text, options, say, step_done
+from timed import VOCABULARY, Text, options, say, spoil, step_done
 from torch.utils.data import DataLoader
 
 lightning = importlib.import_module(options.package)
@@ -15,7 +15,7 @@ lightning = importlib.import_module(options.package)
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.lr = 1e-3
+        self.lr, self.flops_per_batch = 1e-3, 10**9
         layer = torch.nn.TransformerEncoderLayer(128, 2, 512, batch_first=True)
         self.layers = torch.nn.Sequential(
             torch.nn.Embedding(VOCABULARY, 128),
@@ -38,6 +38,7 @@ class Model(lightning.LightningModule):
 
     def on_train_batch_end(self, outputs, batch, index):
         if index % 2:
+            spoil(self, self.global_step)
             self.trainer.should_stop |= step_done(self.global_step)
 
     def on_save_checkpoint(self, checkpoint):

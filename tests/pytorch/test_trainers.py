@@ -21,6 +21,7 @@ from support.launched import (
     snapshots,
     under_exec,
 )
+from support.trainers import Event, of_kind, read_events
 
 HERE = Path(__file__).parent
 HUGGING_FACE, LIGHTNING = HERE / "hugging_face_job.py", HERE / "lightning_job.py"
@@ -92,6 +93,17 @@ def test_its_tensorboard_files_tell_the_same(train, path):
     assert_agrees_with_recording(path, path.parent / "saved")
 
 
+@both
+def test_steps_after_the_weights_turn_nan_are_diverged(train, path):
+    output = train("--tensorboard", "--data-seconds=0", "--steps=18", "--nan-at=6")
+    done_at = timers(output, "at")
+    for source in path, path.parent / "saved":
+        (job,) = snapshots(source)
+        # It is the start of the seventh step.
+        assert done_at[4] < job["diverged_since"] < done_at[6]
+        assert job["cumulative"]["badput_seconds"]["DIVERGED"] > 0
+
+
 @pytest.fixture
 def two_ranks(script, path):
     """With the launcher outside `torchrun` for one script, and inside for the other."""
@@ -100,11 +112,18 @@ def two_ranks(script, path):
 
 
 @both
-def test_two_ranks_under_torchrun_are_one_job(train, path, two_ranks):
+def test_two_ranks_under_torchrun_are_one_job(train, script, path, two_ranks):
     train("--steps=12", "--strategy=ddp", before=two_ranks)
     assert summary(path) == ("tiny", "finished", 12, 0)
     # Processes on a CPU are no chips.
-    assert snapshots(path)[0]["settings"]["chips"] == 0
+    (job,) = snapshots(path)
+    assert job["settings"]["chips"] == 0
+    # Each rank takes two batches of four in a step. GPT-2 has 396,800 weights beside embeddings.
+    tokens = 16 * 64
+    flops = 6 * 396_800 * tokens if script == HUGGING_FACE else 4 * 10**9
+    told = of_kind(read_events(path), Event.SETTINGS)[-1].settings
+    assert (told.batch_size, told.tokens_per_step, told.flops_per_step) == (16, tokens, flops)
+    assert job["tokens"] == 12 * tokens
 
 
 @both

@@ -18,6 +18,7 @@ parser.add_argument("--steps", type=int, default=60)
 parser.add_argument("--kill-at", type=int)
 parser.add_argument("--terminate-at", type=int)
 parser.add_argument("--fail-at", type=int)
+parser.add_argument("--nan-at", type=int)
 parser.add_argument("--rank-one-fills-the-disk-at", type=int)
 parser.add_argument("--stop-at", type=int, help="as a callback does that watches the time")
 parser.add_argument("--stop-early", action="store_true", help="with the framework's own callback")
@@ -50,6 +51,11 @@ def step_done(steps):
     if steps == options.rank_one_fills_the_disk_at and os.environ["RANK"] == "1":
         Path("/dev/full").write_text("x")
     return steps == options.stop_at
+
+
+def spoil(model, steps):
+    if steps == options.nan_at:
+        next(model.parameters()).data.fill_(float("nan"))
 
 
 class Text(torch.utils.data.Dataset):

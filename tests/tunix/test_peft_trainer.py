@@ -131,3 +131,19 @@ def test_accumulation_evaluation_and_a_resume(settings, path, replay, tmp_path):
     kept += snapshot["ideal_step_seconds"]
     assert figures["productive_seconds"] + badput["PROGRAM_STARTUP"] == close_to(kept)
     assert figures["productive_seconds"] >= STEPS * MICROBATCHES * 0.03
+
+
+def test_steps_with_a_nan_loss_are_diverged(settings, path):
+    data = list(batches(8, 0))
+    data[3]["y"][0] = np.nan
+    with goodput_job(settings) as recorder:
+        config = TrainingConfig(max_steps=len(data), eval_every_n_steps=100)
+        trainer = PeftTrainer(nnx.Linear(4, 1, rngs=nnx.Rngs(0)), optax.sgd(0.1), config)
+        trainer.with_loss_fn(lambda model, x, y: jnp.mean((model(x) - y) ** 2))
+        trainer.with_training_hooks(BaseTrainingHooks(goodput_recorder=recorder))
+        trainer.train(data)
+    events = read_events(path)
+    (diverged,) = of_kind(events, Event.LOSS_DIVERGED)
+    starts = [each.time_micros for each in of_kind(events, Event.STEP_START)]
+    assert diverged.step == 3
+    assert starts[2] < diverged.time_micros <= starts[3]

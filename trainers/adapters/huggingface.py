@@ -67,7 +67,10 @@ def attach() -> None:
 def _watch_trainer() -> None:
     _watch("Trainer.train", _train, "the job")
     _watch("Trainer.get_batch_samples", _load, "waits for data")
+    _watch("Trainer.get_batch_samples", _count, "tokens")
     _watch("Trainer._save_checkpoint", _save, "saves")
+    # The loss that the Trainer logs leaves out what is NaN, and comes every 500 steps by default.
+    patches.watch("accelerate.accelerator", "Accelerator.backward", _backward, "the loss")
     # A subclass may replace `evaluate`, and a user's callback may call it.
     for method in "_evaluate", "evaluate":
         _watch(f"Trainer.{method}", _evaluate, "evaluations")
@@ -89,6 +92,10 @@ def _train(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
     if callback is None:
         return
     recording.begin(callback, callback._config, _name(trainer.args))
+    if batches := recording.of(callback).batches:
+        with patches.faults_of(_flops_per_token):
+            # Before the model is sharded.
+            batches.flops_per_token = _flops_per_token(trainer.model)
     result = yield
     try:
         if result.error is None and _is_complete(trainer):
@@ -112,8 +119,51 @@ def _is_complete(trainer: Any) -> bool:
     )
 
 
+def _flops_per_token(model: Any) -> float:
+    """The Trainer's own figure, as in its `total_flos`, or zero where that would be wrong.
+
+    It holds only if each token passes through every weight, and every weight is trained.
+    """
+    if not hasattr(model, "num_parameters") or getattr(model.config, "is_encoder_decoder", False):
+        return 0
+    for name, weights in model.named_parameters():
+        # ZeRO-3 leaves them empty.
+        if "expert" in name or "moe" in name or not (weights.requires_grad and weights.numel()):
+            return 0
+    is_text_only = model.config.get_text_config() is model.config
+    return 6.0 * model.num_parameters(exclude_embeddings=True) if is_text_only else 0
+
+
 def _load(*args: Any, **kwargs: Any) -> Watch:
     return recording.current().loading()
+
+
+def _count(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
+    """One call gives all the batches of a step."""
+    result = yield
+    current, settings = recording.current(), trainer.args
+    if current.batches is None or current.callback not in trainer.callback_handler.callbacks:
+        return
+    if result.error or not result.value[0]:
+        return
+    own_size = trainer._train_batch_size * settings.gradient_accumulation_steps
+    replicas = settings.world_size
+    if hasattr(trainer, "get_total_train_batch_size"):
+        replicas = trainer.get_total_train_batch_size(settings) // own_size
+    for batch in result.value[0]:
+        current.batches.add(batch)
+    is_split = getattr(settings.accelerator_config, "split_batches", False)
+    is_counted = settings.include_num_input_tokens_seen not in (False, "no")
+    current.batches.end_step(
+        replicas,
+        batch_size=own_size if is_split else own_size * replicas,
+        tokens_so_far=trainer.state.num_input_tokens_seen if is_counted else None,
+    )
+
+
+def _backward(accelerator: Any, loss: Any, *args: Any, **kwargs: Any) -> Watch:
+    recording.current().note_loss(loss)
+    yield
 
 
 def _save(trainer: Any, *args: Any, **kwargs: Any) -> Watch:

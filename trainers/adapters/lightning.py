@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from goodstream.trainers.adapters import checkpoints, patches, recording
+from goodstream.trainers.adapters.batches import Batches
 from goodstream.trainers.adapters.patches import Watch, contained
 from goodstream.trainers.identity import names, slurm
 
@@ -66,8 +67,20 @@ class LightningCallback:
         recording.of(self).start_step(_steps_done(trainer))
 
     @contained
-    def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        recording.of(self).note_steps_done(_steps_done(trainer))
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
+        # For a step that returns no loss. A scaled one may overflow though all is well.
+        if getattr(trainer.precision_plugin, "scaler", None) is None:
+            recording.of(self).note_loss(loss)
+
+    @contained
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        current, steps = recording.of(self), _steps_done(trainer)
+        current.note_loss(outputs.get("loss") if isinstance(outputs, dict) else outputs)
+        current.note_steps_done(steps)
+        if current.batches is not None:
+            _note_batch(current.batches, trainer, pl_module, batch, steps != current.step)
 
     @contained
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
@@ -136,6 +149,22 @@ def _steps_done(trainer: Any) -> int:
 
 def _optimizers(trainer: Any) -> int:
     return max(len(trainer.optimizers), 1)
+
+
+def _note_batch(
+    batches: Batches, trainer: Any, pl_module: Any, batch: Any, ends_step: bool
+) -> None:
+    # Lightning's ThroughputMonitor reads the same attribute, which is of one device.
+    flops = getattr(pl_module, "flops_per_batch", None)
+    batches.add(batch, flops * trainer.world_size if isinstance(flops, int | float) else 0)
+    if ends_step:
+        sampling = getattr(trainer.strategy, "distributed_sampler_kwargs", None) or {}
+        replicas = sampling.get("num_replicas", trainer.world_size)
+        # Several loaders, or one with a sampler of its own for batches, have no size.
+        samples = getattr(trainer.train_dataloader, "batch_size", None) or 0
+        # A module that steps its own optimizers may accumulate any number of batches.
+        accumulated = trainer.accumulate_grad_batches if pl_module.automatic_optimization else 0
+        batches.end_step(replicas, samples * accumulated * replicas)
 
 
 def _has_converged(callback: Any) -> bool:

@@ -43,6 +43,12 @@ def attach() -> None:
     watch_logger("MetricLogger.reset_eval_metrics", loop.before_evaluation, "evaluations")
     watch_logger("MetricLogger.buffer_and_write_metrics", loop.write_metrics, "the device's clock")
 
+    sizes = _StepSizes()
+    watch_logger("MetricLogger.write_setup_info_to_tensorboard", sizes.after_setup, "tokens")
+    for method in "__init__", "update":
+        path = f"RampupBatchManager.{method}"
+        patches.watch("maxtext.utils.rampup_batch", path, sizes.after_ramp_up, "the batch size")
+
     loader = "maxtext.common.data_loader"
     patches.watch(loader, "DataLoader.load_next_batch_pre_sharding", _load, "data errors")
 
@@ -89,6 +95,36 @@ def _load(*args: Any, **kwargs: Any) -> Watch:
 
 def _restore(*args: Any, **kwargs: Any) -> Watch:
     return checkpoints.restoring(running_job(), lambda found: any(x is not None for x in found))
+
+
+class _StepSizes:
+    """The figures behind the tokens and TFLOP a second that MaxText logs for each device."""
+
+    def __init__(self) -> None:
+        self._full: tuple[float, ...] = ()
+        # Of the full batch size, while that ramps up.
+        self._share = 1.0
+
+    def after_setup(self, logger: Any, *args: Any, **kwargs: Any) -> Watch:
+        yield
+        config = logger.config
+        devices = read_setting(config, "num_target_devices") or sys.modules["jax"].device_count()
+        by_name = {key.value: number for key, number in logger.metadata.items()}
+        tokens = by_name["per_device_tokens"] * devices
+        flops = 1e12 * by_name["per_device_tflops"] * devices
+        self._full = tokens / config.max_target_length, tokens, flops
+        self._describe()
+
+    def after_ramp_up(self, manager: Any, *args: Any, **kwargs: Any) -> Watch:
+        yield
+        share = manager.global_batch_size_current / manager.global_batch_size_end
+        if share != self._share:
+            self._share = share
+            self._describe()
+
+    def _describe(self) -> None:
+        if self._full and (job := running_job()):
+            job.settings.describe_step(*(self._share * each for each in self._full))
 
 
 class _PreTraining:

@@ -7,6 +7,8 @@ import sys
 from typing import Any
 
 from goodstream.common.formatting import as_name
+from goodstream.trainers.adapters import plain_loop
+from goodstream.trainers.adapters.batches import Batches
 from goodstream.trainers.adapters.loop import Loop
 from goodstream.trainers.adapters.patches import Watch
 from goodstream.trainers.config import with_defaults
@@ -27,6 +29,8 @@ class Recording(Loop):
         self._is_own = job is not None and not job.running
         self._had_stepped = job is not None and job.running and job.has_stepped
         self._on_device: object = None
+        self._loss: object = None
+        self.batches = None if job is None else Batches(job.settings)
         if self._is_own:
             self.recorder.record_job_start_time()
         if not self._had_stepped:
@@ -52,7 +56,7 @@ class Recording(Loop):
     def start_step(self, step: int) -> None:
         if self.step is None and self.job and self.job.has_stepped and not self._had_stepped:
             # The script records the steps itself, perhaps under other numbers.
-            self.job, self.recorder = None, GoodputRecorder(None)
+            self.job, self.batches, self.recorder = None, None, GoodputRecorder(None)
         super().start_step(step)
 
     def loading(self) -> Watch:
@@ -60,9 +64,17 @@ class Recording(Loop):
         yield
         self.recorder.record_data_loading_end_time()
 
+    def note_loss(self, loss: Any) -> None:
+        """A step's last one stands for it. Anything but a tensor is ignored."""
+        if self.job is not None and hasattr(loss, "detach"):
+            self._loss = loss.detach()
+
     def note_steps_done(self, steps: int) -> None:
         if self.step is not None and steps > self.step:
-            self.recorder.record_step_result(self.step, self._on_device)
+            result, self._loss = self._loss, None
+            if self._on_device is not None:
+                result = {"loss": result, "device": self._on_device}
+            self.recorder.record_step_result(self.step, result)
 
     def note_complete(self, steps: int) -> None:
         """Training is over by the framework's own rules, whatever it had planned."""
@@ -89,6 +101,7 @@ def begin(callback: object, config: object, name: str) -> None:
     """Does nothing for a trainer that runs inside another."""
     global _current
     if _current is _NONE:
+        plain_loop.give_way()
         job = running_job() or recording_job(with_defaults(config, run_name=as_name(name)))
         _current = Recording(job, callback)
 

@@ -1,12 +1,16 @@
 """Training hooks for Tunix, with the arguments of MaxText's. Tunix is not imported."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from goodstream.trainers import log
 from goodstream.trainers.adapters.loop import Loop
+from goodstream.trainers.adapters.patches import contained
 from goodstream.trainers.config import read_setting
+from goodstream.trainers.events import now_micros
+from goodstream.trainers.recorder import GoodputRecorder
+from goodstream.trainers.registry import running_job
 
 
 class BaseTrainingHooks:
@@ -37,6 +41,8 @@ class BaseTrainingHooks:
         self.goodput_loop = Loop(goodput_recorder)
         self._hooks = hooks
         self._checkpoint_logger = checkpoint_logger
+        # The newest steps, each with its start.
+        self._starts: deque[tuple[Any, int]] = deque(maxlen=3)
         self._eval_counts: defaultdict[str, float] = defaultdict(float)
         if not hasattr(hooks, "eval_metadata"):
             # MaxText's data hooks read the batch count here, and skip evaluation if they cannot.
@@ -72,11 +78,12 @@ class BaseTrainingHooks:
 
     def on_train_step_start(self, train_ctx: Any) -> None:
         self._end_evaluation()
-        self.goodput_loop.start_step(getattr(train_ctx, "train_steps", None))
+        self._start_step(getattr(train_ctx, "train_steps", None))
         self._pass_on("on_train_step_start", train_ctx)
 
     def on_train_step_end(self, *args: Any, **kwargs: Any) -> None:
-        """Records nothing, as it comes a step late. Its arguments vary with Tunix's version."""
+        """Gives only the loss, as it comes a step late. Its arguments vary by Tunix's version."""
+        self._note_loss(*args, **kwargs)
         self._pass_on("on_train_step_end", *args, **kwargs)
 
     def on_eval_step_start(self, train_ctx: Any) -> None:
@@ -90,6 +97,28 @@ class BaseTrainingHooks:
             self._pass_on("on_eval_step_end", *args, **kwargs)
         finally:  # MaxText's hooks raise from here once the target loss is reached.
             self._end_evaluation()
+
+    def _start_step(self, step: Any) -> None:
+        if step != self.goodput_loop.step:
+            self._starts.append((step, now_micros()))
+        self.goodput_loop.start_step(step)
+
+    @contained
+    def _note_loss(
+        self,
+        train_ctx: Any = None,
+        train_step: Any = None,
+        train_loss: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """`train_step` is the number of steps done."""
+        job = running_job() if isinstance(self.goodput_recorder, GoodputRecorder) else None
+        # Under `goodstream exec` each loss has been given already, with its step's result.
+        if job is not None and not job.clock.has_results:
+            for step, start_micros in self._starts:
+                if step is not None and step + 1 == train_step:
+                    job.clock.watch_loss(int(step), start_micros, train_loss)
 
     def _pass_on(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         method = getattr(self._hooks, name, None)
@@ -199,7 +228,7 @@ class RLTrainingHooks(BaseTrainingHooks):
         step = getattr(trainer, "train_steps", None)
         max_steps = getattr(getattr(trainer, "config", None), "max_steps", None)
         if isinstance(step, int) and isinstance(max_steps, int) and step < max_steps:
-            self.goodput_loop.start_step(step)
+            self._start_step(step)
 
 
 class _BothLoggers:
