@@ -36,6 +36,7 @@ _COLLECTIVES = (
     "_end_coalescing",
 )
 
+Function = Callable[..., Any]
 _timer: TorchTimer
 
 
@@ -55,8 +56,7 @@ def _watch(torch: Any) -> object:
 
     def watch(owner: object, names: str, is_stream: bool = False) -> None:
         if name := next((each for each in names.split() if hasattr(owner, each)), None):
-            timed = _timed(getattr(owner, name), name, is_stream)
-            setattr(owner, name, torch.compiler.disable(timed))
+            setattr(owner, name, _timed(dynamo, getattr(owner, name), name, is_stream))
 
     for names in _COLLECTIVES:
         watch(torch.distributed.ProcessGroup, names)
@@ -67,22 +67,26 @@ def _watch(torch: Any) -> object:
     # `wait_stream` calls it.
     watch(torch.cuda.Stream, "wait_event", is_stream=True)
     _watch_backward(torch, dynamo)
-    return _watch_functional_collectives(torch)
+    return _watch_functional_collectives(torch, dynamo)
 
 
-def _timed(original: Callable[..., Any], name: str, is_stream: bool = False) -> Callable[..., Any]:
+def _timed(dynamo: Any, original: Function, name: str, is_stream: bool = False) -> Function:
+    # Not around the whole call, or a waiting rank's stack would end in Dynamo's code.
+    wait_began = dynamo.disable(lambda stream: _timer.wait_began(stream))
+    wait_ended = dynamo.disable(lambda: _timer.wait_ended())
+
     def timed(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        timer = _timer
-        counts = timer.wait_began(self if is_stream else None)
+        counts = wait_began(self if is_stream else None)
         try:
             return original(self, *args, **kwargs)
         finally:
             if counts:
-                timer.wait_ended()
+                wait_ended()
 
     # By its caller's name and first argument, pybind11 knows that an override calls its base.
     # With any other, a subclass of `Work` or `ProcessGroup` would recurse for ever.
     timed.__code__ = timed.__code__.replace(co_name=name)
+    dynamo.eval_frame.skip_code(timed.__code__)
     return wraps(original)(timed)
 
 
@@ -95,8 +99,8 @@ def _watch_backward(torch: Any, dynamo: Any) -> None:
     original = torch.autograd._engine_run_backward
     queue = torch.autograd.Variable._execution_engine.queue_callback
 
-    def hook(function: Callable[..., None]) -> Any:
-        return torch.compiler.disable(contained(function))
+    def hook(function: Function) -> Any:
+        return dynamo.disable(contained(function))
 
     wait_ended = hook(lambda: _timer.wait_ended())
 
@@ -134,13 +138,13 @@ def _watch_backward(torch: Any, dynamo: Any) -> None:
     torch.autograd._engine_run_backward = run_backward
 
 
-def _watch_functional_collectives(torch: Any) -> object:
+def _watch_functional_collectives(torch: Any, dynamo: Any) -> object:
     """DTensor and compiled graphs wait in an operator. Older versions cannot have it wrapped."""
     if not hasattr(torch.library, "get_kernel"):
         return None
     library = torch.library.Library("_c10d_functional", "IMPL")
     for device in "CPU", "CUDA":
         kernel = torch.library.get_kernel("_c10d_functional::wait_tensor", device)
-        timed = torch.compiler.disable(_timed(kernel.call_boxed, "wait_tensor"))
+        timed = _timed(dynamo, kernel.call_boxed, "wait_tensor")
         library.impl("wait_tensor", timed, device, with_keyset=True)
     return library
