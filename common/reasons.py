@@ -55,10 +55,15 @@ def signature(reason: Reason, words: str, *patterns: str) -> Signature:
     return Signature(reason, words, re.compile("|".join(patterns) or re.escape(words)))
 
 
-def _consequence(words: str, *patterns: str) -> Signature:
-    return signature(Reason.EXCEPTION, words, *patterns)._replace(is_consequence=True)
+def _consequence(words: str, *patterns: str, reason: Reason = Reason.EXCEPTION) -> Signature:
+    return signature(reason, words, *patterns)._replace(is_consequence=True)
 
 
+# How JAX's coordination service names a peer that has died, in newer versions and in older.
+_LOST_PEER = re.compile(
+    r"\(stopped sending heartbeats\):(?:\s|\\n)*(?:/job:\w+/replica:\d+/task:)?(\d{1,6})(?![\d:.-])"
+    r"|/task:(\d{1,6}) heartbeat timeout"
+)
 _NOT_A_NUMBER = r"\b(?:[Nn]a[Nn]s?|[Ii]nf|[Nn]on-?finite|not finite)\b"
 _TRAINING_VALUE = r"\b(?:[Ll]oss|[Gg]rad(?:ient)?s?|norm)(?:\b|_)"
 
@@ -95,12 +100,19 @@ _SIGNATURES = (
     signature(Reason.NUMERICS, "a loss or gradient is not finite", r"returned nan values",
         f"{_NOT_A_NUMBER}.{{0,60}}{_TRAINING_VALUE}",
         f"{_TRAINING_VALUE}.{{0,60}}{_NOT_A_NUMBER}"),
+    signature(Reason.NUMERICS, "the loss scale is at its minimum",
+        r"loss scale already at minimum", r"Minimum loss scale reached"),
     signature(Reason.NUMERICS, "FloatingPointError", r"\bFloatingPointError\b"),
     signature(Reason.COLLECTIVE_TIMEOUT, "Watchdog caught collective operation timeout"),
     signature(Reason.COLLECTIVE_TIMEOUT, "Barrier timed out"),
     signature(Reason.COLLECTIVE_TIMEOUT, "timed out waiting for another rank",
         r"Timed out waiting \d+ms for (?:send|recv) operation",
         r"[Tt]imed out after \d+ seconds waiting for clients"),
+    signature(Reason.COLLECTIVE_TIMEOUT, "the ranks did not all meet at the rendezvous",
+        r"\bRendezvous(?:Timeout|Connection)Error\b", r"client socket has timed out after",
+        r"DistStoreError: wait timeout after"),
+    _consequence("a peer stopped sending heartbeats", r"stopped sending heartbeats",
+        r"/task:\d+ heartbeat timeout", reason=Reason.COLLECTIVE_TIMEOUT),
     signature(Reason.CHECKPOINT, "PytorchStreamReader failed"),
     signature(Reason.CHECKPOINT, "PytorchStreamWriter failed"),
     signature(Reason.CHECKPOINT, "CheckpointException", r"\bCheckpointException\b"),
@@ -116,6 +128,7 @@ _SIGNATURES = (
     _consequence("connection closed by peer", r"gloo.*Connection (?:closed|reset) by peer"),
     _consequence("remote process exited"),
     _consequence("ncclRemoteError", r"\bncclRemoteError\b"),
+    _consequence("another task died", r"JAX distributed service detected fatal errors"),
     _consequence("ChildFailedError", r"\bChildFailedError\b"),
     _consequence("CalledProcessError", r"\bCalledProcessError\b"),
     _consequence("ProcessRaisedException", r"\bProcessRaisedException\b"),
@@ -136,6 +149,8 @@ _FRAMES = (
     (Reason.CHECKPOINT, re.compile(
         r"/orbax/checkpoint/|/torch/distributed/checkpoint/"
         r"|, in _?(?:save|load|load_from|restore)_checkpoint$")),
+    # MaxText exits from here when the loss is NaN or infinite.
+    (Reason.NUMERICS, re.compile(r", in _maybe_abort_after_write_metrics$")),
 )
 # fmt: on
 
@@ -144,6 +159,12 @@ def signature_in(lines: Sequence[str]) -> tuple[Signature, str] | None:
     """The row that fits one error's message, and the line that it fits."""
     fits = ((row, line) for row in _SIGNATURES for line in lines if row.pattern.search(line))
     return next(fits, None)
+
+
+def lost_peer_in(text: str) -> int | None:
+    """The first rank that the text says has stopped sending heartbeats."""
+    found = _LOST_PEER.search(text)
+    return int(found[1] or found[2]) if found else None
 
 
 def symptom_in(lines: Sequence[str]) -> str:

@@ -121,6 +121,8 @@ def _check_failure(failure: EventBatch.Failure) -> None:
         raise ValueError(f"the failure's reason {failure.reason!r:.60} is unknown")
     check_range("the evidence's length", len(failure.evidence), 0, limits.MAX_EVIDENCE_CHARS)
     _check_length(failure.host, "the host's name")
+    for rank in failure.rank, failure.local_rank:
+        check_range("the failure's rank", rank, 0, 2**31 - 1)
 
 
 def _check_settings(settings: EventBatch.JobSettings) -> None:
