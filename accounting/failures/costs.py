@@ -39,13 +39,14 @@ def failure_of(
         return Failure(at=stopped_ms / SECOND_MS, reason=(reason or Reason.UNKNOWN).value)
     told = report.failure
     at_ms = min(stopped_ms, report.time_ms) if told.reason == Reason.HANG else report.time_ms
-    return Failure(
-        at=at_ms / SECOND_MS,
-        reason=told.reason,
-        evidence=told.evidence,
-        host=told.host,
-        rank=told.rank if told.HasField("rank") else None,
-    )
+    failure = Failure(at=at_ms / SECOND_MS, reason=told.reason, evidence=told.evidence)
+    if reports.is_to_blame(attempt, report):
+        failure.host = told.host
+        if told.HasField("rank"):
+            failure.rank = told.rank
+        if told.HasField("local_rank"):
+            failure.local_rank = told.local_rank
+    return failure
 
 
 def crash_loop(costs: Sequence[FailureCost], run: Run, saved_ms: int) -> list[FailureCost]:

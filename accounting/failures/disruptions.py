@@ -100,6 +100,7 @@ def _restarts(
             reason=failure.reason,
             evidence=failure.evidence,
             host=failure.host,
+            rank=failure.rank if failure.HasField("rank") else None,
             attempt=stopped.number,
         )
         was_killed = not stopped.ended and started.trigger == Attempt.JOB_START

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
+from goodstream.accounting.failures.hangs import Hang, hang_of
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS, STEPS_AFTER_NOTICE_MS
@@ -33,9 +34,9 @@ class Reports:
     """A ledger's reports, as of its tick."""
 
     def __init__(self, state: LedgerState, runs: list[Run]) -> None:
-        # By attempt: the first failure, and the place where it was last found silent.
+        # By attempt: the first failure, and where the ranks were last found silent.
         self._firsts: dict[int, FailureReport] = {}
-        self._hangs: dict[int, FailureReport] = {}
+        self._hangs: dict[int, Hang] = {}
         self._as_of_ms = state.as_of_ms
         by_content = {each.SerializeToString(deterministic=True): each for each in state.failures}
         self._all = [by_content[key] for key in sorted(by_content)]
@@ -48,8 +49,17 @@ class Reports:
 
     def worth_keeping(self, horizon_ms: int) -> list[FailureReport]:
         """Those that explain an attempt, and some from after the horizon that may yet."""
-        chosen = [*self._firsts.values(), *self._hangs.values()]
-        chosen_ids, now_ms = set(map(id, chosen)), self._as_of_ms
+        chosen = list(self._firsts.values())
+        for hang in self._hangs.values():
+            # Until the horizon, a report that comes late may change which of them tells.
+            is_open = any(each.time_ms >= horizon_ms for each in hang.candidates)
+            chosen += hang.candidates if is_open else hang.essentials
+        now_ms = self._as_of_ms
+        if ahead := [
+            r for r in self._all if r.time_ms > now_ms and r.failure.reason == Reason.HANG
+        ]:
+            chosen += hang_of(ahead).candidates
+        chosen_ids = set(map(id, chosen))
         others = [r for r in self._all if r.time_ms >= horizon_ms and id(r) not in chosen_ids]
         # Of those yet to be seen, the earliest may be the cause.
         others.sort(key=lambda each: (each.time_ms <= now_ms, abs(each.time_ms - now_ms)))
@@ -61,23 +71,30 @@ class Reports:
         if hang is None or (first is not None and not _may_end_a_hang(first)):
             return first
         if first is None and is_stalled:
-            return hang
+            return hang.report
         lived_ms = hang.alive_ms if first is None else first.time_ms
         # Inside a span, only a very long silence is a stall.
-        stalled_ms = min(attempt.stalled_ms, hang.time_ms + SILENCE_TIMEOUT_MS)
-        return hang if lived_ms > stalled_ms else first
+        stalled_ms = min(attempt.stalled_ms, hang.report.time_ms + SILENCE_TIMEOUT_MS)
+        return hang.report if lived_ms > stalled_ms else first
+
+    def is_to_blame(self, attempt: Attempt, cause: FailureReport) -> bool:
+        """Whether the failure began with the rank and the host that the report gives."""
+        return cause.failure.reason != Reason.HANG or self._hangs[attempt.number].is_to_blame
 
     def _choose(self, attempt: Attempt, reports: list[FailureReport]) -> None:
         failures: list[FailureReport] = []
+        hangs: list[FailureReport] = []
         for report in reports:
             reason, stepped_ms = report.failure.reason, attempt.last_step_ms - report.time_ms
             if reason == Reason.HANG:
                 if stepped_ms <= 0 and not failures:
-                    self._hangs[attempt.number] = report
+                    hangs.append(report)
             elif stepped_ms <= (
                 STEPS_AFTER_NOTICE_MS if reason in NOTICES else _STEPS_AFTER_ERROR_MS
             ):
                 failures.append(report)
+        if hangs:
+            self._hangs[attempt.number] = hang_of(hangs)
         if failures:
             self._firsts[attempt.number] = _first(failures)
 
@@ -130,17 +147,14 @@ def _first(failures: list[FailureReport]) -> FailureReport:
 
 
 def _earliest(failures: list[FailureReport]) -> FailureReport:
-    """Unless it only says that something else went wrong, and another says what."""
+    """Unless it only says that something else went wrong, and another says what, or where."""
     earliest = failures[0]
     if not _is_vague(earliest):
         return earliest
-    telling = (
-        each
-        for each in failures
-        if each.time_ms <= earliest.time_ms + _OVERTAKING_MS
-        and not (_is_vague(each) or each.failure.reason in NOTICES)
-    )
-    return next(telling, earliest)
+    soon = [each for each in failures if each.time_ms <= earliest.time_ms + _OVERTAKING_MS]
+    telling = (each for each in soon if not (_is_vague(each) or each.failure.reason in NOTICES))
+    named = (each for each in soon if _is_vague(each) and each.failure.HasField("rank"))
+    return next(telling, next(named, earliest))
 
 
 def _may_end_a_hang(report: FailureReport) -> bool:
