@@ -151,14 +151,8 @@ class GoodputConfig(BaseModel):
 
     @model_validator(mode="after")
     def _has_what_publishing_needs(self) -> Self:
+        """Not a name or a destination, which a worker lacks if it was started without variables."""
         for switch in ("enable_goodput_recording", "enable_checkpoint_cloud_logger"):
-            if getattr(self, switch) and not (self.goodput_job_name or self.run_name):
-                raise ValueError(f"{switch} needs run_name or goodput_job_name")
-            if getattr(self, switch) and not self.goodput_destination:
-                raise ValueError(
-                    f"{switch} needs goodput_destination (or GOODSTREAM_DESTINATION): "
-                    "projects/PROJECT/topics/TOPIC or a file path"
-                )
             interval = self.goodput_upload_interval_seconds
             if getattr(self, switch) and interval < LEAST_INTERVAL_SECONDS:
                 raise ValueError(

@@ -131,12 +131,6 @@ def test_a_bad_variable_is_named(monkeypatch):
         GoodputConfig()
 
 
-@pytest.mark.parametrize("missing", ["run_name", "goodput_destination"])
-def test_recording_needs_a_name_and_a_destination(settings, missing):
-    with pytest.raises(ValueError, match=f"enable_goodput_recording needs {missing}"):
-        GoodputConfig(**settings | {missing: " "})
-
-
 def test_the_job_name_falls_back_to_the_run_name():
     assert get_goodput_job_name(GoodputConfig(run_name="a", goodput_job_name=None)) == "a"
     assert get_goodput_job_name(SimpleNamespace(run_name="run")) == "run"

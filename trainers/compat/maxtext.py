@@ -53,9 +53,8 @@ def setup_checkpoint_logger(config: object) -> CheckpointLogger | None:
     settings = as_goodput_config(config)
     is_on = settings.enable_checkpoint_cloud_logger
     if is_on is None:
-        is_on = settings.enable_goodput_recording is not False and bool(
-            settings.goodput_destination
-        )
+        is_on = settings.enable_goodput_recording is not False
+    is_on = is_on and bool(settings.goodput_destination)
     return CheckpointLogger(job_for(settings)) if is_on or link.launcher_address() else None
 
 
