@@ -56,6 +56,7 @@ class Job:
         self.settings = Settings(config, self.sender, self._rank)
         self._signals = StopSignals(self._on_signal)
         self._hang_watch = HangWatch()
+        self._presence = link.Presence()
         self.running = self.has_stepped = False
         self._preempted = self._interrupted = self._parent_owns_end = False
         self._has_reported_error = self._has_told_launcher = False
@@ -138,6 +139,7 @@ class Job:
         self.clock.stop(0)
         self.rank_times.send_all()
         self.sender.stop(self.flush_timeout_seconds)
+        self._presence.end()
         self._signals.remove()
 
     def note_preemption(self, number: signal.Signals | None = None) -> None:
@@ -164,6 +166,7 @@ class Job:
         crash = _as_failure(getattr(sys, "last_value", None) or sys.exception())
         if self.running and crash is not None:
             self.report_error(crash)
+        if self.running and self._has_reported_error:
             self._end(Event.FAILED)
         elif self.running and (self._preempted or self._interrupted):
             self._end(Event.OUTCOME_UNKNOWN)
@@ -180,6 +183,7 @@ class Job:
         self._parent_owns_end |= self.running
         self.running = self.has_stepped = False
         self._signals.remove()
+        self._presence.close()
         self.sender.reset_after_fork()
         self.clock = DeviceClock(self.sender)
         self.waits = DataWaits(self.sender, self.clock)
@@ -211,15 +215,18 @@ class Job:
     def _on_poll(self) -> None:
         """On the sender's thread."""
         self.rank_times.send_due()
+        if launcher := self.sender.launcher:
+            self._presence.renew(launcher)
+            frames.offer(launcher, os.getpid(), threading.get_native_id(), self.training_thread)
         # A crashed process may wait long at its exit, for its threads or for the other ranks.
         crash = getattr(sys, "last_value", None)
         if crash is not None and not threading.main_thread().is_alive():
             self.report_error(crash)
-        elif self._may_publish():
-            self.settings.count_chips(only_if_due=True)
-            if launcher := self.sender.launcher:
-                frames.offer(launcher, os.getpid(), threading.get_native_id(), self.training_thread)
-            if hang := self._hang_watch.look(self.progress, self.training_thread):
+        elif (is_first := self._may_publish()) is not None:
+            if is_first:
+                self.settings.count_chips(only_if_due=True)
+            hang = self._hang_watch.look(self.progress, self.step, self.training_thread, is_first)
+            if hang:
                 self.sender.publish(hang)
 
     def _on_compilation(self, event: Event) -> None:

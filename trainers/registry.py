@@ -1,12 +1,16 @@
 """The jobs of this process, and their part in its forks and its exit."""
 
 import atexit
+import sys
 
+from goodstream.trainers.adapters import patches
 from goodstream.trainers.config import GoodputConfig, as_goodput_config, get_goodput_job_name
 from goodstream.trainers.delivery import link
 from goodstream.trainers.job import Job
 from goodstream.trainers.log import warn_once
 from goodstream.trainers.signals import call_after_fork
+
+_MAXTEXT_METRICS = "maxtext.common.metric_logger"
 
 _jobs: dict[tuple[str, str], Job] = {}
 
@@ -32,11 +36,20 @@ def recording_job(config: object) -> Job | None:
             return None
     job = job_for(settings)
     job.settings.configure(settings)
+    if _MAXTEXT_METRICS in sys.modules:
+        patches.watch(_MAXTEXT_METRICS, "MetricLogger.write_metrics", _abort, "an abort's reason")
     return job
 
 
 def running_job() -> Job | None:
     return next((job for job in _jobs.values() if job.running), None)
+
+
+def _abort(*args: object, **kwargs: object) -> patches.Watch:
+    """MaxText calls `sys.exit` if the loss is not finite, and Python then forgets the exception."""
+    result = yield
+    if isinstance(result.error, SystemExit) and (job := running_job()):
+        job.report_error(result.error)
 
 
 @atexit.register

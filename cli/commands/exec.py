@@ -34,7 +34,7 @@ def exec(
         ),
     ] = None,
 ) -> None:
-    """Run a MaxText, Hugging Face or Lightning job unchanged, and record its goodput."""
+    """Run a MaxText, Hugging Face, Lightning or PyTorch job unchanged, and record its goodput."""
     started_micros = now_micros()
     trainer = Command(command)
     try:
@@ -64,9 +64,9 @@ def exec(
         launch.finish(status, trainer.pid)
         if not (status or launch.has_stepped or launch.is_follower or relay.has_met_unreadable):
             _warn(
-                "exec saw no steps. It finds those of MaxText, Hugging Face's Trainer and "
-                "Lightning, in a Python that has goodstream. In a loop of your own, record them "
-                "with goodput_job and record_step_start_time from goodstream.trainers."
+                "exec saw no steps. It finds those of MaxText, Hugging Face's Trainer, Lightning "
+                "and PyTorch's optimizers, in a Python that has goodstream. In another loop, "
+                "record them with goodput_job and record_step_start_time from goodstream.trainers."
             )
 
     status = trainer.wait(on_signal)
@@ -83,7 +83,7 @@ def _checked_config(command: list[str], job: str | None, destination: str | None
         run_name=names.run_name_in(command) or None,
         goodput_destination=destination or None,
         monitor_goodput=None if is_chosen else True,
-        # These would only ask for a name, which may come later.
+        # The launcher records the job whatever these say, so their variables are not checked.
         enable_goodput_recording=False,
         enable_checkpoint_cloud_logger=False,
     )

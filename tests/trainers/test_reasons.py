@@ -52,6 +52,7 @@ NO_SPACE = OSError(28, "No space left on device")
         (ValueError("Rank 3: found NaN in local grad norm"), "numerics"),
         (ValueError("the loss is not finite"), "numerics"),
         (ValueError("cannot convert float NaN to integer"), "exception"),
+        (Exception("Current loss scale already at minimum - cannot decrease scale"), "numerics"),
         (KeyError("loss_info"), "exception"),
         (RuntimeError("Watchdog caught collective operation timeout"), "collective_timeout"),
         (TimeoutError("the request timed out"), "exception"),
@@ -126,6 +127,15 @@ def test_an_error_that_cannot_be_printed_keeps_its_type(told):
 def test_a_peers_departure_is_a_consequence(told):
     assert told(RuntimeError("[gloo/tcp/pair.cc:553] Connection closed by peer")).is_consequence
     assert not told(ConnectionResetError("Connection reset by peer")).is_consequence
+
+
+@pytest.mark.parametrize("peer", ["2", "/job:jax_worker/replica:0/task:2"])
+def test_a_jax_peer_that_has_gone_is_named(told, peer):
+    message = (
+        f"UNAVAILABLE: The following tasks are unhealthy (stopped sending heartbeats):\n{peer}"
+    )
+    failure = told(JaxRuntimeError(message))
+    assert (failure.reason, failure.rank, failure.host) == ("collective_timeout", 2, "")
 
 
 def test_any_type_gives_one_short_line(told):

@@ -7,10 +7,13 @@ ends must be of one release.
 import base64
 import os
 import socket
+import time
 import zlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers import failures, log
 from goodstream.trainers.delivery.destination import DestinationError
@@ -18,12 +21,12 @@ from goodstream.trainers.events import Event
 
 ADDRESS_VARIABLE = "GOODSTREAM_LAUNCHER"
 # A trainer knows a launcher of another release by this. Raise the number if the messages change.
-SOCKET_NAME = "socket-3"
+SOCKET_NAME = "socket-4"
 SAME_RELEASE = "Install the same release of goodstream for `exec` and for the trainer"
 
 # The job's name and this host's rank may be known soon.
 WAIT = b"wait"
-# This process is a rank other than the first. With the job's name.
+# This process is a rank other than the first. With the job's name, if that is known.
 FOLLOWER = b"follower"
 # With the name that the trainer will give.
 NAME = b"name"
@@ -33,6 +36,17 @@ NO_EVIDENCE = b"no-evidence"
 EVENTS = b"events"
 # An exception has ended a Python, which may have no job. With its event.
 CRASH = b"crash"
+# This process runs a job, and can still run Python. With the event for its death without a word.
+ALIVE = b"alive"
+# It has ended its job.
+DONE = b"done"
+# `torchrun` has found that a rank failed, and has stopped the others. With that rank's event.
+RANKS_FAILED = b"ranks-failed"
+# It has begun to start them again. With an event that has the time.
+RANKS_RESTARTED = b"ranks-restarted"
+
+ALIVE_SECONDS = 2.0
+ENDED_WITHOUT_A_WORD = "the trainer's process ended without a word"
 
 # Beyond its interval, the launcher has published or spooled an event this soon.
 LAG_SECONDS = 60.0
@@ -74,7 +88,11 @@ def tell(word: bytes, value: bytes = b"") -> bool:
 
 def tell_crash(error: BaseException) -> None:
     """The hook calls this in any Python that an exception ends."""
-    tell(CRASH, failures.from_exception(error).SerializeToString())
+    crash = failures.from_exception(error)
+    if crash.failure.is_consequence:
+        # Its parent may yet give this process as the first to fail.
+        crash.process.pid = os.getpid()
+    tell(CRASH, crash.SerializeToString())
 
 
 def as_line(word: bytes, value: bytes) -> bytes:
@@ -112,6 +130,38 @@ class ToLauncher:
 
     def close(self) -> None:
         connection, self._connection, self._unsent = self._connection, None, b""
+        if connection is not None:
+            connection.close()
+
+
+class Presence:
+    """A connection that a rank holds during its job, so that the launcher sees it die or freeze.
+
+    Nothing here waits or raises.
+    """
+
+    def __init__(self) -> None:
+        self._connection: socket.socket | None = None
+        self._due = 0.0
+
+    def renew(self, address: str) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + ALIVE_SECONDS
+            death = failures.failure(Reason.UNKNOWN, ENDED_WITHOUT_A_WORD)
+            death.process.pid = os.getpid()
+            with suppress(OSError):
+                self._connection = connection = self._connection or _connect(address)
+                connection.send(as_line(ALIVE, death.SerializeToString()), _NO_SIGPIPE)
+
+    def end(self) -> None:
+        if connection := self._connection:
+            with suppress(OSError):
+                connection.send(as_line(DONE, b""), _NO_SIGPIPE)
+        self.close()
+
+    def close(self) -> None:
+        """Also in a forked child, which must not keep it open after the rank's death."""
+        connection, self._connection, self._due = self._connection, None, 0.0
         if connection is not None:
             connection.close()
 

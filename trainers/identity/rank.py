@@ -127,6 +127,15 @@ def this_rank() -> int | None:
     return rank if rank is None or rank < 2**31 else None
 
 
+def this_local_rank() -> int | None:
+    """Among the ranks of this host, if whatever started this process says so."""
+    names = ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"]
+    if slurm.task_count() > 1 and this_rank() == slurm.task():
+        names.append("SLURM_LOCALID")
+    values = (os.environ.get(name, "") for name in names)
+    return next((min(int(value), MAX_RANK) for value in values if value.isdecimal()), None)
+
+
 def count_ranks() -> int:
     """Of the job, as a framework or a launcher says by now. Zero if none does."""
     torch = sys.modules.get("torch.distributed")

@@ -8,7 +8,7 @@ from goodstream.trainers.config import GoodputConfig, own_variable
 from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.destination import is_file
 
-_HOOK_FOLDER = Path(__file__).parent / "hook"
+HOOK_FOLDER = Path(__file__).parent / "hook"
 # MaxText reads every `M_` variable itself, and crashes on some that it does not know.
 _NOT_FOR_MAXTEXT = (
     "configured_ideal_step_time",
@@ -44,6 +44,6 @@ def trainer_environment(
     if config.goodput_job_name:
         environment[own_variable("goodput_job_name")] = config.goodput_job_name
     environment[link.ADDRESS_VARIABLE] = launcher_address
-    paths = [str(_HOOK_FOLDER), environment.get("PYTHONPATH")]
+    paths = [str(HOOK_FOLDER), environment.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return environment

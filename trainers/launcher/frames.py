@@ -21,7 +21,7 @@ from goodstream.trainers.signals import is_fatal
 
 _SIGNAL = getattr(signal, "SIGRTMAX", 0) - 7
 _ANSWER_SECONDS = 0.25
-_OFFER = re.compile(r"^offer (\d+) (\d+) (\d+) (\d+)$", re.MULTILINE)
+_OFFER = re.compile(r"^offer (\d+) (\d+) (\d+)$", re.MULTILINE)
 _FRAME = re.compile(r'^ *File "(.{0,2000})", line (\d{1,9}) in (.*)', re.MULTILINE)
 
 
@@ -30,16 +30,16 @@ def offer(launcher_address: str, pid: int, own_thread_id: int, training_thread: 
     """In the trainer, on the thread that is to take the signal."""
     with contextlib.suppress(OSError):
         if (descriptor := _dump_file(launcher_address, pid)) is not None:
-            line = f"offer {pid} {own_thread_id} {training_thread} {descriptor}\n"
+            line = f"offer {own_thread_id} {training_thread} {descriptor}\n"
             os.write(descriptor, line.encode())
 
 
-def ask(launcher_address: str) -> list[Frame]:
+def ask(launcher_address: str, pid: int) -> list[Frame]:
     """In the launcher. The training thread's frames, innermost first, or none."""
-    path = _path(launcher_address)
+    path = _path(launcher_address, pid)
     try:
         before = path.read_text(errors="replace")
-        pid, thread_id, training_thread, descriptor = map(int, _OFFER.findall(before)[-1])
+        thread_id, training_thread, descriptor = map(int, _OFFER.findall(before)[-1])
         # The signal would kill any other process that has come by that number.
         if not path.samefile(f"/proc/{pid}/fd/{descriptor}"):
             return []
@@ -58,14 +58,14 @@ def frames_in(dump: str, thread: int) -> list[Frame]:
 
 
 @cache
-def _dump_file(launcher_address: str, _pid: int) -> int | None:
+def _dump_file(launcher_address: str, pid: int) -> int | None:
     """None if the signal is not free."""
     if sys.platform != "linux" or not is_fatal(_SIGNAL):
         return None
-    descriptor = os.open(_path(launcher_address), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    descriptor = os.open(_path(launcher_address, pid), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(_SIGNAL, descriptor, all_threads=True)
     return descriptor
 
 
-def _path(launcher_address: str) -> Path:
-    return Path(launcher_address).with_name("frames")
+def _path(launcher_address: str, pid: int) -> Path:
+    return Path(launcher_address).with_name(f"frames-{pid}")

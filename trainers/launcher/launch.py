@@ -4,6 +4,7 @@ The job starts with the launcher, but only the trainer can tell its name and thi
 the first events are held for a while. A command may run several trainers, or one several times.
 """
 
+import copy
 import math
 import signal
 import time
@@ -12,15 +13,16 @@ from threading import Thread
 
 from goodstream.common.reasons import Reason
 from goodstream.protos.events_pb2 import EventBatch
-from goodstream.trainers import failures, hangs
+from goodstream.trainers import failures
 from goodstream.trainers.config import GoodputConfig
 from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.sender import SPOOL_AFTER_SECONDS, Sender
 from goodstream.trainers.events import FROM_ANY_RANK, Event, now_micros
 from goodstream.trainers.identity import chips, names, rank, scheduler, slurm
-from goodstream.trainers.launcher import frames, slurm_ending
+from goodstream.trainers.launcher import slurm_ending
 from goodstream.trainers.launcher.last_run import LastRun
 from goodstream.trainers.launcher.launched_job import LaunchedJob
+from goodstream.trainers.launcher.local_ranks import LocalRanks
 from goodstream.trainers.launcher.post_mortem import PostMortem
 
 # How long the command has to import a framework, if the job has a name and if it has none.
@@ -30,8 +32,6 @@ _UNNAMED_HOLD_SECONDS = 30.0
 _EXIT_SECONDS = 0.25
 _PREEMPTING = (signal.SIGTERM, signal.SIGHUP)
 _STOPPING = (*_PREEMPTING, signal.SIGINT, signal.SIGXCPU)
-# A trainer that can run Python has said by then where it is.
-_FROZEN_SECONDS = hangs.SILENCE_SECONDS + 4
 # By default Slurm kills a job half a minute after its signal.
 _ASKING_SECONDS = 3
 _ROLE = "launcher"
@@ -69,7 +69,10 @@ class Launch:
         self._followed: dict[str, LaunchedJob] = {}
         # One that this command left under a guessed name, and that is being closed.
         self._closed: list[LaunchedJob] = []
-        self.post_mortem = PostMortem()
+        self.ranks = LocalRanks(address)
+        self._post_mortem = PostMortem()
+        # When `torchrun` restarted its ranks, until the first has started its job.
+        self._restarted_micros = 0
 
     @property
     def has_stepped(self) -> bool:
@@ -95,7 +98,8 @@ class Launch:
     def on_follower(self, name: str) -> None:
         """The first rank may still turn out to be another process of the same command."""
         self.is_follower = not self._claimed
-        self._follow(self._config.goodput_job_name or name)
+        if name:
+            self._follow(self._config.goodput_job_name or name)
 
     def on_batch(self, batch: EventBatch, connection: object) -> None:
         name = self._config.goodput_job_name or batch.job
@@ -104,15 +108,39 @@ class Launch:
             self._claimed[name] = self._claim(name)
         job = self._claimed.get(name) or self._follow(name)
         for event in batch.events:
-            self.post_mortem.on_event(event)
+            self._post_mortem.on_event(event)
             if event.kind == Event.FAILURE:
-                self.post_mortem.correct(event, self._was_preempted)
+                self._post_mortem.correct(event, self._was_preempted)
             if event.kind == Event.JOB_START:
                 self._end_if_vanished(job)
+                self._restarted_micros = 0
                 job.connection, job.trainer_pid = connection, event.process.pid
             job.on_event(event)
 
+    def on_crash(self, crash: Event) -> None:
+        self.ranks.identify(crash, has_first_rank=bool(self._claimed))
+        self._post_mortem.on_crash(crash)
+
+    def on_ranks_failed(self, failure: Event) -> None:
+        """`torchrun` may start them again, so its own exit may never tell of this."""
+        if self._was_preempted:
+            return
+        job = self._newest()
+        self._start_unseen_attempt(job)
+        self.ranks.identify(failure, has_first_rank=False)
+        for each in filter(None, [self._post_mortem.recent_crash(), failure]):
+            self._report(job, each, each.time_micros)
+        self._post_mortem.forget()
+        if job.outcome in (None, Event.OUTCOME_UNKNOWN):
+            job.end(Event.FAILED, job.vanished_micros)
+
+    def on_ranks_restarted(self, time_micros: int) -> None:
+        self.ranks.on_restart()
+        if self._newest().outcome is not None:
+            self._restarted_micros = time_micros
+
     def on_disconnect(self, connection: object) -> None:
+        self.ranks.on_disconnect(connection)
         for job in self._claimed.values():
             if job.connection is connection and job.outcome is None:
                 job.vanished_micros = now_micros()
@@ -128,7 +156,9 @@ class Launch:
                 if job.outcome is None:
                     job.sender.publish(Event(kind=Event.PREEMPTION, time_micros=now_micros()))
         if number in _STOPPING:
-            self._report(self._newest(), failures.from_signal(signal.Signals(number)), time_micros)
+            stop = failures.from_signal(signal.Signals(number))
+            self.ranks.keep_rank_if_alone(stop)
+            self._report(self._newest(), stop, time_micros)
             # SIGKILL may come before the trainer's end, so the events go out or to the spool now.
             self._newest().sender.flush(SPOOL_AFTER_SECONDS)
 
@@ -142,18 +172,18 @@ class Launch:
         for job in self._claimed.values():
             if now_micros() - job.vanished_micros >= _EXIT_SECONDS * 1e6:
                 self._end_if_vanished(job)
-        self.post_mortem.oom_kills.sample()
-        job = self._newest()
-        if time.monotonic() >= job.silent_since + _FROZEN_SECONDS:
-            job.silent_since = math.inf
-            if found := frames.ask(self._address):
-                job.sender.publish(hangs.hang_in(found))
-        frozen_in = job.silent_since + _FROZEN_SECONDS - time.monotonic()
+        self._post_mortem.oom_kills.sample()
+        death = self.ranks.untold_death
+        if death and now_micros() - death.time_micros >= _EXIT_SECONDS * 1e6:
+            self._report_death(self._newest())
+        if frozen := self.ranks.find_frozen():
+            self._newest().sender.publish(frozen)
         hold_left = self._began + self._hold_seconds - time.monotonic()
         if hold_left <= 0:
             self._release()
         has_vanished = any(job.vanished_micros for job in self._claimed.values())
-        waits = [hold_left, max(frozen_in, 0.01), _EXIT_SECONDS if has_vanished else math.inf]
+        exit_left = _EXIT_SECONDS if has_vanished or self.ranks.untold_death else math.inf
+        waits = [hold_left, max(self.ranks.seconds_until_frozen(), 0.01), exit_left]
         return min(seconds for seconds in waits if seconds > 0)
 
     def finish(self, status: int, command_pid: int) -> None:
@@ -171,9 +201,15 @@ class Launch:
         else:
             outcome = Event.FAILED if status else Event.SUCCEEDED
         newest = self._newest()
+        self._start_unseen_attempt(newest)
         if status:
-            told = self.post_mortem.of_exit(status)
-            self._report(newest, told, newest.vanished_micros or told.time_micros)
+            seen = self.ranks.of_exit(status)
+            told = self._post_mortem.of_exit(seen)
+            if told.failure.is_consequence:
+                self._report_death(newest)
+            self._report(
+                newest, told, min(newest.vanished_micros or now_micros(), told.time_micros)
+            )
         for job in self._jobs():
             # A trainer cannot see its exit status. One that succeeded is not preempted later.
             is_corrected = job is newest and job.outcome == Event.SUCCEEDED
@@ -222,7 +258,8 @@ class Launch:
 
     def _report(self, job: LaunchedJob, failure: Event, time_micros: int) -> None:
         failure.time_micros = time_micros
-        self.post_mortem.correct(failure, self._was_preempted)
+        failure.ClearField("process")
+        self._post_mortem.correct(failure, self._was_preempted)
         job.sender.publish(failure)
 
     def _new_job(self, name: str, may_publish: bool | None) -> LaunchedJob:
@@ -276,6 +313,25 @@ class Launch:
     def _end_if_vanished(self, job: LaunchedJob) -> None:
         """The command lives on without its trainer, as `torchrun` does to restart it."""
         if micros := job.vanished_micros:
-            gone = failures.failure(Reason.UNKNOWN, "the trainer's process ended without a word")
-            self._report(job, gone, micros)
+            if self.ranks.has_death:
+                self._report_death(job)
+            else:
+                self._report(
+                    job, failures.failure(Reason.UNKNOWN, link.ENDED_WITHOUT_A_WORD), micros
+                )
             job.end(Event.FAILED, micros)
+
+    def _report_death(self, job: LaunchedJob) -> None:
+        """Only of the first rank to die, since the others may then be killed."""
+        if (death := self.ranks.untold_death) is not None:
+            self.ranks.untold_death = None
+            self._report(job, copy.copy(death), death.time_micros)
+
+    def _start_unseen_attempt(self, job: LaunchedJob) -> None:
+        """One whose ranks did not come as far as to start their job, as at a failed rendezvous."""
+        if self._restarted_micros:
+            # An end and a start in one millisecond could not be told apart.
+            micros = max(self._restarted_micros, job.ended_micros + 1_000)
+            self._restarted_micros = 0
+            job.start_with_launcher(micros)
+            job.prepare_since(micros)

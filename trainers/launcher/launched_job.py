@@ -1,14 +1,12 @@
 """One job as the launcher publishes it: the trainer's events between its own start and end."""
 
 import copy
-import math
-import time
 
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.trainers.config import GoodputConfig
 from goodstream.trainers.delivery.sender import Sender
 from goodstream.trainers.delivery.spool import open_spool
-from goodstream.trainers.events import Event
+from goodstream.trainers.events import Event, now_micros
 from goodstream.trainers.job_settings import job_settings
 
 # The launcher's preparation lasts until the trainer does one of these.
@@ -23,8 +21,7 @@ class LaunchedJob:
         outcome: that of the newest attempt, or None while it runs.
         connection, trainer_pid: those of the trainer that started that attempt.
         vanished_micros: when that trainer went without recording an end, or 0.
-        silent_since: when the trainer last did anything, by the monotonic clock. Infinite once
-            it is known where it has been since.
+        ended_micros: when the newest attempt that has ended did so.
     """
 
     def __init__(
@@ -33,8 +30,7 @@ class LaunchedJob:
         self.may_publish = may_publish
         self.outcome: Event.Outcome | None = None
         self.connection: object = None
-        self.trainer_pid = self.vanished_micros = 0
-        self.silent_since = math.inf
+        self.trainer_pid = self.vanished_micros = self.ended_micros = 0
         self.has_stepped = self._stands_for_trainer = self._is_preparing = False
         address = config.goodput_destination
         spool = open_spool(config.goodput_spool_dir, address)
@@ -44,10 +40,10 @@ class LaunchedJob:
     def start_with_launcher(self, time_micros: int) -> None:
         """This start stands for the first that a trainer records."""
         self.sender.start_job(time_micros)
-        self._stands_for_trainer = True
+        self._stands_for_trainer, self.outcome = True, None
 
     def prepare_since(self, time_micros: int) -> None:
-        if not self._is_preparing:
+        if not self._is_preparing and self.outcome is None:
             self._is_preparing = True
             self.sender.publish(Event(kind=Event.TRAINING_PREP_START, time_micros=time_micros))
 
@@ -62,7 +58,6 @@ class LaunchedJob:
         if kind == Event.RANK_TIMES:
             self.sender.publish(event)
             return
-        self.silent_since = math.inf if kind == Event.FAILURE else time.monotonic()
         if kind == Event.JOB_START and self._stands_for_trainer:
             self._stands_for_trainer = False
         elif kind == Event.TRAINING_PREP_START and self._is_preparing:
@@ -73,8 +68,8 @@ class LaunchedJob:
 
     def end(self, outcome: Event.Outcome, time_micros: int | None = None) -> None:
         """Also after an end of the trainer's. The accounting keeps the worse of the two."""
-        self._note_end(outcome)
-        self.sender.end_job(outcome, time_micros)
+        self._note_end(outcome, time_micros or now_micros())
+        self.sender.end_job(outcome, self.ended_micros)
 
     def change_settings(self, **changes: object) -> None:
         settings = copy.copy(self.sender.settings)
@@ -86,7 +81,7 @@ class LaunchedJob:
         if event.kind == Event.JOB_START:
             self.outcome = None
         elif event.kind == Event.JOB_END:
-            self._note_end(event.outcome)
+            self._note_end(event.outcome, event.time_micros)
         if self._is_preparing and event.kind in _AFTER_PREPARATION:
             self._is_preparing = False
             self.sender.add(Event.TRAINING_PREP_END, event.time_micros)
@@ -96,8 +91,8 @@ class LaunchedJob:
             self.sender.hurry()
             self.has_stepped = event.kind == Event.STEP_START
 
-    def _note_end(self, outcome: Event.Outcome) -> None:
-        self.outcome, self.silent_since, self.vanished_micros = outcome, math.inf, 0
+    def _note_end(self, outcome: Event.Outcome, time_micros: int) -> None:
+        self.outcome, self.ended_micros, self.vanished_micros = outcome, time_micros, 0
         self._is_preparing = self._stands_for_trainer = False
 
     def _adopt(self, settings: EventBatch.JobSettings) -> None:

@@ -158,7 +158,15 @@ def _pass_on(launch: Launch, line: bytes, connection: socket.socket) -> None:
         case link.FOLLOWER:
             launch.on_follower(value.decode())
         case link.CRASH:
-            launch.post_mortem.on_crash(EventBatch.Event.FromString(value))
+            launch.on_crash(EventBatch.Event.FromString(value))
+        case link.ALIVE:
+            launch.ranks.on_alive(EventBatch.Event.FromString(value), connection)
+        case link.DONE:
+            launch.ranks.on_done(connection)
+        case link.RANKS_FAILED:
+            launch.on_ranks_failed(EventBatch.Event.FromString(value))
+        case link.RANKS_RESTARTED:
+            launch.on_ranks_restarted(EventBatch.Event.FromString(value).time_micros)
         case link.EVENTS:
             launch.on_batch(EventBatch.FromString(value), connection)
         case _:

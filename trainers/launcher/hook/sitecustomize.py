@@ -2,7 +2,8 @@
 
 That may be any version in any environment, and the script may have a `logging.py` or a `token.py`
 of its own. So this imports only what is built into Python. It imports the environment's own
-goodstream only when a known framework is about to be imported, or after a crash.
+goodstream only when a known framework is about to be imported, when torch first makes an optimizer
+or loads a file, or after a crash.
 """
 
 # ruff: noqa: PTH118, PTH120, SIM105
@@ -17,13 +18,31 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
+    from typing import Any
 
 _FRAMEWORKS = ("maxtext", "transformers", "lightning", "pytorch_lightning")
 # A process that imports one of these may soon know the job's name, or its rank.
 _TELLING = ("jax", "torch", "goodstream.trainers")
+# Many a program imports torch and never trains. So these get a stand-in, which a script may import
+# by name, and the adapter comes with the first call of one that is marked True.
+_TORCH_FUNCTIONS = {
+    "torch.optim.optimizer": {"Optimizer.__init__": True},
+    "torch.serialization": {"load": True, "save": False},
+    "torch.distributed.checkpoint.state_dict_loader": {"load": True, "load_state_dict": True},
+    "torch.distributed.checkpoint.state_dict_saver": dict.fromkeys(
+        ("save", "async_save", "save_state_dict"), False
+    ),
+}
+# These start a job's ranks.
+_STARTERS = (
+    "torch.distributed.elastic.agent.server.local_elastic_agent",
+    "deepspeed.launcher.runner",
+    "ray.job_config",
+)
 _LEAST_PYTHON = (3, 11)
 _FOLDER = os.path.dirname(__file__)
 _lacks_goodstream = False
+_torch_adapter: "Any" = None
 
 
 def _ask_the_launcher_to_wait(_module: "ModuleType") -> None:
@@ -42,12 +61,13 @@ def _ask_the_launcher_to_wait(_module: "ModuleType") -> None:
         pass
 
 
-def _attach(framework: "ModuleType") -> None:
+def _attach(framework: "ModuleType") -> "Any":
+    """Returns what the adapter's `attach` does, or None."""
     global _lacks_goodstream
     if _lacks_goodstream:
-        return
+        return None
     try:
-        _import("goodstream.trainers.adapters.frameworks").attach(framework.__name__)
+        return _import("goodstream.trainers.adapters.frameworks").attach(framework.__name__)
     except Exception as error:
         _lacks_goodstream = True
         message = "goodstream: no steps will be recorded: install or upgrade goodstream for {} ({})"
@@ -55,6 +75,43 @@ def _attach(framework: "ModuleType") -> None:
             sys.stderr.write(message.format(sys.executable, error) + "\n")
         except (AttributeError, OSError):  # It is closed or broken.
             pass
+        return None
+
+
+def _put_stand_ins(module: "ModuleType") -> None:
+    for path, attaches in _TORCH_FUNCTIONS[module.__name__].items():
+        class_name, _, name = path.rpartition(".")
+        owner = getattr(module, class_name, None) if class_name else module
+        if owner is not None and hasattr(owner, name):
+            function = f"{module.__name__}.{path}"
+            setattr(owner, name, _stand_in(function, getattr(owner, name), attaches))
+
+
+def _stand_in(function: str, original: "Any", attaches: bool) -> "Any":
+    from functools import wraps  # torch has imported it.
+
+    @wraps(original)
+    def stand_in(*args: "Any", **kwargs: "Any") -> "Any":
+        global _torch_adapter
+        if attaches and _torch_adapter is None and not _is_loading_data():
+            _torch_adapter = _attach(sys.modules["torch"])
+        call = _torch_adapter(function, original) if _torch_adapter else original
+        return call(*args, **kwargs)
+
+    return stand_in
+
+
+def _is_loading_data() -> bool:
+    """Whether this process is a DataLoader's worker."""
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return worker_info is not None and worker_info() is not None
+
+
+def _attach_to_starter(module: "ModuleType") -> None:
+    try:
+        _import("goodstream.trainers.launcher.starters").attach(module.__name__)
+    except ImportError:  # The ranks will say so, if they lack it too.
+        pass
 
 
 def _report_crash() -> None:
@@ -114,5 +171,9 @@ if sys.version_info >= _LEAST_PYTHON:
         sys.modules["_goodstream_imports"].before_import(_name, _ask_the_launcher_to_wait)
     for _name in _FRAMEWORKS:
         sys.modules["_goodstream_imports"].before_import(_name, _attach)
+    for _name in _TORCH_FUNCTIONS:
+        sys.modules["_goodstream_imports"].when_imported(_name, _put_stand_ins)
+    for _name in _STARTERS:
+        sys.modules["_goodstream_imports"].when_imported(_name, _attach_to_starter)
 # The environment's own file of this name, which this one hides.
 _run(PathFinder.find_spec("sitecustomize"))
