@@ -102,7 +102,7 @@ _KEYS = (
     *("Traceback (most", "Error: ", "Exception: ", "signal", "SIGTERM", "preempt"),
     *("srun: error", "(exitcode", "Fatal Python", " Killed", " Segmentation", "kill event"),
     *(_SLURM_NOTICE, "Training stopped", "Aborting training", "what():", "Check failed"),
-    *("return code = -", "-- Process ", _ROOT_CAUSE, *_STOPS_RANKS, *_TELLING_WORDS),
+    *("return code = -", "-- Process ", _ROOT_CAUSE, "] Killing ", *_TELLING_WORDS),
 )
 # A signal or a failed save says what happened, and a later line may say why.
 _EXPLAINED_BY = {
