@@ -63,6 +63,8 @@ def hosts_table(hosts: Sequence[HostRow], total: Usage) -> Table:
     unit = total.unit.capitalize()
     table = table_of("Host", unit, "Interruptions", "Hardware", "Suspected", "Expected")
     table.add_column("Straggling", justify="right")
+    # Every column counts in a terminal of 80.
+    table.show_edge = table.pad_edge = False
     for host in hosts[:MOST_ROWS]:
         table.add_row(
             literal(host.usage.group + (" (!)" if host.fails_too_often else "")),

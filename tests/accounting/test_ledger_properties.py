@@ -17,6 +17,7 @@ from support.ledgers import (
 from support.seeds import seeds
 from support.simulated.any_job import (
     KINDS_OF_JOB,
+    chaos_with_ranks,
     device_clock,
     host_ahead,
     measured_chaos,
@@ -46,7 +47,7 @@ def test_every_cause_in_every_window_matches_what_the_job_really_did(seed):
     assert_true_to(job, replayed(events_of(job), job.now))
 
 
-@pytest.mark.parametrize("make", KINDS_OF_JOB)
+@pytest.mark.parametrize("make", [*KINDS_OF_JOB, chaos_with_ranks])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_categories_add_up_to_the_wall_time(make, seed):
     events, as_of = make(seed)
@@ -62,7 +63,7 @@ def test_the_categories_add_up_to_the_wall_time(make, seed):
         assert min(figures.badput_seconds.values(), default=1) > 0
 
 
-@pytest.mark.parametrize("make", KINDS_OF_JOB)
+@pytest.mark.parametrize("make", [*KINDS_OF_JOB, chaos_with_ranks])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_ticking_saving_and_loading_at_any_point_changes_nothing(make, seed):
     events, as_of = make(seed)
@@ -70,7 +71,7 @@ def test_ticking_saving_and_loading_at_any_point_changes_nothing(make, seed):
     assert streamed(on_time(events), as_of, tick_seconds) == replayed(events, as_of)
 
 
-@pytest.mark.parametrize("make", KINDS_OF_JOB)
+@pytest.mark.parametrize("make", [*KINDS_OF_JOB, chaos_with_ranks])
 @pytest.mark.parametrize("seed", SEEDS[:5])
 def test_reordering_within_the_horizon_changes_nothing(make, seed):
     events, as_of = make(seed)

@@ -2,8 +2,9 @@
 
 import random
 
-from support.ledgers import Event, checkpoint, event, events_of
+from support.ledgers import Event, checkpoint, event, events_of, settings
 from support.simulated.host_and_device import eventful_host_and_device
+from support.simulated.ranks import RankedJob, only
 from support.simulated.simulator import EPOCH, eventful_job
 
 HOUR = 3600
@@ -85,6 +86,21 @@ def measured_chaos(seed):
             for _ in range(chance.choice([1, 1, 3])):
                 log("JOB_START", chance.choice([0, 0.1, 20]), process={"host": f"h{writer}"})
     return events, now + chance.choice([100, 5000])
+
+
+def chaos_with_ranks(seed):
+    """With ranks' summaries, losses and sizes of steps, which fit none of its attempts."""
+    (events, as_of), chance = chaos(seed), random.Random(seed)
+    ranked = RankedJob(chance.choice([2, 9]), seed=seed)
+    while ranked.now < as_of - HOUR:
+        ranked.train(chance.choice([3, 40]), only(chance.randrange(3), seconds=5), seconds=10)
+    events += [each for each in ranked.events if each.kind == Event.RANK_TIMES]
+    for _ in range(6):
+        events.append(event(chance.uniform(EPOCH, as_of), "LOSS_DIVERGED"))
+        events.append(event(chance.uniform(EPOCH, as_of), "LOSS_RECOVERED"))
+    for seconds in EPOCH, chance.uniform(EPOCH, as_of):
+        events.append(settings(seconds, tokens_per_step=chance.randrange(1, 10**6)))
+    return events, as_of
 
 
 def host_ahead(seed):
