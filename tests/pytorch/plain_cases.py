@@ -198,6 +198,14 @@ def breaks_after_a_load():
         train(model, optimizer, 1)
 
 
+@case
+def critic_updates_more_often():
+    (model, optimizer), (critic, critics) = model_and_optimizer(), model_and_optimizer()
+    for _ in range(2):
+        train(critic, critics, 2)
+        train(model, optimizer, 1)
+
+
 class Slow(list):
     def __getitem__(self, index):
         time.sleep(0.3)

@@ -143,7 +143,7 @@ def test_a_checkpoint_that_does_not_say_begins_a_new_run_and_no_step_is_called_l
     [
         *("pretrained", "folds", "closure", "subclass", "optimized_inputs", "no_backward"),
         *("breaks_after_a_load", "data_in_files", "fetches_ahead", "evaluates_a_few_batches"),
-        "own_job",
+        *("critic_updates_more_often", "own_job"),
     ],
 )
 def test_four_steps_are_four(cases, name):

@@ -1,7 +1,7 @@
 """The steps of a hand-written PyTorch loop, which says nothing of them itself.
 
-A step lasts from one update of the weights to the next. Only its last backward pass shows that the
-loop has not ended, so its start is recorded then, with the earlier time.
+A step lasts from one update of the weights to the next. Only that next update shows that the loop
+has not ended, so the step's start is recorded then, with the earlier time.
 """
 
 import atexit
@@ -82,12 +82,12 @@ class PlainLoop:
         # The threads that are inside a load of a batch, a save or a restore.
         self._busy: set[int] = set()
         self.is_in_backward = self.has_optimizer = self._has_model = False
-        self._is_own_job = self._is_updating = self._is_step_recorded = False
+        self._is_own_job = self._is_updating = self._has_gradients = False
         self._made_micros = self._step_micros = now_micros()
         # The start of the newest step as the job has it, unless the script has recorded another.
         self._recorded_micros = 0
+        # The first step in a job of the script's own, and its start, until the second.
         self._unrecorded: tuple[int, int] | None = None
-        self._backwards = self._backwards_in_last_step = 0
         self._loss: Any = None
         # The optimizers that have updated in the newest step, each by its first parameter.
         self._updated: set[int] = set()
@@ -115,13 +115,11 @@ class PlainLoop:
 
     def before_backward(self, loss: Any) -> None:
         self._count_compiled()
-        self._backwards += 1
+        self._has_gradients = True
         is_scalar = isinstance(loss, sys.modules["torch"].Tensor) and loss.numel() == 1
         if is_scalar and self.has_optimizer:
             self._loss = loss.detach()
         self._passes.note_used()
-        if self._backwards == self._backwards_in_last_step and not self._unrecorded:
-            self._record_start()
 
     def before_update(self) -> None:
         self._count_compiled()
@@ -179,7 +177,6 @@ class PlainLoop:
         elif loaded.by_note is None or not loaded.has_optimizer_state:
             # A script may also load its best model so far, which is no newer.
             loaded.by_note = max(noted_steps, loaded.by_note or 0)
-        self._is_step_recorded &= self._resumed_steps() is None
 
     def note_optimizer_state(self, state_dict: Any) -> None:
         loaded = self._loaded = self._loaded or _Loaded()
@@ -188,7 +185,6 @@ class PlainLoop:
         if loaded.by_note is None and (loaded.micros or self.is_busy):
             counts = saved_steps.in_optimizer(state_dict), loaded.by_optimizer
             loaded.by_optimizer = max(filter(None, counts), default=None)
-        self._is_step_recorded &= self._resumed_steps() is None
 
     @contained
     def finish(self) -> None:
@@ -219,7 +215,7 @@ class PlainLoop:
         """A step has each optimizer's update once. It is counted at the first of them."""
         self._is_updating = False
         groups = optimizer.param_groups
-        if not self._backwards and all(_is_zero(group.get("lr")) for group in groups):
+        if not self._has_gradients and all(_is_zero(group.get("lr")) for group in groups):
             # That is how torch makes an optimizer's state, to load a checkpoint into it.
             return
         first = _first_tensor(optimizer)
@@ -233,14 +229,13 @@ class PlainLoop:
         if self.job is None:
             self._start_job()
         else:
-            self._record_start()
+            self._record_start(self.job)
         self._passes.note_used()
-        if self._is_step_recorded:
+        if self._unrecorded is None:
             self._recorder.record_step_result(self._steps_done, self._loss)
         self._passes.note_step_done()
         self._steps_done += 1
-        self._backwards_in_last_step, self._backwards = self._backwards, 0
-        self._loss, self._is_step_recorded, self._step_micros = None, False, now_micros()
+        self._loss, self._has_gradients, self._step_micros = None, False, now_micros()
 
     def _start_job(self) -> None:
         running = registry.running_job()
@@ -274,15 +269,12 @@ class PlainLoop:
         if is_unknown:
             _begin_new_run(job, prepared_micros)
         if self._is_own_job:
-            self._record_start()
+            self._record_start(job)
         else:
             # The script may be about to record this step itself.
             self._unrecorded = self._steps_done, self._step_micros
 
-    def _record_start(self) -> None:
-        job = self.job
-        if job is None or self._is_step_recorded:
-            return
+    def _record_start(self, job: Job) -> None:
         if job.step_micros != self._recorded_micros or _has_other_steps(job) or not job.running:
             give_way()
             return
@@ -296,7 +288,7 @@ class PlainLoop:
         loaded_micros = job.loaded_micros
         self._recorder.record_step_start_time(self._steps_done, as_time(self._step_micros))
         job.loaded_micros = loaded_micros if loaded_micros > self._step_micros else 0
-        self._recorded_micros, self._is_step_recorded = job.step_micros, True
+        self._recorded_micros = job.step_micros
 
 
 _loop: PlainLoop | None = None
