@@ -1,5 +1,6 @@
 """Runs the stage of speed in two parts: once on what is final, and at each tick on the rest."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -107,13 +108,16 @@ def _fresh_starts(state: LedgerState, runs: list[Run]) -> list[int]:
     times_ms = [run.start_ms for run in runs]
     times_ms += [each.start_ms for each in state.attempts if each.trigger in elastic]
     for (_, before), (since_ms, owner) in pairwise(ownerships_of(state)):
-        if _plan(owner) != _plan(before):
+        if _is_planned_change(before, owner):
             times_ms.append(since_ms)
     return sorted(times_ms)
 
 
-def _plan(owner: Owner) -> tuple[object, ...]:
-    return owner.chips, owner.accelerator_type, owner.batch_size, owner.tokens_per_step
+def _is_planned_change(before: Owner, after: Owner) -> bool:
+    fixed = attrgetter("chips", "accelerator_type", "batch_size")
+    # Tokens that are counted are a mean, which moves a little.
+    has_same_tokens = math.isclose(before.tokens_per_step, after.tokens_per_step, rel_tol=0.04)
+    return fixed(before) != fixed(after) or not has_same_tokens
 
 
 def _newest(times_ms: list[int], until_ms: int) -> int:

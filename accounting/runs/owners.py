@@ -68,26 +68,35 @@ def forget_owners_before(state: LedgerState, run_start_ms: int) -> None:
 def _ownerships(owners: Sequence[Owner], attempts: Sequence[Attempt]) -> list[Ownership]:
     """Chips are detected only once the framework is up. So what an attempt announces while it
     starts holds from its start, and one that died before then had the chips of the one before.
+    What is left unsaid later in an attempt, as by a rotated log, stays as it was.
     """
     ownerships: list[Ownership] = []
-    for (start_ms, has_steps), group in groupby(owners, lambda each: _start(each, attempts)):
+    for (start_ms, is_afresh), group in groupby(owners, lambda each: _start(each, attempts)):
         given, owner = list(group), Owner()
         if ownerships and all(is_same(each, ownerships[-1].owner) for each in given):
             continue
         owner.CopyFrom(given[-1])
-        if ownerships and not has_steps:
+        if ownerships and not is_afresh:
             given.insert(0, ownerships[-1].owner)
         if known := next((each for each in reversed(given) if each.chips), None):
             owner.chips, owner.accelerator_type = known.chips, known.accelerator_type
-        for name in _SIZES:
-            setattr(owner, name, next(filter(None, map(attrgetter(name), reversed(given))), 0))
+        _fill_in_sizes(owner, given)
         if not ownerships or not is_same(owner, ownerships[-1].owner):
             ownerships.append(Ownership(start_ms if ownerships else 0, owner))
     return ownerships
 
 
+def _fill_in_sizes(owner: Owner, oldest_first: list[Owner]) -> None:
+    """From the newest that knows each, unless that had another batch size."""
+    for earlier in reversed(oldest_first):
+        if len({owner.batch_size, earlier.batch_size} - {0}) > 1:
+            return
+        for name in _SIZES:
+            setattr(owner, name, getattr(owner, name) or getattr(earlier, name))
+
+
 def _start(owner: Owner, attempts: Sequence[Attempt]) -> tuple[int, bool]:
-    """From when it holds, and whether the attempt of that time took a step."""
+    """From when it holds, and whether that is the start of an attempt that took a step."""
     count = bisect_right(attempts, owner.since_ms, key=attrgetter("start_ms"))
     if not count:
         return 0, False
@@ -95,7 +104,7 @@ def _start(owner: Owner, attempts: Sequence[Attempt]) -> tuple[int, bool]:
     has_steps = attempt.HasField("first_step")
     up_ms = (attempt.first_step_ms if has_steps else attempt.heard_ms) + _LATE_MS
     is_starting = owner.since_ms <= (min(up_ms, attempt.heard_ms) if attempt.ended else up_ms)
-    return attempt.start_ms if is_starting else owner.since_ms, has_steps
+    return (attempt.start_ms, has_steps) if is_starting else (owner.since_ms, False)
 
 
 def _owner(settings: EventBatch.JobSettings, since_ms: int) -> Owner:

@@ -92,7 +92,8 @@ class Paces:
 
 
 def _median_difference(values: list[float], apart: int) -> float:
-    return median(list(map(abs, map(sub, values[apart:], values))) or [0.0])
+    differences: list[float] = list(map(abs, map(sub, values[apart:], values)))
+    return median(differences or [0])
 
 
 def _is_flat(values: list[float]) -> bool:

@@ -94,6 +94,16 @@ def test_a_planned_change_is_no_slowdown_and_sets_a_new_pace(field, restarts):
     assert job.train(1_000, 2.4).snapshot().slowdowns[0].before_seconds == pytest.approx(2, 0.01)
 
 
+def test_a_rotated_log_or_a_mean_that_moves_is_no_planned_change():
+    job = Job(chips=8, batch_size=4, tokens_per_step=1_000).train(500, 1).announce(batch_size=4)
+    job.train(500, 1).announce(chips=8, batch_size=4, tokens_per_step=1_010)
+    snapshot = job.train(500, 1.2).snapshot()
+    assert len(snapshot.slowdowns) == 1
+    assert snapshot.tokens == pytest.approx(1_505_000, abs=2_000)
+    assert not snapshot.cumulative.hours_without_chips.total
+    assert not job.announce(batch_size=8).train(100, 2).snapshot().HasField("tokens")
+
+
 @pytest.mark.parametrize("noise", [0.02, 0.2])
 def test_noise_saves_evaluations_short_spells_and_speedups_are_no_slowdown(noise):
     for seed in range(3):
