@@ -41,6 +41,10 @@ def recording_job(config: object) -> Job | None:
     return job
 
 
+def all_jobs() -> list[Job]:
+    return list(_jobs.values())
+
+
 def running_job() -> Job | None:
     return next((job for job in _jobs.values() if job.running), None)
 
@@ -54,7 +58,7 @@ def _abort(*args: object, **kwargs: object) -> patches.Watch:
 
 @atexit.register
 def _at_exit() -> None:
-    for job in list(_jobs.values()):
+    for job in all_jobs():
         job.at_exit()
 
 

@@ -13,6 +13,8 @@ from support.trainers import Event, of_kind, read_events, story
 
 WHEN = datetime(2024, 1, 2, 3, 4, 5, 678901, tzinfo=UTC)
 GOOD = {
+    "rank": 1,
+    "seconds": 0.5,
     "step": 12,
     "value": 0.5,
     "start_time": WHEN,

@@ -239,7 +239,7 @@ class PlainLoop:
 
     def _start_job(self) -> None:
         running = registry.running_job()
-        if _has_other_steps(None) or (registry._jobs and running is None):
+        if _has_other_steps(None) or (registry.all_jobs() and running is None):
             give_way()
             return
         try:
@@ -333,7 +333,7 @@ def _begin_new_run(job: Job, micros: int) -> None:
 
 
 def _has_other_steps(job: Job | None) -> bool:
-    return any(each.step_micros and each is not job for each in registry._jobs.values())
+    return any(each.step_micros and each is not job for each in registry.all_jobs())
 
 
 def _first_tensor(optimizer: Any) -> object:

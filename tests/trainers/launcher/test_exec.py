@@ -386,9 +386,10 @@ def test_a_version_without_a_patched_function_or_with_other_arguments_costs_one_
         from maxtext.common.metric_logger import MetricLogger
         print([MetricLogger().buffer_and_write_metrics(loss) for loss in range(3)])
     """
-    missing, changed, printed, _ = run(
+    missing, also_missing, changed, printed, _ = run(
         *under_exec(path), *python(script), cwd=tmp_path
     ).splitlines()
     assert "reset_eval_metrics, so evaluations may go unrecorded" in missing
+    assert "so tokens may go unrecorded" in also_missing
     assert "failed, and training goes on: TypeError" in changed
     assert printed == "[0, 1, 2]"
