@@ -123,6 +123,38 @@ def test_the_loss_and_what_is_compiled_are_the_same_without_the_launcher(shared,
     assert plain[0]["compiled_frames"] > 0
 
 
+WITH_CUDA = """
+import types, torch, torch.distributed as dist
+from goodstream.trainers.ranks import torch_waits
+
+waits = []
+timer = types.SimpleNamespace(wait_began=lambda stream: waits.append(stream))
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+torch.cuda.is_initialized = lambda: True
+torch_waits.tell(timer)
+x, y = torch.ones(2), torch.ones(2)
+calls = {
+    (x,): [dist.all_reduce],
+    (x, 0): [dist.broadcast, dist.reduce],
+    (x, y): [dist.all_gather_single, dist.reduce_scatter_single, dist.all_to_all_single],
+    (): [dist.barrier],
+}
+for arguments, collectives in calls.items():
+    for collective in collectives:
+        waits.clear()
+        collective(*arguments, async_op=True).wait()
+        assert waits == [None, None], collective
+waits.clear()
+torch.cuda.Stream.wait_event("a stream", types.SimpleNamespace(wait=id))
+assert waits == ["a stream"]
+"""
+
+
+def test_with_cuda_a_collectives_call_and_a_streams_wait_are_seen_too():
+    """NCCL's collectives may leave no `Work`."""
+    run(sys.executable, "-c", WITH_CUDA)
+
+
 def test_a_healthy_job_on_a_busy_machine_names_nobody_in_twenty_runs(tmp_path, path):
     jobs = {f"run-{each}": "ddp --steps=30 --products=5 --device-seconds=0" for each in range(20)}
     with started(sys.executable, "-c", "while True: pass"):

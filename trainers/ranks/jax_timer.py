@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from goodstream.trainers.events import now_micros
-from goodstream.trainers.ranks.timer import MeasuringTimer, Step, unless_stopped
+from goodstream.trainers.ranks.timer import MeasuringTimer, Step
 
 if TYPE_CHECKING:
     from goodstream.trainers.job import Job
@@ -35,10 +35,15 @@ class JaxTimer(MeasuringTimer):
         if began and idle_since and self._has_had_result:
             self._data_micros += max(micros - max(began, idle_since), 0)
 
-    @unless_stopped
     def result_came(self, value: object) -> None:
+        try:
+            if not self.has_stopped:
+                self._note_dispatch(_unfinished(value))
+        except Exception as error:
+            self.stop(error)
+
+    def _note_dispatch(self, queued: list[Any]) -> None:
         job, micros = self._job, now_micros()
-        queued = _unfinished(value)
         # If the step is done already, its call may have waited for the other ranks. Then all that
         # is sure is that the dispatch came after the step's start and its loads.
         dispatched = micros if queued else max(job.step_micros, job.loaded_micros)
@@ -49,7 +54,6 @@ class JaxTimer(MeasuringTimer):
         self._has_had_result, self._data_micros = True, 0
         job.clock.watch_until_idle(queued, micros)
 
-    @unless_stopped
     def _end_step(self, step: Step | None) -> None:
         idle, self._idle, waits = self._idle, None, self._job.waits
         are_waits_known = self._has_loaded and waits.missed_loads == self._missed_loads

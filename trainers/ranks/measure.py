@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from goodstream.trainers.ranks import torch_waits
 from goodstream.trainers.ranks.jax_timer import JaxTimer
-from goodstream.trainers.ranks.timer import RankTimer
+from goodstream.trainers.ranks.timer import RankTimer, warn_unmeasured
 from goodstream.trainers.ranks.torch_timer import TorchTimer
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def attach(job: "Job") -> RankTimer:
     try:
         return NO_TIMER if job.has_own_rank_times else _timer(job)
     except Exception as error:
-        job.sender.warn_once("own time", f"this rank's own time goes unmeasured: {error!r}")
+        warn_unmeasured(job, error)
         return NO_TIMER
 
 

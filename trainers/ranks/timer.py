@@ -1,17 +1,12 @@
 """What the recorder tells whoever measures this rank's own time, and which steps count."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from goodstream.protos.limits import MAX_SPAN_SECONDS
 from goodstream.trainers.events import this_host
 
 if TYPE_CHECKING:
     from goodstream.trainers.job import Job
-
-Arguments = ParamSpec("Arguments")
-Timer = TypeVar("Timer", bound="MeasuringTimer")
 
 # In these, kernels are chosen, memory is allocated, and DDP rebuilds its buckets.
 _FIRST_STEPS = 2
@@ -59,10 +54,15 @@ class MeasuringTimer(RankTimer):
         if job.step == self._step.number:
             return
         self.has_stopped |= job.has_own_rank_times
+        if self.has_stopped:
+            return
         ended, self._step = self._step, Step(job.step, job.step_micros)
         counts = not self._steps_to_leave_out
         self._steps_to_leave_out = max(self._steps_to_leave_out - 1, 0)
-        self._end_step(ended if counts else None)
+        try:
+            self._end_step(ended if counts else None)
+        except Exception as error:
+            self.stop(error)
 
     def _end_step(self, step: Step | None, /) -> None:
         """Is given None for one that is left out."""
@@ -76,22 +76,11 @@ class MeasuringTimer(RankTimer):
                 step.start_micros, step.number, self._rank, self._host, own_micros, data_micros
             )
 
-    def stop(self, reason: str) -> None:
+    def stop(self, fault: Exception) -> None:
+        """What it measured after a fault could be wrong."""
         self.has_stopped = True
-        self._job.sender.warn_once("own time", f"this rank's own time goes unmeasured: {reason}")
+        warn_unmeasured(self._job, fault)
 
 
-def unless_stopped(
-    method: Callable[Concatenate[Timer, Arguments], Any],
-) -> Callable[Concatenate[Timer, Arguments], Any]:
-    """A fault stops the timer, since what it measured after one could be wrong."""
-
-    @wraps(method)
-    def safe(timer: Timer, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
-        try:
-            return None if timer.has_stopped else method(timer, *args, **kwargs)
-        except Exception as error:
-            timer.stop(repr(error))
-            return None
-
-    return safe
+def warn_unmeasured(job: "Job", fault: Exception) -> None:
+    job.sender.warn_once("own time", f"this rank's own time goes unmeasured: {fault!r}")

@@ -1,20 +1,19 @@
 """Tells a timer of each place in which PyTorch waits for other ranks.
 
 These are the lowest that Python can reach, so it does not matter who calls a collective, or by
-what name. Dynamo traces none of them, and is kept from tracing what stands in their place.
+what name. `torch.compile` finds nothing of ours to trace or to compile.
 """
 
-import importlib
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
-from goodstream.trainers.adapters.patches import contained
+from goodstream.common.imports import when_imported
 from goodstream.trainers.ranks.torch_timer import TorchTimer
 
-# The methods of a process group. With NCCL, one that is not asynchronous runs on the caller's
-# stream and leaves no `Work` to wait for. Where there are several names, versions differ.
+# The methods of a process group. On a CPU they return a `Work` at once. With NCCL, one that is not
+# asynchronous runs on the caller's stream, and leaves none. Several names are those of versions.
 _COLLECTIVES = (
     "allgather",
     "allgather_coalesced",
@@ -27,7 +26,6 @@ _COLLECTIVES = (
     "barrier",
     "broadcast",
     "gather",
-    "monitored_barrier",
     "reduce",
     "reduce_scatter",
     "reduce_scatter_single _reduce_scatter_base",
@@ -50,47 +48,60 @@ def tell(timer: TorchTimer) -> None:
 @cache
 def _watch(torch: Any) -> object:
     """Gives what must stay alive."""
-    # Every optimizer has imported it.
-    dynamo = importlib.import_module("torch._dynamo")
-    dynamo.on_compile_start(lambda *_: _timer.leave_out_step())
+    when_imported("torch._dynamo", _watch_compilations)
 
     def watch(owner: object, names: str, is_stream: bool = False) -> None:
         if name := next((each for each in names.split() if hasattr(owner, each)), None):
-            setattr(owner, name, _timed(dynamo, getattr(owner, name), name, is_stream))
+            setattr(owner, name, _timed(torch, getattr(owner, name), name, is_stream))
 
-    for names in _COLLECTIVES:
+    for names in _COLLECTIVES if torch.cuda.is_initialized() else ():
         watch(torch.distributed.ProcessGroup, names)
+    watch(torch.distributed.ProcessGroup, "monitored_barrier")
     watch(torch.distributed.Work, "wait")
     watch(torch._C.Future, "wait")
     # DDP's forward pass sends the first rank's buffers to the others.
     watch(torch.distributed, "_broadcast_coalesced")
     # `wait_stream` calls it.
     watch(torch.cuda.Stream, "wait_event", is_stream=True)
-    _watch_backward(torch, dynamo)
-    return _watch_functional_collectives(torch, dynamo)
+    _watch_backward(torch)
+    return _watch_functional_collectives(torch)
 
 
-def _timed(dynamo: Any, original: Function, name: str, is_stream: bool = False) -> Function:
-    # Not around the whole call, or a waiting rank's stack would end in Dynamo's code.
-    wait_began = dynamo.disable(lambda stream: _timer.wait_began(stream))
-    wait_ended = dynamo.disable(lambda: _timer.wait_ended())
+def _watch_compilations(dynamo: Any) -> None:
+    dynamo.on_compile_start(lambda *_: _timer.leave_out_step())
+
+
+def _uncompiled(torch: Any, function: Function, with_callees: bool = True) -> Function:
+    """Has Dynamo skip its frames, at no cost for a call and with no frame of Dynamo's own."""
+    frames = torch._C._dynamo.eval_frame
+    if not hasattr(frames, "set_code_exec_strategy"):
+        disabled: Function = torch.compiler.disable(function, recursive=with_callees)
+        return disabled
+    actions = frames._FrameAction
+    for_callees = actions.SKIP if with_callees else actions.DEFAULT
+    strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def _timed(torch: Any, original: Function, name: str, is_stream: bool = False) -> Function:
+    is_traced = torch.compiler.is_dynamo_compiling
 
     def timed(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        counts = wait_began(self if is_stream else None)
+        if is_traced() or not _timer.wait_began(self if is_stream else None):
+            return original(self, *args, **kwargs)
         try:
             return original(self, *args, **kwargs)
         finally:
-            if counts:
-                wait_ended()
+            _timer.wait_ended()
 
     # By its caller's name and first argument, pybind11 knows that an override calls its base.
     # With any other, a subclass of `Work` or `ProcessGroup` would recurse for ever.
     timed.__code__ = timed.__code__.replace(co_name=name)
-    dynamo.eval_frame.skip_code(timed.__code__)
-    return wraps(original)(timed)
+    return _uncompiled(torch, wraps(original)(timed))
 
 
-def _watch_backward(torch: Any, dynamo: Any) -> None:
+def _watch_backward(torch: Any) -> None:
     """DDP's reducer waits in C++, in a callback that the engine calls after the last gradient.
 
     Callbacks run in the order in which they were queued. Ours is queued as the pass begins, so it
@@ -98,53 +109,55 @@ def _watch_backward(torch: Any, dynamo: Any) -> None:
     """
     original = torch.autograd._engine_run_backward
     queue = torch.autograd.Variable._execution_engine.queue_callback
+    uncompiled = partial(_uncompiled, torch)
 
-    def hook(function: Function) -> Any:
-        return dynamo.disable(contained(function))
+    @uncompiled
+    def after_callbacks() -> None:
+        _timer.wait_ended()
 
-    wait_ended = hook(lambda: _timer.wait_ended())
-
-    @hook
+    @uncompiled
     def after_gradients() -> None:
         if _timer.wait_began():
-            queue(wait_ended)
+            queue(after_callbacks)
 
-    @hook
+    @uncompiled
     def before_gradients(_gradients: object) -> None:
         queue(after_gradients)
 
-    @hook
-    def add_hook(outputs: Any, handles: list[Any]) -> None:
-        # Compiled autograd would trace the hook.
-        if not (_timer.has_stopped or dynamo.compiled_autograd.compiled_autograd_enabled):
+    @uncompiled
+    def add_hook(outputs: Any) -> Any:
+        try:
+            # Compiled autograd would trace the hook.
+            compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+            if _timer.has_stopped or (compiler and compiler.compiled_autograd_enabled):
+                return None
             node = getattr(outputs[0], "grad_fn", None) if outputs else None
-            if node is not None:
-                handles.append(node.register_prehook(before_gradients))
+            return None if node is None else node.register_prehook(before_gradients)
+        except Exception as error:
+            _timer.stop(error)
+            return None
 
     @wraps(original)
     def run_backward(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        handles: list[Any] = []
         # `autograd.grad` never reaches the reducer.
-        if kwargs.get("accumulate_grad"):
-            add_hook(t_outputs, handles)
+        handle = add_hook(t_outputs) if kwargs.get("accumulate_grad") else None
         try:
             return original(t_outputs, *args, **kwargs)
         finally:
-            for handle in handles:
+            if handle is not None:
                 handle.remove()
 
-    # Only this frame. What the backward pass calls is compiled as it was.
-    dynamo.eval_frame.skip_code(run_backward.__code__)
-    torch.autograd._engine_run_backward = run_backward
+    # What the backward pass calls is compiled as it was.
+    torch.autograd._engine_run_backward = uncompiled(run_backward, with_callees=False)
 
 
-def _watch_functional_collectives(torch: Any, dynamo: Any) -> object:
+def _watch_functional_collectives(torch: Any) -> object:
     """DTensor and compiled graphs wait in an operator. Older versions cannot have it wrapped."""
     if not hasattr(torch.library, "get_kernel"):
         return None
     library = torch.library.Library("_c10d_functional", "IMPL")
     for device in "CPU", "CUDA":
         kernel = torch.library.get_kernel("_c10d_functional::wait_tensor", device)
-        timed = _timed(dynamo, kernel.call_boxed, "wait_tensor")
+        timed = _timed(torch, kernel.call_boxed, "wait_tensor")
         library.impl("wait_tensor", timed, device, with_keyset=True)
     return library
