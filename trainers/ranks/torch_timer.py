@@ -3,9 +3,9 @@
 from collections import deque
 from itertools import pairwise
 from threading import get_ident
+from time import time_ns
 from typing import TYPE_CHECKING, Any
 
-from goodstream.trainers.events import now_micros
 from goodstream.trainers.ranks.timer import MeasuringTimer, Step
 
 if TYPE_CHECKING:
@@ -92,24 +92,25 @@ class TorchTimer(MeasuringTimer):
         self._open_waits += 1
         self._has_waited = True
         if self._open_waits == 1:
-            self._mark(now_micros())
+            self._mark()
         return True
 
     def wait_ended(self) -> None:
         if self._open_waits:
             self._open_waits -= 1
             if not self._open_waits:
-                self._mark(now_micros())
+                self._mark()
 
     def _is_in_backward(self) -> bool:
         """With CUDA, the pass runs on a thread of torch's."""
         return bool(self._torch._C._current_graph_task_id() != -1)
 
-    def _mark(self, micros: int, is_first: bool = False) -> None:
+    def _mark(self, micros: int = 0, is_first: bool = False) -> None:
+        """At the present, by default. A stream can be marked at no other time."""
         marks, job, moment = self._marks, self._job, None
         if (marks or is_first) and len(marks) < _MAX_MARKS and not self.has_stopped:
             try:
-                moment = self._stream.record() if self._stream else micros
+                moment = self._stream.record() if self._stream else micros or time_ns() // 1000
             except Exception as error:
                 self.stop(error)
         if moment is None or not job.has_stepped:
@@ -126,7 +127,7 @@ class TorchTimer(MeasuringTimer):
         marks, has_waited = self._marks, self._has_waited
         # A backward pass that raised has left its wait open.
         self._marks, self._has_waited, self._open_waits = [], False, 0
-        self._mark(now_micros(), is_first=True)
+        self._mark(is_first=True)
         if not self._marks:
             # A query would spoil a capture.
             return
