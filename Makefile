@@ -94,9 +94,10 @@ test-torch: $(TORCH)
 	.venv-torch/bin/pytest tests/pytorch
 
 # One at a time: make bench BENCHMARKS=accounting
-BENCHMARKS ?= accounting ranks logs sacct history recorder launcher gate gate_optax shards \
-	dashboard fleet soak
-bench: $(INSTALLED) $(if $(filter launcher,$(BENCHMARKS)),$(MAXTEXT))
+BENCHMARKS ?= accounting ranks logs sacct history recorder launcher rank_timing gate gate_optax \
+	shards dashboard fleet soak
+bench: $(INSTALLED) $(if $(filter launcher,$(BENCHMARKS)),$(MAXTEXT)) \
+		$(if $(filter rank_timing,$(BENCHMARKS)),$(TORCH))
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status

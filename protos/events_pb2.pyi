@@ -124,7 +124,7 @@ class EventBatch(_message.Message):
         rank_times: EventBatch.RankTimes
         def __init__(self, time_micros: _Optional[int] = ..., kind: _Optional[_Union[EventBatch.Event.Kind, str]] = ..., step: _Optional[int] = ..., name: _Optional[str] = ..., outcome: _Optional[_Union[EventBatch.Event.Outcome, str]] = ..., count: _Optional[int] = ..., checkpoint: _Optional[_Union[EventBatch.Checkpoint, _Mapping]] = ..., slices: _Optional[_Union[EventBatch.Slices, _Mapping]] = ..., settings: _Optional[_Union[EventBatch.JobSettings, _Mapping]] = ..., duration_micros: _Optional[int] = ..., target_steps: _Optional[int] = ..., process: _Optional[_Union[EventBatch.Process, _Mapping]] = ..., start_id: _Optional[int] = ..., failure: _Optional[_Union[EventBatch.Failure, _Mapping]] = ..., allocation: _Optional[_Union[EventBatch.Allocation, _Mapping]] = ..., rank_times: _Optional[_Union[EventBatch.RankTimes, _Mapping]] = ...) -> None: ...
     class RankTimes(_message.Message):
-        __slots__ = ("period_seconds", "ranks", "hosts", "steps", "own_micros", "data_micros", "sample_counts", "sample_steps", "sample_micros")
+        __slots__ = ("period_seconds", "ranks", "hosts", "steps", "own_micros", "data_micros", "sample_counts", "sample_steps", "sample_micros", "are_given")
         PERIOD_SECONDS_FIELD_NUMBER: _ClassVar[int]
         RANKS_FIELD_NUMBER: _ClassVar[int]
         HOSTS_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +134,7 @@ class EventBatch(_message.Message):
         SAMPLE_COUNTS_FIELD_NUMBER: _ClassVar[int]
         SAMPLE_STEPS_FIELD_NUMBER: _ClassVar[int]
         SAMPLE_MICROS_FIELD_NUMBER: _ClassVar[int]
+        ARE_GIVEN_FIELD_NUMBER: _ClassVar[int]
         period_seconds: int
         ranks: _containers.RepeatedScalarFieldContainer[int]
         hosts: _containers.RepeatedScalarFieldContainer[str]
@@ -143,7 +144,8 @@ class EventBatch(_message.Message):
         sample_counts: _containers.RepeatedScalarFieldContainer[int]
         sample_steps: _containers.RepeatedScalarFieldContainer[int]
         sample_micros: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, period_seconds: _Optional[int] = ..., ranks: _Optional[_Iterable[int]] = ..., hosts: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[int]] = ..., own_micros: _Optional[_Iterable[int]] = ..., data_micros: _Optional[_Iterable[int]] = ..., sample_counts: _Optional[_Iterable[int]] = ..., sample_steps: _Optional[_Iterable[int]] = ..., sample_micros: _Optional[_Iterable[int]] = ...) -> None: ...
+        are_given: bool
+        def __init__(self, period_seconds: _Optional[int] = ..., ranks: _Optional[_Iterable[int]] = ..., hosts: _Optional[_Iterable[str]] = ..., steps: _Optional[_Iterable[int]] = ..., own_micros: _Optional[_Iterable[int]] = ..., data_micros: _Optional[_Iterable[int]] = ..., sample_counts: _Optional[_Iterable[int]] = ..., sample_steps: _Optional[_Iterable[int]] = ..., sample_micros: _Optional[_Iterable[int]] = ..., are_given: bool = ...) -> None: ...
     class Failure(_message.Message):
         __slots__ = ("reason", "evidence", "host", "is_consequence", "is_from_scheduler", "rank", "local_rank")
         REASON_FIELD_NUMBER: _ClassVar[int]

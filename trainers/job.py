@@ -49,8 +49,6 @@ class Job:
         self.clock = DeviceClock(self.sender)
         self.waits = DataWaits(self.sender, self.clock)
         self.rank_times = RankSummaries(self.sender.publish, count_ranks)
-        # The loop gives them itself, so nothing else measures them.
-        self.has_own_rank_times = False
         self.rank_timer = measure.NO_TIMER
         self._rank = Rank(has_default_name=not (config.goodput_job_name or config.run_name))
         self.settings = Settings(config, self.sender, self._rank)
@@ -64,8 +62,8 @@ class Job:
         self._started_pid = 0
         # The thread that takes the steps, and when a load on it last ended.
         self.training_thread = self.loaded_micros = 0
-        # The newest step's number and start, and the time of all loads on that thread so far.
-        self.step = self.step_micros = self.load_began_micros = self.loading_micros = 0
+        # The newest step's number and start, and the start of a load on that thread that goes on.
+        self.step = self.step_micros = self.load_began_micros = 0
         # Rises with each step and each phase.
         self.progress = 0
         # By kind, when the newest one ended, and whether it was seen by watching Orbax.

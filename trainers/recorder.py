@@ -116,7 +116,7 @@ class GoodputRecorder:
             data_micros = round(1e6 * min(max(data_seconds, 0), seconds))
             host = _text(host) if host else own_host(rank)
             time_micros = job.step_micros or _micros(job, None)
-            job.has_own_rank_times = True
+            job.rank_times.are_given = True
             job.rank_times.add(time_micros, number, rank, host, round(1e6 * seconds), data_micros)
         except Exception as error:
             job.sender.warn_once("rank", f"ignoring a rank's time: {error}")
@@ -144,7 +144,6 @@ class GoodputRecorder:
             job.sender.add(_DATA_LOADING_END, time_micros)
             if get_ident() == job.training_thread:
                 job.loaded_micros = time_micros
-                job.loading_micros += time_micros - (job.load_began_micros or time_micros)
                 job.load_began_micros = 0
                 job.rank_timer.load_changed(time_micros)
                 is_unmeasured = end_time is None and not job.clock.has_results

@@ -3,6 +3,7 @@
 from goodstream.accounting.events.compact import Event, to_ms
 from goodstream.accounting.rows import SECOND_MS
 from goodstream.accounting.speed.ranks import judge
+from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import RankPeriod, RanksState
 
 # Two hours of a few ranks, half an hour of 64, or one period of 4,096.
@@ -33,7 +34,7 @@ def take_in_summaries(state: RanksState, as_of_ms: int) -> list[int]:
             period = changed[key] = periods[key]
             period.first_ms = min(period.first_ms, time_ms)
             period.last_ms = max(period.last_ms, time_ms + event.duration_micros // 1_000)
-            period.times.MergeFrom(event.rank_times)
+            _merge(period, event.rank_times)
     del state.inbox[:]
     state.inbox.extend(later)
     for period in changed.values():
@@ -41,6 +42,14 @@ def take_in_summaries(state: RanksState, as_of_ms: int) -> list[int]:
     state.periods.sort(key=lambda each: (end_of(each), each.length_ms))
     _close_oldest(state)
     return late_ms
+
+
+def _merge(period: RankPeriod, times: EventBatch.RankTimes) -> None:
+    """If one rank gives the times of all, the others do not know it, and measure their own."""
+    if times.are_given and not period.times.are_given:
+        period.ClearField("times")
+    if times.are_given or not period.times.are_given:
+        period.times.MergeFrom(times)
 
 
 def end_of(period: RankPeriod) -> int:

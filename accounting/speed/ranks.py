@@ -34,7 +34,7 @@ class _Sums(NamedTuple):
 
 def judge(period: RankPeriod) -> None:
     """Fills in all that its `times` show. Their order and repeats change nothing."""
-    sums = _sums_by_rank(period.times)
+    sums, period.steps = _sums_by_rank(period.times), 0
     means = {rank: sums.own_micros[rank] / steps for rank, steps in sums.steps.items()}
     if len(means) < 2:
         return

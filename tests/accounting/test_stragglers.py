@@ -77,6 +77,16 @@ def test_uneven_work_that_moves_names_nobody_and_has_its_cost(ranks, seconds):
     assert snapshot.imbalance_seconds == pytest.approx(job.waited, rel=0.1)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_times_that_the_loop_gives_replace_those_that_were_measured(order):
+    given, measured = (RankedJob(4).train(100, only(rank)).finish() for rank in (1, 2))
+    for each in given.events:
+        if each.kind == Event.RANK_TIMES:
+            each.rank_times.are_given = True
+    events = [*given.events, *measured.events][::order]
+    assert replayed(events, given.now).stragglers == snapshot_of(given).stragglers
+
+
 def test_a_whole_stage_that_is_late_names_nobody_and_is_counted():
     job = RankedJob(16).train(100, only(12, 13, 14, 15)).finish()
     snapshot = snapshot_of(job)

@@ -88,7 +88,7 @@ def test_no_bad_argument_raises_or_makes_an_invalid_event(settings, path, caplog
     for event in events:
         check_event(event)
     assert [each for each in story(events) if each != "RANK_TIMES"][-2:] == [99, "SUCCEEDED"]
-    assert len(caplog.records) == 4  # One each for steps, times, names and entries.
+    assert len(caplog.records) == 5  # One each for steps, times, names, entries and ranks.
 
 
 def test_numpy_numbers_are_numbers(settings, path):

@@ -5,6 +5,7 @@ before the call, and is then sent the `Result`. Nothing that it raises reaches t
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Generator
 from functools import cache, reduce, wraps
 from typing import Any, NamedTuple, ParamSpec
@@ -47,6 +48,22 @@ def replace(module: str, path: str, make: Callable[[Any], object], what: str) ->
             setattr(owner, name, make(original))
 
     when_imported(module, patch)
+
+
+def hide_from_compiler(function: Callable[..., Any], with_callees: bool) -> bool:
+    """Has `torch.compile` skip its frames, at no cost for a call. False in an older version.
+
+    `torch.compiler.disable` would break the graph, and add a frame of its own.
+    """
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if not hasattr(frames, "set_code_exec_strategy"):
+        return False
+    actions = frames._FrameAction
+    strategy = frames._FrameExecStrategy(
+        actions.SKIP, actions.SKIP if with_callees else actions.DEFAULT
+    )
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return True
 
 
 def contained(hook: Callable[Arguments, None]) -> Callable[Arguments, None]:

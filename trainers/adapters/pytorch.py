@@ -31,10 +31,11 @@ def attach() -> Callable[[str, Function], Function]:
         is_traced = torch.compiler.is_dynamo_compiling
         before, after = _optimizer_hooks(is_traced)
         watch_modes = partial(_with_modes, is_traced=is_traced)
-        _skip_frames(
-            alone=[patches.watched(len, _made), watch_modes(len)],
-            with_callees=[patches.before_call, patches.after_call, before, after, _set_mode],
-        )
+        # An older version traces our wrappers instead, and so leaves their watchers out.
+        for wrapper in patches.watched(len, _made), watch_modes(len):
+            patches.hide_from_compiler(wrapper, with_callees=False)
+        for function in patches.before_call, patches.after_call, before, after, _set_mode:
+            patches.hide_from_compiler(function, with_callees=True)
         optimizers.register_optimizer_step_pre_hook(before)
         optimizers.register_optimizer_step_post_hook(after)
     except (AttributeError, KeyError, TypeError) as error:
@@ -50,19 +51,6 @@ def attach() -> Callable[[str, Function], Function]:
 
 def _unwatched(_name: str, original: Function) -> Function:
     return original
-
-
-def _skip_frames(alone: list[Function], with_callees: list[Function]) -> None:
-    """`torch.compiler.disable` would break the graph, and stop the original from being compiled."""
-    frames = sys.modules["torch"]._C._dynamo.eval_frame
-    if not hasattr(frames, "set_code_exec_strategy"):
-        # An older version then traces our wrappers, and so leaves their watchers out.
-        return
-    actions = frames._FrameAction
-    for functions, for_callees in (alone, actions.DEFAULT), (with_callees, actions.SKIP):
-        strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)
-        for function in functions:
-            frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 def _optimizer_hooks(is_traced: Callable[[], bool]) -> tuple[Function, Function]:

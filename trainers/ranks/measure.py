@@ -19,7 +19,7 @@ NO_TIMER = RankTimer()
 def attach(job: "Job") -> RankTimer:
     """At an attempt's first step, on the training thread. Never raises."""
     try:
-        return NO_TIMER if job.has_own_rank_times else _timer(job)
+        return NO_TIMER if job.rank_times.are_given else _timer(job)
     except Exception as error:
         warn_unmeasured(job, error)
         return NO_TIMER

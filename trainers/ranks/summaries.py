@@ -40,10 +40,14 @@ class RankSummaries:
     Args:
         publish: is given each summary.
         count_ranks: says how many ranks the job has, or zero if that is not known.
+
+    Attributes:
+        are_given: the loop gives the times itself, so nothing else is to measure them.
     """
 
     def __init__(self, publish: Callable[[Event], None], count_ranks: Callable[[], int]) -> None:
         self._publish, self._count_ranks = publish, count_ranks
+        self.are_given = False
         self._added: deque[tuple[int, int, int, str, int, int]] = deque()
         # Whoever holds it works for all. It guards everything below.
         self._lock = threading.Lock()
@@ -138,6 +142,7 @@ class RankSummaries:
         samples = heapq.nlargest(most_samples, sums.samples)
         times = EventBatch.RankTimes(
             period_seconds=self._period_seconds,
+            are_given=self.are_given,
             ranks=[rank],
             hosts=[sums.host],
             steps=[sums.steps],

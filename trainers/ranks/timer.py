@@ -53,7 +53,7 @@ class MeasuringTimer(RankTimer):
         # The microbatches of a step may all carry its number.
         if job.step == self._step.number:
             return
-        self.has_stopped |= job.has_own_rank_times
+        self.has_stopped |= job.rank_times.are_given
         if self.has_stopped:
             return
         ended, self._step = self._step, Step(job.step, job.step_micros)

@@ -10,6 +10,7 @@ from functools import cache, partial, wraps
 from typing import Any
 
 from goodstream.common.imports import when_imported
+from goodstream.trainers.adapters.patches import hide_from_compiler
 from goodstream.trainers.ranks.torch_timer import TorchTimer
 
 # The methods of a process group. On a CPU they return a `Work` at once. With NCCL, one that is not
@@ -72,16 +73,10 @@ def _watch_compilations(dynamo: Any) -> None:
 
 
 def _uncompiled(torch: Any, function: Function, with_callees: bool = True) -> Function:
-    """Has Dynamo skip its frames, at no cost for a call and with no frame of Dynamo's own."""
-    frames = torch._C._dynamo.eval_frame
-    if not hasattr(frames, "set_code_exec_strategy"):
-        disabled: Function = torch.compiler.disable(function, recursive=with_callees)
-        return disabled
-    actions = frames._FrameAction
-    for_callees = actions.SKIP if with_callees else actions.DEFAULT
-    strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)
-    frames.set_code_exec_strategy(function.__code__, strategy)
-    return function
+    if hide_from_compiler(function, with_callees):
+        return function
+    disabled: Function = torch.compiler.disable(function, recursive=with_callees)
+    return disabled
 
 
 def _timed(torch: Any, original: Function, name: str, is_stream: bool = False) -> Function:
