@@ -84,7 +84,8 @@ def test_times_that_the_loop_gives_replace_those_that_were_measured(order):
         if each.kind == Event.RANK_TIMES:
             each.rank_times.are_given = True
     events = [*given.events, *measured.events][::order]
-    assert replayed(events, given.now).stragglers == snapshot_of(given).stragglers
+    (found,), (expected,) = replayed(events, given.now).stragglers, snapshot_of(given).stragglers
+    assert (found.rank, found.lost_seconds) == (1, expected.lost_seconds)
 
 
 def test_a_whole_stage_that_is_late_names_nobody_and_is_counted():

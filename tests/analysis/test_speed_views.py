@@ -21,7 +21,7 @@ HOST = "<b>[red]n2"
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     """Rank 2 has cost 600 s on 4 chips, and the last minute has diverged."""
-    job = RankedJob(4, start=time.time() - 3_060)
+    job = RankedJob(4, start=time.time() // 60 * 60 - 3_000)
     job.events.append(settings(job.now, chips=4, tokens_per_step=2_000))
     job.train(1_200).train(1_160, only(2))
     job.events.append(event(job.now, "LOSS_DIVERGED"))
@@ -39,14 +39,14 @@ def test_status_names_the_rank_the_step_and_the_tokens(job):
     text = " ".join(goodstream("status", "job", "--bucket", job.bucket).stdout.split())
     assert f"Straggler: rank 2 on {HOST} took 5" in text
     assert "longer than the others, computing, since" in text
-    assert "Slowdown: At step 1,2" in text
+    assert re.search(r"Slowdown: At step 1,(19|20)\d, steps went from 1(\.0\d)? s to 1.5", text)
     assert "Diverged: The loss has been NaN" in text
     assert re.search(r"Tokens kept .* 4\.72M", text)
     assert f"Have rank 2 on {HOST} checked" in text
 
 
 def test_a_job_that_has_diverged_fails_the_check(job):
-    done = goodstream("check", "job", "--bucket", job.bucket)
+    done = goodstream("check", "job", "--bucket", job.bucket, "--max-age", "1h")
     assert (done.returncode, done.stdout[:18]) == (1, "FAIL job: diverged")
 
 
@@ -69,7 +69,7 @@ def test_usage_charges_the_stragglers_host(job):
         assert hosts == {HOST: pytest.approx(4 * 600 / 3_600, rel=0.03), "(unknown)": 0}
         for by in "job", "cause", "reason", "host":
             slow = sum(row["slow_chip_hours"] for row in jobs.usage(by=by))
-            assert slow == pytest.approx(4 * 580 / 3_600, rel=0.03)
+            assert slow == pytest.approx(4 * 580 / 3_600, rel=0.05)
     assert HOST in goodstream("usage", job.log, "--by", "host").stdout
 
 

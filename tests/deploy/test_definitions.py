@@ -45,6 +45,7 @@ def written():
 
     figures = with_hours(every_figure(Figures))
     job = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
+    job["cumulative"] = {"imbalance_seconds": 1}
     return recorded_series(
         SINK,
         Report(job={"job": "a", "as_of": START, "windows": windows(figures), **job}),

@@ -43,7 +43,7 @@ def test_a_dry_run_lists_what_the_first_run_creates_and_the_second_leaves(projec
     wanted = provision("--dry-run")
     assert project.stored == {}
     assert provision() == {name: {**row, "outcome": "created"} for name, row in wanted.items()}
-    assert len(project.writes) == len(wanted) == 3 + len(METRICS) + 3 + 5
+    assert len(project.writes) == len(wanted) == 3 + len(METRICS) + 3 + 7
     assert (provision(), project.writes) == ({}, [])
 
     subscription = project.stored[SUBSCRIPTION]

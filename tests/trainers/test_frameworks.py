@@ -9,4 +9,6 @@ def test_the_hook_watches_for_each_framework_that_has_an_adapter():
     # Importing the hook would install it.
     source = (Path(launcher.__file__).parent / "hook" / "sitecustomize.py").read_text()
     (line,) = [each for each in source.splitlines() if each.startswith("_FRAMEWORKS = ")]
-    assert set(ast.literal_eval(line.partition("= ")[2])) == set(frameworks._ATTACH_BY_PACKAGE)
+    # Torch's adapter comes with the first call of one of its functions.
+    watched = {*ast.literal_eval(line.partition("= ")[2]), "torch"}
+    assert watched == set(frameworks._ATTACH_BY_PACKAGE)

@@ -60,6 +60,7 @@ ONE = {"double_value": 1}
 
 def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(host):
     optional = {"seconds_since_last_step": 1, "highest_surviving_step": 1, "ideal_step_seconds": 1}
+    optional["cumulative"] = {"imbalance_seconds": 1}
     suite = Report(
         suite={"flavor": "a", "as_of": NOW, "windows": {86_400: every_figure(SuiteFigures)}}
     )

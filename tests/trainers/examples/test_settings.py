@@ -33,6 +33,10 @@ GOODPUT = {
     "enable_pathways_goodput": ("true", True),
     "goodput_accelerator_type": ("v5e", "v5e"),
     "goodput_chips": ("8", 8),
+    "goodput_batch_size": ("512", 512),
+    "goodput_tokens_per_step": ("4096", 4096),
+    "goodput_flops_per_step": ("2.5e18", 2.5e18),
+    "goodput_peak_flops_per_chip": ("9.89e14", 9.89e14),
     "goodput_labels": ("team=vision,tier=2", {"team": "vision", "tier": "2"}),
 }
 
