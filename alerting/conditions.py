@@ -111,9 +111,9 @@ def _is_slow(seen: Observation) -> bool | None:
 
 
 def _slow_words(seen: Observation) -> Notification:
-    late, slowdown = speed.late_now(seen.job), speed.slowdown_now(seen.job)
+    late, slowdown = speed.by_host(speed.late_now(seen.job)), speed.slowdown_now(seen.job)
     details = [speed.slowdown_in_words(slowdown)] if slowdown else []
-    details += [f"In each step, {speed.straggler_in_words(each, literal)}" for each in late[:3]]
+    details += [f"On average, {speed.stragglers_in_words(each, literal)}" for each in late[:3]]
     headline = "is held up by a straggler" if late else "has slowed down"
     return Notification(f"{literal(seen.job.job)} {headline}.", " ".join(details))
 

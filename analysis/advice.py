@@ -350,20 +350,20 @@ def _diverged(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
 
 def _uneven_ranks(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
     """Given however short the job has been: it will go on."""
-    for each in snapshot.stragglers:
-        rank = speed.rank_in_words(each)
-        action = f"Have {rank} checked, or replace its host."
-        if each.phase == "data":
-            action = f"Find out why {rank} gets its data later than the others."
-        evidence = f"In each step, {speed.straggler_in_words(each)}"
-        yield from run.advice(each.lost_seconds, action, evidence, least_seconds=0)
+    for group in speed.by_host(snapshot.stragglers):
+        ranks = speed.ranks_in_words(group)
+        action = f"Have {ranks} checked, unless the job puts more work there."
+        if group[0].phase == "data":
+            action = f"Find out why data comes late to {ranks}."
+        evidence = f"On average, {speed.stragglers_in_words(group)}"
+        yield from run.advice(speed.lost_seconds(group), action, evidence, least_seconds=0)
     waited = run.figures.imbalance_seconds
-    unexplained = waited - sum(each.lost_seconds for each in snapshot.stragglers)
+    unexplained = waited - speed.lost_seconds(snapshot.stragglers)
     if unexplained > _UNEVEN_SHARE * run.figures.elapsed_seconds:
         evidence = f"Over {run.name} ranks waited {duration(waited)} for the slowest. "
         if together := snapshot.ranks_late_together:
             action = "Even out the work of the pipeline's stages, or of the job's other parts."
-            evidence += f"{together:,} are late together, which points to the layout, not a host."
+            evidence += f"{together:,} are late together, which points to the job's layout."
         else:
             action = "Even out the work within each step, as by packing or sorting sequences."
             evidence += "No rank is late again and again, so no host is to blame."
@@ -374,11 +374,11 @@ def _uneven_ranks(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
 def _slowdowns(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
     """A straggler that explains most of them has its own advice."""
     seconds = run.figures.slow_seconds
-    if snapshot.slowdowns and seconds > 2 * sum(each.lost_seconds for each in snapshot.stragglers):
+    if snapshot.slowdowns and seconds > 2 * speed.lost_seconds(snapshot.stragglers):
         worst = max(snapshot.slowdowns, key=lambda each: each.lost_seconds)
         yield from run.advice(
             seconds,
-            f"Find out what changed at step {worst.step:,}: the code, the data or the hosts.",
+            f"Find out what changed by step {worst.step:,}: the code, the data or the hosts.",
             speed.slowdown_in_words(worst),
             least_seconds=0,
         )

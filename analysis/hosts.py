@@ -34,8 +34,6 @@ class HostRow(NamedTuple):
             "suspected_failures": self.suspected,
             "expected_failures": rounded(self.expected, 4),
             "fails_too_often": self.fails_too_often,
-            "straggler_chip_hours": rounded(self.usage.chip_hours.straggling),
-            "straggler_hours_without_chips": rounded(self.usage.hours_without_chips.straggling),
         }
 
 

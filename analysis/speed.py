@@ -1,6 +1,7 @@
 """Stragglers, slowdowns and throughput, in the words of the terminal, the pages and the chat."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from goodstream.common.formatting import format_duration, format_time
 from goodstream.protos.snapshot_pb2 import JobSnapshot, Slowdown, Straggler
@@ -20,17 +21,31 @@ def is_slow(snapshot: JobSnapshot) -> bool:
     return bool(late_now(snapshot) or slowdown_now(snapshot))
 
 
-def rank_in_words(straggler: Straggler) -> str:
+def by_host(stragglers: Iterable[Straggler]) -> list[list[Straggler]]:
+    """Those of one host that are late in one phase are one thing to tell. The costliest first."""
+    groups = defaultdict(list)
+    for each in stragglers:
+        groups[each.host or each.rank, each.phase].append(each)
+    return sorted(groups.values(), key=lost_seconds, reverse=True)
+
+
+def lost_seconds(stragglers: Iterable[Straggler]) -> float:
+    return sum(each.lost_seconds for each in stragglers)
+
+
+def ranks_in_words(group: list[Straggler]) -> str:
     """It holds users' text."""
-    return f"rank {straggler.rank}" + (f" on {straggler.host}" if straggler.host else "")
+    ranks = ", ".join(map(str, sorted(each.rank for each in group)))
+    where = f" on {group[0].host}" if group[0].host else ""
+    return f"{'ranks' if group[1:] else 'rank'} {ranks}{where}"
 
 
-def straggler_in_words(straggler: Straggler, quote: Callable[[str], str] = str) -> str:
-    """`quote` is for the users' text in it."""
-    phase = _PHASES.get(straggler.phase, "working")
+def stragglers_in_words(group: list[Straggler], quote: Callable[[str], str] = str) -> str:
+    """Of one of `by_host`. `quote` is for the users' text in it."""
+    worst, phase = group[0], _PHASES.get(group[0].phase, "working")
     return (
-        f"{quote(rank_in_words(straggler))} took {straggler.excess_percent:,.0f}% longer than the "
-        f"others, {phase}, {_when(straggler)}. That cost {format_duration(straggler.lost_seconds)}."
+        f"{quote(ranks_in_words(group))} took {worst.excess_percent:,.0f}% longer than the others, "
+        f"{phase}, {_when(worst)}. That cost {format_duration(lost_seconds(group))}."
     )
 
 

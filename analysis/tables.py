@@ -25,13 +25,16 @@ def usage_columns(keys: Keys, prices: Prices) -> list[str]:
 
 def _usage_row(usage: Usage, keys: Keys, prices: Prices) -> Row:
     row = usage.as_dict(with_costs=bool(prices))
+    if "host" in keys:
+        row["straggler_chip_hours"] = rounded(usage.chip_hours.straggling)
+        row["straggler_hours_without_chips"] = rounded(usage.hours_without_chips.straggling)
     if keys[1:]:
         row.update(zip(keys, usage.key, strict=True))
     return row
 
 
 def _host_row(host: HostRow, prices: Prices) -> Row:
-    return host.usage.as_dict(with_costs=bool(prices)) | host.as_dict()
+    return _usage_row(host.usage, ("host",), prices) | host.as_dict()
 
 
 def failure_rows(days: Iterable[JobDay], prices: Prices) -> list[Row]:

@@ -10,6 +10,7 @@ from goodstream.accounting.cache.codec import decode_rows, encode_rows
 from goodstream.accounting.cache.rank_periods import end_of
 from goodstream.accounting.cache.timeline import Timeline
 from goodstream.accounting.rows import MINUTE_MS, SECOND_MS, Row
+from goodstream.accounting.runs.divergence import diverged_stretches
 from goodstream.accounting.runs.run import Run
 from goodstream.accounting.runs.scheduling import ownerships_of
 from goodstream.accounting.speed.picture import with_periods
@@ -40,6 +41,9 @@ def update_speed(state: LedgerState, timeline: Timeline, runs: list[Run]) -> Job
 
     fresh_ms = _fresh_starts(state, runs)
     points = points_of(timeline.recent, state.paced_until_ms)
+    for since_ms, until_ms in diverged_stretches(state):
+        # Steps on NaNs often take another time.
+        points = [each for each in points if each.end_ms <= since_ms or each.start_ms >= until_ms]
     count = bisect_left(points, final_ms, key=attrgetter("start_ms"))
     search = Search(state.pace, decode_rows(state.pace.waiting))
     if final_ms > state.paced_until_ms:

@@ -51,7 +51,7 @@ def judge(period: RankPeriod) -> None:
     period.ranks_heard, period.ranks = len(means), max(means) + 1
     period.excess_percents = _picture_column(means, period.ranks, usual, step_micros)
 
-    late = _late_ranks(slowest_first, means, usual, margin)
+    late = _late_ranks(slowest_first, means, sums.hosts, margin)
     period.late_together = 0 if late else sum(own - usual >= margin for own in means.values())
     del period.late[:]
     if late:
@@ -84,16 +84,23 @@ def _samples_of(times: EventBatch.RankTimes, ranks: int) -> list[_Sample]:
 
 
 def _late_ranks(
-    slowest_first: list[int], means: dict[int, float], usual: float, margin: float
+    slowest_first: list[int], means: dict[int, float], hosts: dict[int, str], margin: float
 ) -> list[int]:
-    """The largest group that stands apart from the rest, and is too small for a pipeline stage."""
-    ranks = len(slowest_first)
-    most = min(max(ranks // 8, 2 if ranks >= 8 else 1), _MOST_LATE)
-    for count in range(most, 0, -1):
-        last, following = means[slowest_first[count - 1]], means[slowest_first[count]]
-        if last - usual >= margin and last - following >= margin / 2:
-            return slowest_first[:count]
+    """The largest group that stands apart, if it is small or is all of one host's ranks."""
+    ranks, usual = len(slowest_first), means[slowest_first[len(slowest_first) // 2]]
+    few = max(ranks // 8, 2 if ranks >= 8 else 1)
+    for count in range(min(ranks // 2, _MOST_LATE), 0, -1):
+        group = slowest_first[:count]
+        last, following = means[group[-1]], means[slowest_first[count]]
+        stands_apart = last - usual >= margin and last - following >= margin / 2
+        if stands_apart and (count <= few or _is_one_host(group, hosts)):
+            return group
     return []
+
+
+def _is_one_host(group: list[int], hosts: dict[int, str]) -> bool:
+    host = hosts[group[0]]
+    return bool(host) and set(group) == {rank for rank in hosts if hosts[rank] == host}
 
 
 def _describe(

@@ -67,8 +67,8 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
         parts.append(Text(f"Progress: {progress}"))
     parts.append(_breakdown(snapshot))
     parts += [
-        Text.assemble(("Straggler: ", "yellow"), literal(speed.straggler_in_words(each)))
-        for each in snapshot.stragglers[:_SHOWN]
+        Text.assemble(("Straggler: ", "yellow"), literal(speed.stragglers_in_words(group)))
+        for group in speed.by_host(snapshot.stragglers)[:_SHOWN]
     ]
     parts += [
         Text.assemble(("Slowdown: ", "yellow"), speed.slowdown_in_words(each))

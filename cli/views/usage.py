@@ -43,6 +43,8 @@ def usage_table(groups: Sequence[Usage], total: Usage, keys: Keys, has_prices: b
         columns["Hours queued"] = lambda group: format_hours(group.queued_hours)
     if total.interruptions:
         columns["Interruptions"] = lambda group: f"{len(group.interruptions):,}"
+    if "host" in keys and total.has_stragglers:
+        columns["Straggling"] = format_straggling
     if has_prices:
         columns["Cost"] = lambda group: format_dollars(group.costs[0])
     table = table_of("", *columns)

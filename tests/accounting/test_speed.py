@@ -141,6 +141,11 @@ def test_steps_are_diverged_until_the_loss_recovers():
     assert not snapshot.HasField("diverged_since")
 
 
+def test_steps_that_have_diverged_set_no_pace():
+    job = Job().train(500, 1).say("LOSS_DIVERGED").train(500, 0.8).say("LOSS_RECOVERED")
+    assert not job.train(500, 1).snapshot().slowdowns
+
+
 def test_a_restart_ends_a_divergence_and_the_steps_before_it_are_wasted():
     job = Job(noise=0).train(100, 1).say("LOSS_DIVERGED").train(51, 1).restart(80).train(100, 1)
     snapshot = job.snapshot()

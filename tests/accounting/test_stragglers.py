@@ -46,8 +46,9 @@ def test_a_straggler_has_no_end_while_it_lasts_even_if_its_next_summary_is_still
     assert snapshot_of(job.train(200)).stragglers[0].HasField("until")
 
 
-def test_a_host_of_slow_ranks_shares_one_cost():
-    healthy, job = (RankedJob(64, ranks_a_host=8) for _ in range(2))
+@pytest.mark.parametrize("ranks", [16, 64])
+def test_a_host_of_slow_ranks_shares_one_cost(ranks):
+    healthy, job = (RankedJob(ranks, ranks_a_host=8) for _ in range(2))
     snapshot = snapshot_of(job.train(100, only(*range(8, 16))).finish())
     assert sorted(named(snapshot)) == [(rank, "host-1", "compute") for rank in range(8, 16)]
     lost = sum(each.lost_seconds for each in snapshot.stragglers)

@@ -506,7 +506,7 @@ def test_a_slowdown_is_told_once_with_its_start_and_again_when_it_is_over(scene)
 def test_a_straggler_is_told_with_its_host(scene):
     scene.jobs["llama"] = RankedJob(4, start=T).train(60, only(3, seconds=5), seconds=10).events
     (text,) = scene.until(600, poll_seconds=60)
-    assert text.startswith("`llama` is held up by a straggler. In each step, `rank 3 on host-1`")
+    assert text.startswith("`llama` is held up by a straggler. On average, `rank 3 on host-1`")
 
 
 def test_a_loss_that_stays_nan_is_told_even_if_the_job_then_finishes(scene):

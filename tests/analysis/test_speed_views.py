@@ -67,6 +67,8 @@ def test_usage_charges_the_stragglers_host(job):
     for jobs in Jobs.from_bucket(job.bucket), Jobs.from_logs(job.log):
         hosts = {row["group"]: row["straggler_chip_hours"] for row in jobs.usage(by="host")}
         assert hosts == {HOST: pytest.approx(4 * 600 / 3_600, rel=0.03), "(unknown)": 0}
+        (row,) = (each for each in jobs.usage(by="job,host") if each["host"] == HOST)
+        assert row["straggler_chip_hours"] == hosts[HOST]
         for by in "job", "cause", "reason", "host":
             slow = sum(row["slow_chip_hours"] for row in jobs.usage(by=by))
             assert slow == pytest.approx(4 * 580 / 3_600, rel=0.05)
@@ -103,6 +105,8 @@ def test_advice_tells_a_bad_host_from_the_layout_and_from_uneven_work():
     assert "packing or sorting" in uneven
     assert "pipeline's stages" in layout
     assert actions(RankedJob(8).train(100, data=only(5))) == [
-        "Find out why rank 5 on host-2 gets its data later than the others."
+        "Find out why data comes late to rank 5 on host-2."
     ]
+    (host,) = actions(RankedJob(8, ranks_a_host=4).train(100, only(4, 5, 6, 7)))
+    assert host.startswith("Have ranks 4, 5, 6, 7 on host-1 checked")
     assert actions(RankedJob(8).train(100)) == []

@@ -165,7 +165,7 @@ def fsdp2():
     model, mesh = Model(), dist.device_mesh.init_device_mesh("cpu", (4,))
     for module in model.first, model.second, model:
         fully_shard(module, mesh=mesh)
-    loop(model)
+    loop(model, average=lambda: torch.nn.utils.clip_grad_norm_(model.parameters(), 1).full_tensor())
 
 
 def hugging_face():

@@ -13,14 +13,18 @@ HOOK_FOLDER = Path(__file__).parent / "hook"
 _NOT_FOR_MAXTEXT = (
     "configured_ideal_step_time",
     "goodput_accelerator_type",
+    "goodput_batch_size",
     "goodput_chips",
     "goodput_destination",
     "goodput_excluded_causes",
+    "goodput_flops_per_step",
     "goodput_flush_timeout_seconds",
     "goodput_labels",
+    "goodput_peak_flops_per_chip",
     "goodput_send_evidence",
     "goodput_spool_dir",
     "goodput_target_steps",
+    "goodput_tokens_per_step",
     "goodput_upload_interval_seconds",
     "rolling_windows_seconds",
 )

@@ -47,8 +47,7 @@ def tell(timer: TorchTimer) -> None:
 
 
 @cache
-def _watch(torch: Any) -> object:
-    """Gives what must stay alive."""
+def _watch(torch: Any) -> None:
     when_imported("torch._dynamo", _watch_compilations)
 
     def watch(owner: object, names: str, is_stream: bool = False) -> None:
@@ -65,7 +64,14 @@ def _watch(torch: Any) -> object:
     # `wait_stream` calls it.
     watch(torch.cuda.Stream, "wait_event", is_stream=True)
     _watch_backward(torch)
-    return _watch_functional_collectives(torch)
+
+    # DTensor waits in these. Their operator cannot be wrapped: called from Python, its kernel keeps
+    # the interpreter lock, and the ranks deadlock.
+    def watch_functional_collectives(module: Any) -> None:
+        for name in "wait", "trigger_wait":
+            watch(getattr(module, "AsyncCollectiveTensor", None), name)
+
+    when_imported("torch.distributed._functional_collectives", watch_functional_collectives)
 
 
 def _watch_compilations(dynamo: Any) -> None:
@@ -144,15 +150,3 @@ def _watch_backward(torch: Any) -> None:
 
     # What the backward pass calls is compiled as it was.
     torch.autograd._engine_run_backward = uncompiled(run_backward, with_callees=False)
-
-
-def _watch_functional_collectives(torch: Any) -> object:
-    """DTensor and compiled graphs wait in an operator. Older versions cannot have it wrapped."""
-    if not hasattr(torch.library, "get_kernel"):
-        return None
-    library = torch.library.Library("_c10d_functional", "IMPL")
-    for device in "CPU", "CUDA":
-        kernel = torch.library.get_kernel("_c10d_functional::wait_tensor", device)
-        timed = _timed(torch, kernel.call_boxed, "wait_tensor")
-        library.impl("wait_tensor", timed, device, with_keyset=True)
-    return library
