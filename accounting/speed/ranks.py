@@ -47,7 +47,7 @@ def judge(period: RankPeriod) -> None:
 
     samples = _samples_of(period.times, len(means))
     moving = _mean(max(each.values()) - each[slowest] for each in samples)
-    period.imbalance_micros = round(steps * (means[slowest] - fmean(means.values()) + moving))
+    period.imbalance_micros = _micros(steps * (means[slowest] - fmean(means.values()) + moving))
     period.ranks_heard, period.ranks = len(means), max(means) + 1
     period.excess_percents = _picture_column(means, period.ranks, usual, step_micros)
 
@@ -132,13 +132,13 @@ def _describe(
             host=sums.hosts[rank],
             since_ms=period.first_ms,
             until_ms=period.last_ms,
-            usual_micros=round(steps * usual),
-            excess_micros=round(steps * excess[rank]),
-            data_excess_micros=round(sums.data_micros[rank] - steps * usual_data),
+            usual_micros=_micros(steps * usual),
+            excess_micros=_micros(steps * excess[rank]),
+            data_excess_micros=_micros(sums.data_micros[rank] - steps * usual_data),
             uneven_samples=len(uneven),
             late_samples=sum(sample[rank] > high for sample, high in uneven),
             expected_samples=len(uneven) / (len(others) + 1),
-            lost_micros=round(period.steps * gain * excess[rank] / sum(excess.values())),
+            lost_micros=_micros(period.steps * gain * excess[rank] / sum(excess.values())),
         )
 
 
@@ -149,6 +149,11 @@ def _picture_column(means: dict[int, float], ranks: int, usual: float, step_micr
         if own > slowest[row := rank * rows // ranks]:
             slowest[row] = own
     return bytes(round(100 * (own - usual) / step_micros) for own in slowest)
+
+
+def _micros(value: float) -> int:
+    """Summaries that contradict each other must not overflow a field."""
+    return max(min(round(value), 2**50), -(2**50))
 
 
 def _mean(values: Iterable[float]) -> float:

@@ -74,7 +74,8 @@ def _joined(earlier: LateRank | None, late: LateRank) -> LateRank:
     if earlier:
         joined.until_ms = late.until_ms
         for name in _SUMMED:
-            setattr(joined, name, min(getattr(earlier, name) + getattr(late, name), 2**62))
+            total = getattr(earlier, name) + getattr(late, name)
+            setattr(joined, name, max(min(total, 2**62), -(2**62)))
     return joined
 
 

@@ -65,6 +65,7 @@ from support.ci import START, case, junit, shard
 from support.ledgers import OPTIONS, batch, event, events_of, settings
 from support.read_logs import open_logs
 from support.simulated.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
+from support.simulated.ranks import RankedJob, only
 from support.simulated.schedulers import MIDNIGHT, pod, pod_list, row, sacct_job, sacct_text, status
 from support.simulated.simulator import EPOCH, SimulatedJob
 
@@ -185,6 +186,13 @@ def _object(name, *pages):
 def _memory(data, folder):
     _file(folder, data)
     load_memory(open_bucket(str(folder)), "input", lambda _: None)
+
+
+def _ranked():
+    job = RankedJob(3).train(12, only(1), seconds=8)
+    sizes = settings(EPOCH, chips=3, tokens_per_step=9, flops_per_step=9, peak_flops_per_chip=9)
+    job.events += [sizes, event(EPOCH + 50, "LOSS_DIVERGED")]
+    return batch(job.finish().events).SerializeToString()
 
 
 def _sent(batch):
@@ -351,6 +359,7 @@ PARSERS = {
     ),
     "event file": Parser(_log, LogError, [_line(_BATCH) * 2], _of_json),
     "event file's batch": Parser(lambda x, at: _log(_line(x), at), LogError, [_BATCH], _of_batch),
+    "ranks' times": Parser(lambda x, at: _log(_line(x), at), LogError, [_ranked()], _of_batch),
     "message": Parser(_message, (), [_BATCH, _SHARD.SerializeToString()], _of_batch),
     "log sink's message": Parser(_message, (), [_json_lines([x]) for x in _EXPORT], _of_json),
     "spool file": Parser(

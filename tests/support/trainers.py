@@ -78,7 +78,7 @@ def of_kind(events, kind):
 
 
 def story(events):
-    """The kinds in order, with steps and outcomes, less heartbeats, settings and reasons."""
+    """The kinds in order, with steps and outcomes, less reasons and what comes by the clock."""
     told = []
     for event in events:
         name = Event.Kind.Name(event.kind)
@@ -86,7 +86,7 @@ def story(events):
             told.append(event.step)
         elif event.kind == Event.JOB_END:
             told.append(Event.Outcome.Name(event.outcome))
-        elif name not in ("HEARTBEAT", "SETTINGS", "FAILURE"):
+        elif name not in ("HEARTBEAT", "SETTINGS", "FAILURE", "RANK_TIMES"):
             told.append(name)
     return told
 

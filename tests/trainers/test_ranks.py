@@ -12,7 +12,7 @@ import pytest
 from goodstream.trainers import goodput_job
 from goodstream.trainers.events import this_host
 from support.launched import run, snapshots, under_exec
-from support.trainers import Event, of_kind, read_events, run_trainer, story, trainer, wait_until
+from support.trainers import Event, of_kind, read_events, run_trainer, trainer, wait_until
 
 MINUTE = 60 * (int(time.time()) // 60 - 10)
 
@@ -114,7 +114,7 @@ def test_a_follower_sends_its_summary_and_nothing_else(path):
             recorder.record_rank_time(0, 2, 0.5)
     """
     assert run_trainer(script, path, RANK="1", LOCAL_RANK="1", WORLD_SIZE="3") == (0, [])
-    assert story(read_events(path)) == ["RANK_TIMES"] * 2
+    assert {each.kind for each in read_events(path)} == {Event.RANK_TIMES}
     assert [(*each.ranks, *each.hosts) for each in summaries(path)] == [(1, this_host()), (2, "")]
 
 

@@ -87,7 +87,7 @@ def test_no_bad_argument_raises_or_makes_an_invalid_event(settings, path, caplog
     events = read_events(path)
     for event in events:
         check_event(event)
-    assert [each for each in story(events) if each != "RANK_TIMES"][-2:] == [99, "SUCCEEDED"]
+    assert story(events)[-2:] == [99, "SUCCEEDED"]
     assert len(caplog.records) == 5  # One each for steps, times, names, entries and ranks.
 
 
