@@ -73,6 +73,8 @@ class Ledger:
             state.segments.add(start_ms=-1, depends_until_ms=-1)
         self._state = state
         self._active_until_ms = 0
+        # The ranks' summaries that have come since the last tick.
+        self._summaries: list[Event] = []
 
     @property
     def custom_names(self) -> list[str]:
@@ -109,7 +111,7 @@ class Ledger:
                     events.append((to_ms(event.time_micros), HEARTBEAT, 0, "", 0))
                 continue
             if event.kind == Event.RANK_TIMES:
-                state.ranks.inbox.append(event)
+                self._summaries.append(event)
                 continue
             if event.kind in (Event.LOSS_DIVERGED, Event.LOSS_RECOVERED):
                 time_ms, has_diverged = to_ms(event.time_micros), event.kind == Event.LOSS_DIVERGED
@@ -167,7 +169,8 @@ class Ledger:
         # Time only moves forwards: an earlier tick repeats the newest.
         state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
         update = take_in(state, self._take_visible_events())
-        self._note_late(take_in_summaries(state.ranks, state.as_of_ms))
+        summaries, self._summaries = self._summaries, []
+        self._note_late(take_in_summaries(state.ranks, summaries, state.as_of_ms))
         heard_ms = max(update.newest_event_ms, state.heartbeat_ms)
         self._active_until_ms = 0
         horizon_ms, present = update.newest_event_ms - HORIZON_MS, update.classification
@@ -240,11 +243,14 @@ class Ledger:
         return rank_picture(self._state)
 
     def is_idle(self, as_of: float) -> bool:
-        has_events = self._inbox or self._state.ranks.inbox
+        has_events = self._inbox or self._summaries or self._state.ranks.inbox
         return not has_events and as_of * SECOND_MS >= self._active_until_ms
 
     def dump(self) -> bytes:
         self._state.inbox = encode_events(sorted(set(self._inbox)))
+        if self._summaries:
+            self._state.ranks.inbox.extend(self._summaries)
+            self._summaries = []
         self._timeline.save()
         return encode_state(self._state)
 

@@ -28,12 +28,15 @@ from goodstream.protos.ledger_pb2 import (
 )
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
+# What is final moves on by so much at a time, so that few ticks have to store it anew.
+_STRIDE_MS = 10 * MINUTE_MS
+
 
 def update_speed(state: LedgerState, timeline: Timeline, runs: list[Run]) -> JobSnapshot:
     """Gives the timeline its rows of speed. Returns the snapshot's stragglers and slowdowns."""
     segment_ms, starts_ms = state.segments[0].start_ms, [run.start_ms for run in runs]
     # The rows before the first segment are final. So are all of a run that is about to be closed.
-    final_ms = max(segment_ms - segment_ms % MINUTE_MS, _newest(starts_ms, segment_ms))
+    final_ms = max(segment_ms - segment_ms % _STRIDE_MS, _newest(starts_ms, segment_ms))
     final = _take_final_periods(state, starts_ms, final_ms)
     lateness = Lateness()
     lateness.CopyFrom(state.ranks.lateness)

@@ -115,7 +115,7 @@ def _describe(
     usual = fmean([means[rank] for rank in others])
     usual_data = fmean([sums.data_micros[rank] / sums.steps[rank] for rank in others])
     # In each sample: the slowest of the other ranks, and their mean.
-    of_others = [[each[rank] for rank in others] for each in samples]
+    of_others = [list(map(each.__getitem__, others)) for each in samples]
     highest, middle = list(map(max, of_others)), list(map(fmean, of_others))
     uneven = [
         (sample, high)

@@ -12,7 +12,6 @@ from goodstream.accounting.rows import (
     SECOND_MS,
     Row,
     by_cell,
-    join,
 )
 from goodstream.accounting.speed.levels import LEAST_POINTS, Level, Paces
 from goodstream.protos.ledger_pb2 import PaceState
@@ -31,7 +30,8 @@ _MOST_SLOWDOWNS = 20
 def points_of(rows: Iterable[Row], since_ms: int) -> list[Row]:
     """The work from that time on, with that of each few seconds joined. None crosses an hour."""
     cells: dict[tuple[int, int], list[Row]] = {}
-    for _, row in by_cell([row for row in rows if row.category == WORK], HOUR_MS):
+    work = [row for row in rows if row.category == WORK and row.end_ms >= since_ms]
+    for _, row in by_cell(work, HOUR_MS):
         start_ms, _, amount, _, attempt, low, high = row
         if start_ms >= since_ms and amount and high > low:
             cells.setdefault((start_ms // FINE_MS, attempt), []).append(row)
@@ -40,8 +40,9 @@ def points_of(rows: Iterable[Row], since_ms: int) -> list[Row]:
 
 def _joined(rows: list[Row]) -> Row:
     """Steps that a span encloses lie between some rows, and have no time."""
-    point = join(rows)
-    return point._replace(high=point.low + sum(row.width for row in rows))
+    starts, ends, amounts, _, attempts, lows, highs = zip(*rows, strict=True)
+    low, width = min(lows), sum(highs) - sum(lows)
+    return Row(min(starts), max(ends), sum(amounts), WORK, attempts[0], low, low + width)
 
 
 class Search:
