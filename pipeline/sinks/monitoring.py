@@ -89,7 +89,10 @@ class MonitoringSink:
         for key, queue in list(queues.items()):
             report, written = queue[0], remembered.written[key]
             point_micros = round(snapshot_in(report).as_of * 1e6)
-            if point_micros < written.point_micros + _SPACING_MICROS:
+            if report.last and not written.point_micros:
+                # Before a restart, a point may have been written just before this one.
+                point_micros += _SPACING_MICROS
+            elif point_micros < written.point_micros + _SPACING_MICROS:
                 repeated = point_micros <= written.point_micros - _SPACING_MICROS
                 if not report.last or repeated:
                     complete[key] = written.point_micros

@@ -92,6 +92,14 @@ def test_close_ticks_are_thinned_but_the_last_one_lands(host):
     assert values(host) == [(0, 0), (5, 5), (10, 7)]
 
 
+@pytest.mark.parametrize("seconds", [0, 1, 4])
+def test_the_last_tick_lands_just_after_a_restart_that_lost_the_memory(host, seconds):
+    deliver(host, tick(0, goodput=1))
+    restarted = deliver(host, tick(seconds, last=True, goodput=2))
+    assert restarted.dropped == 0
+    assert values(host) == [(0, 1), (seconds + 5, 2)]
+
+
 def test_a_replayed_bundle_is_counted_as_dropped_and_the_sink_goes_on(host):
     first = deliver(host, tick(0))
     again = deliver(host, tick(0), tick(60))
