@@ -18,7 +18,7 @@ from goodstream.common.formatting import format_time
 from goodstream.common.validate import check_job_name
 from goodstream.ingest.logs.collection import Logs
 from goodstream.ingest.logs.sources import TextOptions
-from goodstream.ingest.logs.text_formats import FORMATS, PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.logs.text.formats import FORMATS, PATTERN_EXAMPLE, pattern_format
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import Notes
 from goodstream.ingest.replay import Replay

@@ -13,7 +13,7 @@ from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.recompute import recompute
 from goodstream.accounting.states import RUNNING
 from goodstream.common.formatting import format_time
-from goodstream.ingest.logs.zones import ZoneNeeded, Zones
+from goodstream.ingest.logs.text.zones import ZoneNeeded, Zones
 from goodstream.ingest.reader import LogError
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 

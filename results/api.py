@@ -17,7 +17,7 @@ from goodstream.common.periods import parse_period, parse_time
 from goodstream.common.validate import check_job_name, check_labels
 from goodstream.ingest.logs.collection import Logs
 from goodstream.ingest.logs.sources import TextOptions
-from goodstream.ingest.logs.text_formats import pattern_format
+from goodstream.ingest.logs.text.formats import pattern_format
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError, Notes
 from goodstream.ingest.replay import Replay

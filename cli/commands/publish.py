@@ -34,7 +34,7 @@ from goodstream.ingest.batches import allocation_batches, batches_of
 from goodstream.ingest.decode import MAX_AHEAD_SECONDS
 from goodstream.ingest.logs.collection import Logs
 from goodstream.ingest.logs.sources import TextOptions
-from goodstream.ingest.logs.zones import ZoneNeeded
+from goodstream.ingest.logs.text.zones import ZoneNeeded
 from goodstream.ingest.reader import Notes
 from goodstream.protos.limits import MAX_EVENT_AGE_SECONDS
 from goodstream.trainers.config import variable_value

@@ -13,7 +13,7 @@ from goodstream.cli.arguments import BucketOption
 from goodstream.cli.errors import CHECK_FAILED, UsageError, require_extra, warn
 from goodstream.cli.logs import LogFlags, Pattern, Timezone, all_events, open_logs
 from goodstream.common.validate import check_job_name
-from goodstream.ingest.logs.zones import ZoneNeeded
+from goodstream.ingest.logs.text.zones import ZoneNeeded
 from goodstream.pipeline.repair.held import find_held
 from goodstream.pipeline.repair.rebuild import Outcome, Rebuilder
 from goodstream.storage import layout

@@ -8,15 +8,15 @@ from pathlib import Path
 from goodstream.accounting.allocations.store import Allocation, Allocations
 from goodstream.accounting.events.gathered import JobEvent
 from goodstream.common.formatting import format_time
-from goodstream.ingest.logs import tensorboard
 from goodstream.ingest.logs.files import Identity, LogFile, Replaced, find_files, find_renamed
 from goodstream.ingest.logs.given import Given
 from goodstream.ingest.logs.job_names import JobNames
+from goodstream.ingest.logs.metrics import tensorboard
+from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.path_names import is_within, without_stream
 from goodstream.ingest.logs.sources import Source, TextOptions, UnnamedLog
-from goodstream.ingest.logs.tensorboard import TensorBoardLog
-from goodstream.ingest.logs.text_logs import TextLog
-from goodstream.ingest.logs.zones import Zones
+from goodstream.ingest.logs.text.reader import TextLog
+from goodstream.ingest.logs.text.zones import Zones
 from goodstream.ingest.reader import LogError, Notes
 from goodstream.ingest.schedulers.json_lists import JsonList
 from goodstream.ingest.schedulers.reader import SchedulerLog

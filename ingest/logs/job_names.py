@@ -14,7 +14,7 @@ from goodstream.common.formatting import as_name
 from goodstream.ingest.logs.attempt_events import AttemptEvents
 from goodstream.ingest.logs.path_names import Folder, stem
 from goodstream.ingest.logs.sources import UnnamedLog
-from goodstream.ingest.logs.text_logs import TextLog
+from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.reader import LogError
 
 # The logs of one attempt's ranks agree on a step's time to within this, and on its length.

@@ -12,10 +12,10 @@ from goodstream.common.compression import MAX_OBJECT_BYTES
 from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.json_logs import JsonLog, has_our_entries, is_json
 from goodstream.ingest.logs.lines import Lines, as_lines
-from goodstream.ingest.logs.tensorboard import TensorBoardLog, is_event_file
-from goodstream.ingest.logs.text_formats import TextFormat
-from goodstream.ingest.logs.text_logs import TextLog
-from goodstream.ingest.logs.text_search import format_of
+from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog, is_event_file
+from goodstream.ingest.logs.text.formats import TextFormat
+from goodstream.ingest.logs.text.reader import TextLog
+from goodstream.ingest.logs.text.search import format_of
 from goodstream.ingest.reader import LogError, Notes
 from goodstream.ingest.schedulers.json_lists import JsonList, list_format_of
 from goodstream.ingest.schedulers.reader import SchedulerLog

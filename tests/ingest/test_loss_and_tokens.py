@@ -6,7 +6,7 @@ import pytest
 
 from goodstream.accounting.events.compact import Event
 from goodstream.common.peaks import peak_flops
-from goodstream.ingest.logs.text_formats import PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.logs.text.formats import PATTERN_EXAMPLE, pattern_format
 from support.read_logs import open_logs, read
 from support.simulated.outputs import MaxText, Megatron, OldMegatron, Output, Titan, write_board
 from support.simulated.simulator import EPOCH

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from goodstream.ingest.logs.text_formats import pattern_format
+from goodstream.ingest.logs.text.formats import pattern_format
 from support.read_logs import open_logs, read
 from support.simulated.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
 from support.simulated.simulator import EPOCH

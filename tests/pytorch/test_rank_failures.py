@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from goodstream.ingest.logs.fatal_errors import FatalErrors, the_cause
 from goodstream.ingest.logs.lines import NumberedText
+from goodstream.ingest.logs.text.fatal_errors import FatalErrors, the_cause
 from support.launched import run, snapshots, started, under_exec
 from support.trainers import Event, of_kind, read_events
 

@@ -31,7 +31,7 @@ from goodstream.cli.errors import UsageError
 from goodstream.common.periods import Period, parse_period
 from goodstream.dashboard.pages import live_page
 from goodstream.ingest.decode import decode
-from goodstream.ingest.logs.text_formats import PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.logs.text.formats import PATTERN_EXAMPLE, pattern_format
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError
 from goodstream.ingest.replay import Replay

@@ -8,7 +8,7 @@ from goodstream.accounting.rows import HOUR_MS
 from goodstream.accounting.thresholds import ABANDON_MS
 from goodstream.common.formatting import format_time
 from goodstream.ingest.logs.attempt_events import AttemptEvents
-from goodstream.ingest.logs.text_logs import TextLog
+from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.logs.times import Calendar, may_span_a_change
 from goodstream.ingest.reader import LogError
 from goodstream.ingest.schedulers.reader import SchedulerLog

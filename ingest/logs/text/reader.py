@@ -9,14 +9,14 @@ from itertools import zip_longest
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item
 from goodstream.common.evidence import as_evidence
-from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors
 from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.lines import NumberedText
 from goodstream.ingest.logs.path_names import slurm_id_in
 from goodstream.ingest.logs.step_sizes import StepSizes
-from goodstream.ingest.logs.stops import Stage, TextAttempt
-from goodstream.ingest.logs.text_formats import Kind, Rule, TextFormat
-from goodstream.ingest.logs.text_search import format_of, hits_in
+from goodstream.ingest.logs.text.fatal_errors import FatalError, FatalErrors
+from goodstream.ingest.logs.text.formats import Kind, Rule, TextFormat
+from goodstream.ingest.logs.text.search import format_of, hits_in
+from goodstream.ingest.logs.text.stops import Stage, TextAttempt
 from goodstream.ingest.logs.times import FORMS, STAMP, Calendar, from_epoch
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP

@@ -16,7 +16,7 @@ from goodstream.accounting.events.gathered import Item
 from goodstream.accounting.thresholds import STALL_MS
 from goodstream.ingest.logs.attempt_events import AttemptEvents
 from goodstream.ingest.logs.files import LogFile
-from goodstream.ingest.logs.text_formats import ALL_BUT_STEPS
+from goodstream.ingest.logs.text.formats import ALL_BUT_STEPS
 from goodstream.ingest.reader import Notes
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP, MAX_TIME_SECONDS
 from goodstream.protos.tensorboard_pb2 import BoardEvent

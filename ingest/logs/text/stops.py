@@ -7,8 +7,8 @@ from goodstream.accounting.events.compact import Event
 from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS, STALL_FACTOR, STALL_MS
 from goodstream.common.reasons import NOTICES, Reason
 from goodstream.ingest.logs.attempt_events import AttemptEvents
-from goodstream.ingest.logs.fatal_errors import FatalError, FatalErrors, the_cause
-from goodstream.ingest.logs.text_formats import TextFormat
+from goodstream.ingest.logs.text.fatal_errors import FatalError, FatalErrors, the_cause
+from goodstream.ingest.logs.text.formats import TextFormat
 from goodstream.ingest.logs.times import Calendar
 
 # An error is no earlier than the last progress, as far as clocks agree. A notice to stop may be.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, repeat
 from operator import itemgetter
 
-from goodstream.ingest.logs.text_formats import FORMATS, Kind, Rule, TextFormat
+from goodstream.ingest.logs.text.formats import FORMATS, Kind, Rule, TextFormat
 
 # A user's pattern sees so much of each line.
 _MAX_MATCH_CHARS = 10_000

@@ -1,0 +1,1 @@
+"""The files in which trainers keep their metrics, to events."""
