@@ -164,18 +164,23 @@ class Ledger:
         else:
             self.add_compact(list(events))
 
-    def tick(self, as_of: float) -> JobSnapshot | None:
+    def classify_until(self, as_of: float) -> Update:
+        """The first half of a tick, which gives the time up to then its rows."""
         state = self._state
         # Time only moves forwards: an earlier tick repeats the newest.
         state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
         update = take_in(state, self._take_visible_events())
+        state.history.state = update.classification.state.value
+        self._timeline.replace_from(update.from_ms, update.classification.rows)
+        return update
+
+    def tick(self, as_of: float) -> JobSnapshot | None:
+        state, update = self._state, self.classify_until(as_of)
         summaries, self._summaries = self._summaries, []
         self._note_late(take_in_summaries(state.ranks, summaries, state.as_of_ms))
         heard_ms = max(update.newest_event_ms, state.heartbeat_ms)
         self._active_until_ms = 0
         horizon_ms, present = update.newest_event_ms - HORIZON_MS, update.classification
-        state.history.state = present.state.value
-        self._timeline.replace_from(update.from_ms, present.rows)
         runs = self.history.runs()
         reports = Reports(state, runs)
         kept = LedgerState(failures=reports.worth_keeping(horizon_ms))

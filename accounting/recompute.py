@@ -1,11 +1,12 @@
 """A job's figures from all of its events. Whatever does not follow a live stream comes here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from goodstream.accounting.events.compact import kind_of
 from goodstream.accounting.events.gathered import JobEvents, Part
 from goodstream.accounting.ledger import Ledger
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.windows.intervals import Interval, intervals_of
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
@@ -45,6 +46,17 @@ def recompute(
                 ledger.tick(part.until_ms / 1000)
                 uncounted, has_ticked = 0, True
     return ledger, ledger.tick(last_ms / 1000 if until is None else until)
+
+
+def intervals(job: str, events: JobEvents, until: float) -> Iterator[Interval]:
+    """All of the job's time up to then. It takes no whole tick, so no row is coarsened."""
+    ledger, until_ms = Ledger(job, AccountOptions()), round(until * 1000)
+    for part in events.parts(_EVENTS_A_TICK, min(until_ms, events.newest_ms), (), 0):
+        add_part(ledger, part)
+        ledger.classify_until(part.until_ms / 1000)
+    ledger.classify_until(until)
+    if runs := ledger.history.runs():
+        yield from intervals_of(runs, ledger.history.judged_rows(runs, ()), ledger.history.rules())
 
 
 def add_part(ledger: Ledger, part: Part) -> None:

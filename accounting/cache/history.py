@@ -83,7 +83,7 @@ class History:
         self._close_hours(self._hours_of(runs, 0, reports), next_ms)
 
         edges_ms = {detailed_ms, *whole_hours(runs, detailed_ms)}
-        rows = self._judged_rows(runs, edges_ms | edges_of(runs, rules))
+        rows = self.judged_rows(runs, edges_ms | edges_of(runs, rules))
         self._state.earlier_runs.extend(summaries(runs, bands_of(runs, rows, (), rules)))
         del self._state.earlier_runs[:-_MAX_EARLIER_RUNS]
         rows += cost_rows(self._failures(runs, reports))
@@ -139,12 +139,12 @@ class History:
             excluded, ownerships_of(self._ledger), settings, diverged_stretches(self._ledger)
         )
 
-    def _judged_rows(self, runs: list[Run], edges_ms: Iterable[int]) -> list[Row]:
+    def judged_rows(self, runs: list[Run], edges_ms: Iterable[int]) -> list[Row]:
         kept_below = kept_in_all(runs)
         return judged(self._timeline.rows(edges_ms, kept_below), kept_below)
 
     def _failures(self, runs: list[Run], reports: Reports) -> list[Failures]:
-        rows, ownerships = self._judged_rows(runs, ()), ownerships_of(self._ledger)
+        rows, ownerships = self.judged_rows(runs, ()), ownerships_of(self._ledger)
         return failures_of(runs, rows, reports, self._ledger.settings, ownerships)
 
     def _hours_of(self, runs: list[Run], since_ms: int, reports: Reports) -> list[HourTotal]:

@@ -70,7 +70,7 @@ def update_speed(state: LedgerState, timeline: Timeline, runs: list[Run]) -> Job
 
 
 def rank_picture(state: LedgerState) -> list[RankColumn]:
-    return with_periods(state.ranks.picture, (each for each in state.ranks.periods if each.steps))
+    return with_periods(state.ranks.picture, state.ranks.periods)
 
 
 def _take_final_periods(state: LedgerState, starts_ms: list[int], final_ms: int) -> list[Row]:
@@ -80,7 +80,7 @@ def _take_final_periods(state: LedgerState, starts_ms: list[int], final_ms: int)
         return []
     periods = ranks.periods[:count]
     rows = list(_follow(ranks.lateness, periods, starts_ms))
-    picture = with_periods(ranks.picture, (each for each in periods if each.steps))
+    picture = with_periods(ranks.picture, periods)
     del ranks.picture[:]
     ranks.picture.extend(picture)
     ranks.closed_until_ms = max(ranks.closed_until_ms, end_of(periods[-1]))

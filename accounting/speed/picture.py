@@ -11,7 +11,7 @@ _MOST_COLUMNS = 120
 def with_periods(picture: Iterable[RankColumn], periods: Iterable[RankPeriod]) -> list[RankColumn]:
     """When there are too many columns, the two neighbours that are shortest together become one."""
     columns = list(picture)
-    for period in periods:
+    for period in (each for each in periods if each.steps):
         columns.append(
             RankColumn(
                 start_ms=period.first_ms,

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from goodstream.accounting.options import AccountOptions
+from goodstream.accounting.recompute import intervals
 from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_as_of, parse_windows
-from goodstream.cli.errors import require_extra
+from goodstream.cli.errors import UsageError, require_extra
 from goodstream.cli.logs import (
     LOGS_HELP,
     AsOf,
@@ -45,6 +46,10 @@ def replay(
     tensorboard_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write the curves for TensorBoard.")
     ] = None,
+    timeline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the intervals and step times as CSV."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="One object a line, one a job.")] = False,
 ) -> None:
     """Compute goodput from log files, with the pipeline's accounting."""
@@ -59,6 +64,10 @@ def replay(
 
         options = replace(options, min_history_seconds=CHARTED.min_history_seconds)
     logs = open_logs(paths, LogFlags(job, timezone, pattern, chips, labels))
+    if timeline:
+        if timeline.resolve() in [path.resolve() for path in paths]:
+            raise UsageError(f"--timeline: {timeline} is one of the logs")
+        logs.leave_out(timeline)
     seconds = parse_as_of(as_of)
     events = read_logs(logs)
     results = replay_logs(events, seconds, options)
@@ -66,6 +75,11 @@ def replay(
         from goodstream.cli.views.tensorboard import export_curves
 
         export_curves(tensorboard_dir, results)
+    if timeline:
+        from goodstream.cli.views.timeline import write_timeline
+
+        own = ((s.job, intervals(s.job, events.events_of(s.job), s.as_of)) for _, s in results)
+        write_timeline(timeline, own)
     snapshots = chain((snapshot for _, snapshot in results), events.unmonitored(seconds))
     if as_json:
         print_json_lines(snapshots)

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from io import TextIOWrapper
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
@@ -31,12 +31,18 @@ def print_json(rows: Iterable[Row]) -> None:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Row], times: Sequence[str] = ()) -> None:
-    """`times` are further columns that hold our own dates, and no user's text."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    csv.writer(sys.stdout, lineterminator="\n").writerow(map(printable, columns))
+    write_csv(sys.stdout, columns, rows, times)
+
+
+def write_csv(
+    file: TextIO, columns: Sequence[str], rows: Iterable[Row], times: Sequence[str]
+) -> None:
+    """`times` are further columns that hold our own dates, and no user's text."""
+    csv.writer(file, lineterminator="\n").writerow(map(printable, columns))
     # A sheet may split at semicolons, tabs or spaces too, so every name is quoted.
-    writer = csv.DictWriter(sys.stdout, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.DictWriter(file, columns, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for row in rows:
         for column, value in row.items():
             if isinstance(value, str) and column not in (*_TIMES, *times):
