@@ -38,17 +38,17 @@ deploy: $(INSTALLED)
 
 # A shared machine can pause for longer than a test that is held to a real clock allows. So tests
 # marked `clock` run alone, and only they get a second try, which names them.
-by_the_clock = $(BIN)/pytest -m $(1) || { echo '== These clock tests need a second try:'; \
-	$(BIN)/pytest -m $(1) --last-failed --last-failed-no-failures none --verbose; }
+by_the_clock = $(1) -m $(2) || { echo '== These clock tests need a second try:'; \
+	$(1) -m $(2) --last-failed --last-failed-no-failures none --verbose; }
 
 # Many tests wait for servers and timers, so more workers than cores pay off.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow and not clock'
-	$(call by_the_clock,'clock and not slow')
+	$(call by_the_clock,$(BIN)/pytest,'clock and not slow')
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'slow and not clock'
-	$(call by_the_clock,'clock and slow')
+	$(call by_the_clock,$(BIN)/pytest,'clock and slow')
 
 # These mostly wait for outages to pass.
 test-faults: $(INSTALLED)
@@ -90,8 +90,12 @@ $(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
 	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable .
 	touch $@
 
+# The ranks' tests fill the machine by themselves.
 test-torch: $(TORCH)
-	.venv-torch/bin/pytest tests/pytorch
+	.venv-torch/bin/pytest tests/pytorch --numprocesses 2 --dist loadfile -m 'not clock' \
+		--ignore tests/pytorch/test_ranks.py
+	.venv-torch/bin/pytest tests/pytorch/test_ranks.py -m 'not clock'
+	$(call by_the_clock,.venv-torch/bin/pytest tests/pytorch,clock)
 
 # One at a time: make bench BENCHMARKS=accounting
 BENCHMARKS ?= accounting ranks logs sacct history recorder launcher rank_timing gate gate_optax \

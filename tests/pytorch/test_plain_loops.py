@@ -54,6 +54,7 @@ def kill_after(steps, command, path):
         return output + process.stdout.read()
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("shape", KILLED)
 def test_a_loop_is_killed_and_resumed(shape, path, without_exec):
     python = TORCHRUN if shape == "distributed" else [sys.executable]

@@ -73,6 +73,7 @@ def healthy_seconds(tmp_path_factory):
     return seconds
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(("rank", "phase"), [(3, "compute"), (1, "data")])
 def test_a_slow_rank_is_named_with_its_phase_and_its_cost(tmp_path, healthy_seconds, rank, phase):
     job, seconds = run_one(tmp_path, f"--slow-rank={rank}", f"--{phase}-delay=0.15")

@@ -58,6 +58,7 @@ def summary(path):
     return job["job"], job["state"], job["cumulative"]["steps_completed"], job["disruptions"]
 
 
+@pytest.mark.clock
 @both
 def test_a_job_is_killed_and_resumed(train, path):
     killed = train("--kill-at=38", status=-signal.SIGKILL)
@@ -84,6 +85,7 @@ def test_a_job_is_killed_and_resumed(train, path):
     assert share_of_other(job) < 0.05
 
 
+@pytest.mark.clock
 @both
 def test_its_tensorboard_files_tell_the_same(train, path):
     # They cannot show waits for data.
