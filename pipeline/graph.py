@@ -64,7 +64,12 @@ def write_results(results: Any, rejects: Any, settings: Settings) -> None:
     )
     if settings.project is not None:
         results | "WriteToMonitoring" >> WriteThroughOutbox(
-            MonitoringSink(settings.project, settings.monitoring_host, settings.essential_metrics),
+            MonitoringSink(
+                settings.project,
+                settings.monitoring_host,
+                settings.essential_metrics,
+                settings.tick_seconds,
+            ),
             settings.sink_shards,
         )
         if location := settings.workload_location:

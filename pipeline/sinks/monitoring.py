@@ -31,6 +31,7 @@ class MonitoringSink:
     project: str
     host: str | None = None
     essential: bool = False
+    tick_seconds: float = math.inf
     name = "points"
     lasting = False
 
@@ -89,7 +90,8 @@ class MonitoringSink:
         for key, queue in list(queues.items()):
             report, written = queue[0], remembered.written[key]
             point_micros = round(snapshot_in(report).as_of * 1e6)
-            if report.last and not written.point_micros:
+            has_close_ticks = self.tick_seconds < time_series.MIN_SPACING_SECONDS
+            if report.last and has_close_ticks and not written.point_micros:
                 # Before a restart, a point may have been written just before this one.
                 point_micros += _SPACING_MICROS
             elif point_micros < written.point_micros + _SPACING_MICROS:

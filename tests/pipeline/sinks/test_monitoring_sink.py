@@ -32,8 +32,8 @@ def tick(seconds, job="a", last=False, goodput=50, badput=None, **fields):
     return Report(job={**snapshot, "windows": {3600: figures}, **fields}, last=last)
 
 
-def deliver(host, *ticks, memory=b"", failures=0):
-    sink = MonitoringSink(PROJECT, host)
+def deliver(host, *ticks, memory=b"", failures=0, **options):
+    sink = MonitoringSink(PROJECT, host, **options)
     return sink.deliver([each[1] for each in map(sink.pack, ticks) if each], memory, failures)
 
 
@@ -95,9 +95,14 @@ def test_close_ticks_are_thinned_but_the_last_one_lands(host):
 @pytest.mark.parametrize("seconds", [0, 1, 4])
 def test_the_last_tick_lands_just_after_a_restart_that_lost_the_memory(host, seconds):
     deliver(host, tick(0, goodput=1))
-    restarted = deliver(host, tick(seconds, last=True, goodput=2))
+    restarted = deliver(host, tick(seconds, last=True, goodput=2), tick_seconds=1)
     assert restarted.dropped == 0
     assert values(host) == [(0, 1), (seconds + 5, 2)]
+
+
+def test_a_last_tick_keeps_its_own_time_where_ticks_are_far_enough_apart(host):
+    deliver(host, tick(0, last=True), tick_seconds=5)
+    assert values(host) == [(0, 50)]
 
 
 def test_a_replayed_bundle_is_counted_as_dropped_and_the_sink_goes_on(host):
