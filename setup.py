@@ -56,6 +56,7 @@ setup(
         "google-cloud-storage>=2.18",
         "google-crc32c>=1.5",
         "jinja2>=3.1",
+        "msgspec>=0.19",
         "orjson>=3.9",
         "prometheus-client>=0.20",
         "protobuf>=4.25",

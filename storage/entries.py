@@ -27,7 +27,6 @@ KIND_BY_TIME_KEY = {
     "elastic_reinit_end_time": Event.ELASTIC_REINIT_END,
     "elastic_slice_counts_timestamp": Event.SLICE_COUNTS,
 }
-STEP_KEY = "step_count"
 _NAME_KEY_BY_KIND = {
     Event.CUSTOM_START: "custom_badput_event_type",
     Event.CUSTOM_END: "custom_badput_event_type",
@@ -59,7 +58,7 @@ def _recorder_event(entry: Mapping[str, Any], time_key: str) -> Event:
     kind = KIND_BY_TIME_KEY[time_key]
     event = Event(kind=kind, time_micros=_micros(entry, time_key, MAX_TIME_SECONDS))
     if kind == Event.STEP_START:
-        event.step = _whole(entry, STEP_KEY, MAX_STEP)
+        event.step = _whole(entry, "step_count", MAX_STEP)
     elif kind in _NAME_KEY_BY_KIND:
         event.name = str(entry.get(_NAME_KEY_BY_KIND[kind]) or "unknown")
     elif kind == Event.SLICE_COUNTS:

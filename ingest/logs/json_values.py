@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any
 
 import orjson
 
+from goodstream.accounting.events.gathered import JobEvent
+from goodstream.ingest.logs.json_series import series_in_lines, series_in_values
 from goodstream.ingest.reader import LogError
 from goodstream.storage import event_file
 
@@ -23,6 +25,9 @@ _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff\0]*")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _decode = json.JSONDecoder().raw_decode
 
+# The steps and loads, and the other values, each after the number of the line on which it starts.
+Parsed = tuple[list[JobEvent], list[tuple[int, Any]]]
+
 
 class JsonValues:
     """Raises LogError at the first value that is broken."""
@@ -34,22 +39,25 @@ class JsonValues:
         # The start of a value whose end is yet to come, and the number of its first line.
         self._unparsed, self._line = "", 1
 
-    def feed(self, text: str, is_last: bool) -> tuple[list[Any], Sequence[int]]:
-        """The values that the text completes, and the number of the line on which each starts."""
+    def feed(self, text: str, is_last: bool) -> Parsed:
+        """The values that the text completes."""
         if not (self._is_document or self._unparsed) and text.endswith("\n"):
-            # Most logs have a value a line, which orjson reads several times faster.
+            # Most logs have a value a line, which is read several times faster.
             with suppress(orjson.JSONDecodeError):
                 return self._one_a_line(text)
         return self._in_any_layout(self._unparsed + text, is_last)
 
-    def _one_a_line(self, text: str) -> tuple[list[Any], Sequence[int]]:
+    def _one_a_line(self, text: str) -> Parsed:
         lines = text.split("\n")[:-1]
-        values = list(map(orjson.loads, filter(None, lines)))
-        numbers = range(self._line, self._line + len(lines))
-        self._line = numbers.stop
-        return values, numbers if len(values) == len(lines) else list(compress(numbers, lines))
+        filled = list(filter(None, lines))
+        series, rest = series_in_lines(filled)
+        every = range(self._line, self._line + len(lines))
+        numbers = every if len(filled) == len(lines) else list(compress(every, lines))
+        others = [(numbers[index], orjson.loads(filled[index])) for index in rest]
+        self._line = every.stop
+        return series, others
 
-    def _in_any_layout(self, text: str, is_last: bool) -> tuple[list[Any], Sequence[int]]:
+    def _in_any_layout(self, text: str, is_last: bool) -> Parsed:
         values, lines = [], []
         has_stray_bytes = not text.isascii() and _STRAY_BYTE.search(text)
         start = end = 0
@@ -76,7 +84,8 @@ class JsonValues:
                 values.append(value)
                 lines.append(self._line)
         self._unparsed = text[start:]
-        return values, lines
+        series, rest = series_in_values(values)
+        return series, [(lines[index], values[index]) for index in rest]
 
     def _refusal(self, problem: str) -> LogError:
         return LogError(f"{self._path}:{self._line}: {problem}")
