@@ -164,18 +164,19 @@ class Ledger:
         else:
             self.add_compact(list(events))
 
-    def classify_until(self, as_of: float) -> Update:
-        """The first half of a tick, which gives the time up to then its rows."""
+    def classify_until(self, as_of: float, last_ms: int = 0) -> Update:
+        """The first half of a tick, which gives the time up to then its rows. See `take_in`."""
         state = self._state
         # Time only moves forwards: an earlier tick repeats the newest.
         state.as_of_ms = max(state.as_of_ms, round(as_of * SECOND_MS))
-        update = take_in(state, self._take_visible_events())
+        update = take_in(state, self._take_visible_events(), last_ms)
         state.history.state = update.classification.state.value
         self._timeline.replace_from(update.from_ms, update.classification.rows)
         return update
 
-    def tick(self, as_of: float) -> JobSnapshot | None:
-        state, update = self._state, self.classify_until(as_of)
+    def tick(self, as_of: float, last_ms: int | None = None) -> JobSnapshot | None:
+        """A replay gives `last_ms`, as for `take_in`, at the ticks that need no snapshot."""
+        state, update = self._state, self.classify_until(as_of, last_ms or 0)
         summaries, self._summaries = self._summaries, []
         self._note_late(take_in_summaries(state.ranks, summaries, state.as_of_ms))
         heard_ms = max(update.newest_event_ms, state.heartbeat_ms)
@@ -195,6 +196,8 @@ class Ledger:
         speed = update_speed(state, self._timeline, runs)
         history_ms = self._options.history_seconds * SECOND_MS
         runs = settle(state, self._timeline, self.history, runs, reports, horizon_ms, history_ms)
+        if last_ms is not None:
+            return None
 
         can_divide_at = partial(self.history.can_divide_at, runs)
         sizes = self._options.windows_seconds

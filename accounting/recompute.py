@@ -38,12 +38,13 @@ def recompute(
             ledger, has_ticked = Ledger(job, options, ledger.dump()), False
         last_ms = max(last_ms, stretch.last_logged_ms)
         until_ms = stretch.newest_ms if until is None else round(until * 1000)
+        last_step_ms = stretch.last_step_ms(until_ms)
         for part in stretch.parts(_EVENTS_A_TICK, min(until_ms, stretch.newest_ms), (), since_ms):
             add_part(ledger, part)
             on_counted(part.size)
             uncounted += part.size
             if uncounted >= _EVENTS_A_TICK // 2:
-                ledger.tick(part.until_ms / 1000)
+                ledger.tick(part.until_ms / 1000, last_step_ms)
                 uncounted, has_ticked = 0, True
     return ledger, ledger.tick(last_ms / 1000 if until is None else until)
 
@@ -51,9 +52,10 @@ def recompute(
 def intervals(job: str, events: JobEvents, until: float) -> Iterator[Interval]:
     """All of the job's time up to then. It takes no whole tick, so no row is coarsened."""
     ledger, until_ms = Ledger(job, AccountOptions()), round(until * 1000)
+    last_step_ms = events.last_step_ms(until_ms)
     for part in events.parts(_EVENTS_A_TICK, min(until_ms, events.newest_ms), (), 0):
         add_part(ledger, part)
-        ledger.classify_until(part.until_ms / 1000)
+        ledger.classify_until(part.until_ms / 1000, last_step_ms)
     ledger.classify_until(until)
     if runs := ledger.history.runs():
         yield from intervals_of(runs, ledger.history.judged_rows(runs, ()), ledger.history.rules())

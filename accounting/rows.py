@@ -74,6 +74,8 @@ def divide(
     A count at one of the times belongs before it, unless a run starts then. It then belongs to that
     run, except for a disruption: a run's own start is none.
     """
+    if not (times_ms or run_starts_ms):
+        return [list(rows)]
     parts: list[list[Row]] = [[] for _ in range(len(times_ms) + 1)]
     for row in rows:
         last = bisect_left(times_ms, row.end_ms)

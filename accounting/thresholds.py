@@ -36,4 +36,5 @@ def beyond_tolerance(excess_ms: float, tolerance_ms: float) -> int:
 
 def fading(value: float, full: float, none: float) -> float:
     """A weight that falls evenly from one to zero as the value goes from `full` to `none`."""
-    return max(min((value - none) / (full - none), 1), 0)
+    weight = (value - none) / (full - none)
+    return 1 if weight > 1 else 0 if weight < 0 else weight

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from goodstream.accounting.attempts.endings import sequel_at_present
 from goodstream.accounting.cache.codec import decode_events, encode_events
-from goodstream.accounting.cache.segments import Classification, classify_from
+from goodstream.accounting.cache.segments import Classification, SegmentStart, classify_from
 from goodstream.accounting.events.compact import CLOSE, KIND, TIME, CompactEvent
 from goodstream.accounting.rows import HOUR_MS
 from goodstream.protos.ledger_pb2 import LedgerState
@@ -31,8 +31,12 @@ class Update(NamedTuple):
     newest_event_ms: int
 
 
-def take_in(state: LedgerState, new: list[CompactEvent]) -> Update:
-    """Adds sorted events to the segments, and classifies anew what they or the clock changed."""
+def take_in(state: LedgerState, new: list[CompactEvent], last_ms: int = 0) -> Update:
+    """Adds sorted events to the segments, and classifies anew what they or the clock changed.
+
+    Args:
+        last_ms: if later events are sure to come, and in order, the time of the last.
+    """
     segments = state.segments
     index = len(segments) - 1
     while new and segments[index].depends_until_ms >= new[0][TIME]:
@@ -52,26 +56,33 @@ def take_in(state: LedgerState, new: list[CompactEvent]) -> Update:
     state.attempts.extend(classification.attempts)
     from_ms = segment.start_ms
     del segments[index + 1 :]
-    _store(state, events, classification, newest_ms)
+    _store(state, events, classification.segment_starts, newest_ms, last_ms)
     return Update(from_ms, classification, newest_ms)
 
 
 def _store(
-    state: LedgerState, events: list[CompactEvent], classification: Classification, newest_ms: int
+    state: LedgerState,
+    events: list[CompactEvent],
+    starts: list[SegmentStart],
+    newest_ms: int,
+    last_ms: int,
 ) -> None:
     """Spreads events over the last segment and the new ones, and drops the settled segments.
 
     The horizon trails the newest event, not the clock, so that silence settles nothing: a
     trainer that was only cut off can still fill it in.
     """
-    segments, starts = state.segments, classification.segment_starts
-    horizon_ms = newest_ms - HORIZON_MS
-    # Of the segments that are settled at once, only the last is worth writing.
-    settled = bisect_left(starts, horizon_ms, key=lambda start: start.depends_until_ms)
-    if settled:
+    segments, horizon_ms = state.segments, newest_ms - HORIZON_MS
+    # Of the segments that are settled at once, only the last is worth keeping.
+    if settled := _count_known_before(starts, horizon_ms):
         del segments[:]
         starts = starts[settled - 1 :]
     first_written = max(len(segments) - 1, 0)
+    # No tick will resume at a segment that the events to come will settle, so it stays empty.
+    if passed := _count_known_before(starts, min(newest_ms, last_ms - HORIZON_MS)):
+        for start in starts[: passed - 1]:
+            segments.add(start_ms=start.time_ms, depends_until_ms=start.depends_until_ms)
+        first_written, starts = len(segments), starts[passed - 1 :]
     for start in starts:
         segments.add(
             start_ms=start.time_ms, depends_until_ms=start.depends_until_ms, context=start.context()
@@ -89,6 +100,10 @@ def _store(
             break
         size -= len(segments[0].events)
         del segments[0]
+
+
+def _count_known_before(starts: list[SegmentStart], time_ms: int) -> int:
+    return bisect_left(starts, time_ms, key=lambda start: start.depends_until_ms)
 
 
 def _bounded(state: LedgerState, events: list[CompactEvent]) -> list[CompactEvent]:

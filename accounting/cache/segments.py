@@ -63,10 +63,10 @@ def classify_from(
     of_the_split = _Dependencies(dependencies)
     result, known_ms = Classification(), segment.depends_until_ms
     for classified in attempts_to_causes(logs, segment.context, present):
-        for start in _segment_starts(classified, of_the_split):
+        for start_ms, until_ms, context in _segment_starts(classified, of_the_split):
             # A segment is no surer than the one before it.
-            known_ms = max(known_ms, start.depends_until_ms)
-            result.segment_starts.append(start._replace(depends_until_ms=known_ms))
+            known_ms = max(known_ms, until_ms)
+            result.segment_starts.append(SegmentStart(start_ms, known_ms, context))
         result.rows += classified.rows
         result.attempts.append(classified.attempt)
         intervals = classified.timing.intervals

@@ -50,6 +50,18 @@ class Boundaries:
         return cls(times, steps, free_ms, loading_between(log.load_edges, times), set(covered_ms))
 
 
+def less(values: list[int], parts: list[int]) -> list[int]:
+    """Each value less its part. Most jobs have no such parts, and get the same list back."""
+    return list(map(sub, values, parts)) if any(parts) else values
+
+
+def strides_of(steps: list[int]) -> list[int]:
+    """From each of some rising step numbers to the next. Most jobs log every step."""
+    if steps and steps[-1] - steps[0] == len(steps) - 1:
+        return [1] * (len(steps) - 1)
+    return list(map(sub, steps[1:], steps))
+
+
 def median(values: Sequence[float]) -> float:
     """Zero for no values. Importing `statistics` would cost `replay` more than all these calls."""
     if not values:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import sub, truediv
+from operator import truediv
 from typing import Self
 
 from goodstream.accounting.attempts.log import Changing
-from goodstream.accounting.causes.boundaries import Boundaries, median
+from goodstream.accounting.causes.boundaries import Boundaries, less, median, strides_of
 from goodstream.accounting.causes.coverage import Coverage
 from goodstream.accounting.causes.spans import Span
 from goodstream.accounting.thresholds import (
@@ -44,7 +44,7 @@ class Intervals:
         earlier = len(context.interval_free_ms)
         return cls(
             earlier,
-            [*context.interval_steps, *map(sub, boundaries.steps[1:], boundaries.steps)],
+            [*context.interval_steps, *strides_of(boundaries.steps)],
             [*context.interval_free_ms, *boundaries.free_ms],
             [*(context.interval_load_ms or [0] * earlier), *boundaries.load_ms],
             [*(context.interval_wait_ms or [0] * earlier), *[0] * len(boundaries.free_ms)],
@@ -58,7 +58,7 @@ class Intervals:
 
     @cached_property
     def work_ms(self) -> list[int]:
-        return list(map(sub, self.free_ms, self.wait_ms))
+        return less(self.free_ms, self.wait_ms)
 
     def paces(self, first: int, last: int) -> list[float]:
         """Milliseconds a step in each of the intervals from `first` up to `last`."""

@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
-from operator import sub
 
 from goodstream.accounting import categories
 from goodstream.accounting.attempts.endings import Ending
 from goodstream.accounting.attempts.log import AttemptLog
+from goodstream.accounting.causes.boundaries import strides_of
 from goodstream.accounting.causes.spans import Span
 from goodstream.accounting.causes.stretches import loading_between
 from goodstream.accounting.events import compact as kinds
@@ -63,8 +63,8 @@ def counts(log: AttemptLog, context: Context, spans: list[Span], stop_ms: int | 
 
 def _missing_steps(log: AttemptLog) -> Iterator[Row]:
     """Counts the step events that a break in a steady stride lacks, at the one after it."""
-    strides = list(map(sub, log.step_numbers[1:], log.step_numbers))
-    if len(set(strides)) > 1:
+    strides = strides_of(log.step_numbers)
+    if strides and strides.count(strides[0]) < len(strides):
         for index in range(max(log.earlier_steps - 1, 2), len(strides)):
             steady = strides[index - 1]
             if strides[index] >= 2 * steady and strides[index - 2] == steady:

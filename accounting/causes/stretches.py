@@ -4,8 +4,9 @@ Data loads are far more, and are kept as edges: sorted times that switch loading
 """
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, cycle, pairwise, repeat
-from operator import mul, sub
+from itertools import pairwise
+
+from goodstream.accounting.rows import NEVER_MS
 
 # `(start_ms, end_ms)`
 Stretch = tuple[int, int]
@@ -47,13 +48,17 @@ def loading_between(edges: list[int], times: list[int]) -> list[int]:
     edges = edges[first - first % 2 : last]
     if not edges:
         return [0] * (len(times) - 1)
-    # Ends less starts. After an odd number of edges a load is under way, and ends at the time.
-    sums = [0, *accumulate(map(mul, edges, cycle((-1, 1))))]
-    so_far = [
-        sums[passed] + time_ms if passed % 2 else sums[passed]
-        for passed, time_ms in zip(map(bisect_right, repeat(edges), times), times, strict=True)
-    ]
-    return list(map(sub, so_far[1:], so_far))
+    coming = iter([max(edges[0], times[0]), *edges[1:], NEVER_MS, NEVER_MS, NEVER_MS])
+    start_ms, end_ms, lengths_ms = next(coming), next(coming), []
+    for time_ms in times[1:]:
+        length_ms = 0
+        while end_ms <= time_ms:
+            length_ms += end_ms - start_ms
+            start_ms, end_ms = next(coming), next(coming)
+        if start_ms < time_ms:
+            length_ms, start_ms = length_ms + time_ms - start_ms, time_ms
+        lengths_ms.append(length_ms)
+    return lengths_ms
 
 
 def split_by_loading(

@@ -113,6 +113,12 @@ class JobEvents:
         )
         return max(self.newest_ms, to_ms(max(ends_micros, default=0)))
 
+    def last_step_ms(self, until_ms: int) -> int:
+        """The time of the last step event up to then, or zero."""
+        steps = (block.times_ms for block in self._blocks if block.kind == Event.STEP_START)
+        counts = ((times, bisect_left(times, until_ms + 1)) for times in steps)
+        return max((times[count - 1] for times, count in counts if count), default=0)
+
     def between(self, since_ms: int, until_ms: int) -> "JobEvents":
         """Those from the one time up to and with the other."""
         events = JobEvents()

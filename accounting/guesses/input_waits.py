@@ -59,8 +59,12 @@ class Pace(NamedTuple):
         if self.total_ms < (1 - _NOISE_SHARE) * reference.total_ms:
             return self
         stays = self.explained_by_load(reference)
-        pairs = zip(reference, self, strict=True)
-        return Pace(*(stays * old_ms + (1 - stays) * new_ms for old_ms, new_ms in pairs))
+        if stays == 1:
+            return reference
+        return Pace(
+            stays * reference.total_ms + (1 - stays) * self.total_ms,
+            stays * reference.load_ms + (1 - stays) * self.load_ms,
+        )
 
 
 def input_waits(

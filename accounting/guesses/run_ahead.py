@@ -10,7 +10,13 @@ from itertools import groupby
 from operator import sub
 
 from goodstream.accounting.attempts.log import AttemptLog, Changing
-from goodstream.accounting.causes.boundaries import LONG_OPENING, Boundaries, median, opens_quickly
+from goodstream.accounting.causes.boundaries import (
+    LONG_OPENING,
+    Boundaries,
+    less,
+    median,
+    opens_quickly,
+)
 from goodstream.accounting.rows import SECOND_MS
 from goodstream.accounting.thresholds import (
     LOOK_BACK,
@@ -68,9 +74,11 @@ class _Queue:
     def __init__(self, logged: Boundaries, log: AttemptLog, context: Context, tail_ms: int) -> None:
         self._logged, self._context = logged, context
         times = logged.times
-        self._lengths_ms = list(map(sub, times[1:], times))
+        self._lengths_ms = logged.free_ms.copy()
+        for index in logged.with_covered:
+            self._lengths_ms[index] = times[index + 1] - times[index]
         # What the host spent on each interval, loads aside.
-        self._host_ms = list(map(sub, self._lengths_ms, logged.load_ms))
+        self._host_ms = less(self._lengths_ms, logged.load_ms)
         self._queued = context.queued_steps
         self.boundaries = Boundaries([times[0]], [logged.steps[0] - self._queued], [], [], set())
         usual = context.usual_pace_ms, context.usual_host_pace_ms
@@ -82,10 +90,9 @@ class _Queue:
         before_ms = times[0] - log.step_times[earlier - 1] if earlier else 2**62
         drops = [
             index
-            for index, (earlier_ms, host_ms) in enumerate(
-                zip([before_ms, *self._lengths_ms], self._host_ms, strict=False)
-            )
-            if host_ms <= MAX_DISPATCH_MS and _QUICK_FACTOR * host_ms < earlier_ms
+            for index, host_ms in enumerate(self._host_ms)
+            if host_ms <= MAX_DISPATCH_MS
+            and _QUICK_FACTOR * host_ms < (self._lengths_ms[index - 1] if index else before_ms)
         ]
         self._follow(drops)
 
