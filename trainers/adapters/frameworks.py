@@ -4,17 +4,21 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from goodstream.trainers.adapters import (
+    deepspeed,
     huggingface,
     lightning,
     maxtext,
     patches,
     plain_loop,
     pytorch,
+    torchtitan,
 )
 
 _ATTACH_BY_PACKAGE: dict[str, Callable[[], object]] = {
+    "deepspeed": deepspeed.attach,
     "maxtext": maxtext.attach,
     "torch": pytorch.attach,
+    "torchtitan": torchtitan.attach,
     "transformers": huggingface.attach,
     **{package: partial(lightning.attach, package) for package in lightning.PACKAGES},
 }

@@ -83,6 +83,7 @@ class PlainLoop:
         self._busy: set[int] = set()
         self.is_in_backward = self.has_optimizer = self._has_model = False
         self._is_own_job = self._is_updating = self._has_gradients = False
+        self._ignores_optimizers = False
         self._made_micros = self._step_micros = now_micros()
         # The start of the newest step as the job has it, unless the script has recorded another.
         self._recorded_micros = 0
@@ -116,14 +117,17 @@ class PlainLoop:
     def before_backward(self, loss: Any) -> None:
         self._count_compiled()
         self._has_gradients = True
+        self.note_loss(loss)
+        self._passes.note_used()
+
+    def note_loss(self, loss: Any) -> None:
         is_scalar = isinstance(loss, sys.modules["torch"].Tensor) and loss.numel() == 1
         if is_scalar and self.has_optimizer:
             self._loss = loss.detach()
-        self._passes.note_used()
 
     def before_update(self) -> None:
         self._count_compiled()
-        self._is_updating = True
+        self._is_updating = not self._ignores_optimizers
 
     def after_update(self, optimizer: Any) -> None:
         """One optimizer may call another, or its base class. Only the innermost call counts."""
@@ -140,6 +144,13 @@ class PlainLoop:
         self._busy.add(get_ident())
         result = yield
         self._busy.discard(get_ident())
+        return result
+
+    def ignoring_optimizers(self) -> Timed:
+        """Watches a call of an engine whose adapter calls `count_update` itself."""
+        self._ignores_optimizers = True
+        result = yield
+        self._ignores_optimizers = False
         return result
 
     def iterating(self) -> Timed:
@@ -186,6 +197,11 @@ class PlainLoop:
             counts = saved_steps.in_optimizer(state_dict), loaded.by_optimizer
             loaded.by_optimizer = max(filter(None, counts), default=None)
 
+    def resume_at(self, steps: int) -> None:
+        """An engine's own count of the steps in the checkpoint that it has loaded."""
+        loaded_micros = self._loaded.micros if self._loaded else self._step_micros
+        self._loaded = _Loaded(loaded_micros, has_optimizer_state=True, by_note=steps)
+
     @contained
     def finish(self) -> None:
         """As the process exits."""
@@ -212,7 +228,6 @@ class PlainLoop:
             self._count(optimizer)
 
     def _count(self, optimizer: Any) -> None:
-        """A step has each optimizer's update once. It is counted at the first of them."""
         self._is_updating = False
         groups = optimizer.param_groups
         if not self._has_gradients and all(_is_zero(group.get("lr")) for group in groups):
@@ -222,10 +237,14 @@ class PlainLoop:
         if self._has_model and not _is_parameter(first):
             # It optimizes an input inside a step, as for an adversarial example.
             return
-        if self._updated and id(first) not in self._updated:
-            self._updated.add(id(first))
-            return
-        self._updated = {id(first)}
+        self.count_update(id(first))
+
+    def count_update(self, updater: int) -> bool:
+        """A step has each optimizer's update once. It is counted at the first, which gets True."""
+        if self._updated and updater not in self._updated:
+            self._updated.add(updater)
+            return False
+        self._updated = {updater}
         if self.job is None:
             self._start_job()
         else:
@@ -236,6 +255,7 @@ class PlainLoop:
         self._passes.note_step_done()
         self._steps_done += 1
         self._loss, self._has_gradients, self._step_micros = None, False, now_micros()
+        return True
 
     def _start_job(self) -> None:
         running = registry.running_job()

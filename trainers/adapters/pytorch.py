@@ -22,6 +22,7 @@ _LOADER = "torch.distributed.checkpoint.state_dict_loader"
 Function = Callable[..., Any]
 
 
+@cache
 def attach() -> Callable[[str, Function], Function]:
     """Returns what gives the launcher's hook a watched function, for its name and the original."""
     if not plain_loop.begin():

@@ -20,7 +20,14 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_FRAMEWORKS = ("maxtext", "transformers", "lightning", "pytorch_lightning")
+_FRAMEWORKS = (
+    "deepspeed",
+    "lightning",
+    "maxtext",
+    "pytorch_lightning",
+    "torchtitan",
+    "transformers",
+)
 # A process that imports one of these may soon know the job's name, or its rank.
 _TELLING = ("jax", "torch", "goodstream.trainers")
 # Many a program imports torch and never trains. So these get a stand-in, which a script may import

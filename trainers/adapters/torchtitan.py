@@ -1,0 +1,153 @@
+"""torchtitan's Trainer, from version 0.3.
+
+It has no callbacks, and a recipe may replace any of its parts with a subclass. So the methods are
+watched on the objects themselves, for as long as `train` runs.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import wraps
+from importlib.util import find_spec
+from itertools import repeat
+from typing import Any
+
+from goodstream.common.imports import when_imported
+from goodstream.trainers.adapters import checkpoints, patches, recording
+from goodstream.trainers.adapters.patches import Watch, watched
+from goodstream.trainers.delivery import link
+from goodstream.trainers.identity import names
+from goodstream.trainers.log import warn_once
+
+_MODULE, _WHAT = "torchtitan.trainer", "torchtitan's steps"
+
+
+def attach() -> None:
+    when_imported("torchtitan", _check)
+    patches.watch(_MODULE, "Trainer.__init__", _named, _WHAT)
+    patches.watch(_MODULE, "Trainer.train", _train, _WHAT)
+
+
+def _check(_package: object) -> None:
+    if find_spec(_MODULE) is None:
+        _warn_unknown(f"it has no {_MODULE}")
+
+
+def _warn_unknown(why: object) -> None:
+    warn_once(_WHAT, f"this version of torchtitan is unknown, so it counts as a plain loop: {why}")
+
+
+def _named(trainer: Any, config: Any = None, *args: Any, **kwargs: Any) -> Watch:
+    """It may yet fail as it builds its model."""
+    if folder := getattr(config, "dump_folder", None):
+        link.tell(link.NAME, names.of_path(str(folder)).encode())
+    yield
+
+
+def _train(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
+    try:
+        run = _Run(trainer)
+    except AttributeError as error:
+        _warn_unknown(error)
+        return
+    recording.begin(run, None, run.name)
+    if recording.of(run).job is None:
+        return
+    for owner, name, replacement in run.replacements:
+        setattr(owner, name, replacement)
+    yield
+    recording.of(run).end()
+    for owner, name, replacement in run.replacements:
+        setattr(owner, name, replacement.__wrapped__)
+
+
+class _Run:
+    """One call of `train`. To make one changes nothing.
+
+    Raises:
+        AttributeError: this version lacks something.
+    """
+
+    def __init__(self, trainer: Any) -> None:
+        # Version 0.4 moved the model, the checkpointer and the count of steps into an engine.
+        self._engine = getattr(trainer, "engine", trainer)
+        self._has_engine = self._engine is not trainer
+        self.name = names.of_path(str(trainer.config.dump_folder))
+        self._target_steps, self._device = trainer.config.training.steps, self._engine.device
+        self._batch_size, self._tokens = self._step_size(trainer)
+        self._flops = self._tokens * trainer.metrics_processor.num_flops_per_token
+        self._next_step()
+
+        generator = "microbatch_generator" if self._has_engine else "batch_generator"
+        self.replacements: list[tuple[object, str, Any]] = [
+            (trainer, generator, _with_timed_loads(getattr(trainer, generator)))
+        ]
+        self._watch(trainer, "train_step", self._step)
+        if self._has_engine:
+            self._watch(self._engine, "forward_backward", _forward_backward)
+        else:
+            self._watch(trainer, "forward_backward_step", _forward_backward)
+        if checkpointer := getattr(self._engine, "checkpointer", None):
+            self._watch(checkpointer, "save", self._save)
+            self._watch(checkpointer, "load", _restore)
+        if validator := getattr(trainer, "validator", None):
+            self._watch(validator, "validate", _evaluate)
+
+    def _watch(self, owner: object, name: str, watcher: Callable[..., Watch]) -> None:
+        self.replacements.append((owner, name, watched(getattr(owner, name), watcher)))
+
+    def _step_size(self, trainer: Any) -> tuple[int, int]:
+        """The sequences and the tokens of all ranks. A batch of version 0.4 is only tokens."""
+        training = trainer.config.training
+        sizes = self._engine.parallelism_context if self._has_engine else trainer.parallel_dims
+        batches = sizes.dp_replicate * sizes.dp_shard * trainer.gradient_accumulation_steps
+        if self._has_engine:
+            microbatches = batches * trainer.num_pp_microbatches
+            return 0, microbatches * training.num_tokens_per_microbatch_per_dp_rank
+        sequences = batches * training.local_batch_size
+        return sequences, sequences * training.seq_len
+
+    def _next_step(self) -> int:
+        """As `train_step` is called. Version 0.3 has counted that step by then."""
+        return int(self._engine.num_completed_steps if self._has_engine else self._engine.step - 1)
+
+    def _step(self, *args: Any, **kwargs: Any) -> Watch:
+        current, step = recording.of(self), self._next_step()
+        if current.step is None and current.job is not None:
+            ranks = sys.modules["torch.distributed"].get_world_size()
+            current.prepared(self._target_steps, ranks, self._device)
+            current.job.settings.describe_step(self._batch_size, self._tokens, self._flops)
+        current.start_step(step)
+        error = (yield).error
+        if error is None:
+            current.note_steps_done(step + 1)
+        elif type(error).__name__ == "DataloaderExhaustedError":
+            current.note_complete(step)
+
+    def _save(self, curr_step: int, *args: Any, **kwargs: Any) -> Watch:
+        """It is called after every step. An asynchronous save returns once it has its copy."""
+        return checkpoints.saving(recording.of(self).job, curr_step)
+
+
+def _with_timed_loads(generator: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
+    @wraps(generator)
+    def batches(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        return map(watched(next, _load), repeat(generator(*args, **kwargs)))
+
+    return batches
+
+
+def _load(batches: object) -> Watch:
+    return recording.current().loading()
+
+
+def _forward_backward(*args: Any, **kwargs: Any) -> Watch:
+    value = (yield).value
+    recording.current().note_loss(getattr(value, "loss", value))
+
+
+def _restore(*args: Any, **kwargs: Any) -> Watch:
+    return checkpoints.restoring(recording.current().job, has_restored=bool)
+
+
+def _evaluate(*args: Any, **kwargs: Any) -> Watch:
+    return recording.current().evaluating()
