@@ -1,5 +1,7 @@
 """The `goodstream` command's entry point."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -9,6 +11,10 @@ def main() -> None:
     if sys.argv[1:2] == ["exec"] and (given := os.environ.get("PYTHONPATH")):
         trainers = {os.path.realpath(each) for each in given.split(os.pathsep)}
         sys.path.sort(key=lambda each: os.path.realpath(each) in trainers)
+    if sys.argv[1:2] == ["replay"]:
+        # It is soon over. Collecting during its imports and at its exit would add a tenth.
+        gc.disable()
+        atexit.register(gc.freeze)
 
     from goodstream.cli.main import main as run_command
 
