@@ -1,7 +1,9 @@
 """Rows: amounts spread over time, which can be split and merged without losing any."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from goodstream.accounting.categories import DISRUPTIONS, is_measure
@@ -36,6 +38,10 @@ class Row(NamedTuple):
         return self.high - self.low
 
 
+# From all seven fields. Rows are made by the thousand, and their constructor is far slower.
+as_row: Callable[[tuple[int, int, int, str, int, int, int]], Row] = partial(tuple.__new__, Row)
+
+
 def exact(start_ms: int, end_ms: int, category: str) -> Row:
     """A row that fills its stretch."""
     return Row(start_ms, end_ms, end_ms - start_ms, category)
@@ -61,8 +67,8 @@ def _halves(row: Row, share: float, time_ms: int, position: int) -> tuple[Row, R
     start_ms, end_ms, amount, category, attempt, low, high = row
     part = round(amount * share)
     return (
-        Row(start_ms, time_ms, part, category, attempt, low, position),
-        Row(time_ms, end_ms, amount - part, category, attempt, position, high),
+        as_row((start_ms, time_ms, part, category, attempt, low, position)),
+        as_row((time_ms, end_ms, amount - part, category, attempt, position, high)),
     )
 
 
@@ -107,8 +113,8 @@ def join(rows: list[Row]) -> Row:
     if len(rows) == 1:
         return rows[0]
     starts, ends, amounts, categories, attempts, lows, highs = zip(*rows, strict=True)
-    return Row(
-        min(starts), max(ends), sum(amounts), categories[0], attempts[0], min(lows), max(highs)
+    return as_row(
+        (min(starts), max(ends), sum(amounts), categories[0], attempts[0], min(lows), max(highs))
     )
 
 
@@ -116,9 +122,9 @@ def merge(rows: list[Row], cell_ms: int) -> list[Row]:
     """One row for each cell, category and attempt. Rows as long as a cell stay as they are."""
     merged = [row for row in rows if row.end_ms - row.start_ms >= cell_ms]
     short = [row for row in rows if row.end_ms - row.start_ms < cell_ms]
-    groups: dict[tuple[int, str, int], list[Row]] = {}
+    groups: dict[tuple[int, str, int], list[Row]] = defaultdict(list)
     for cell, row in by_cell(short, cell_ms):
-        groups.setdefault((cell, row.category, row.attempt), []).append(row)
+        groups[cell, row.category, row.attempt].append(row)
     joined = [(cell, join(group)) for (cell, _, _), group in groups.items()]
 
     # A cell's categories share one extent, so that any part of it still adds up to its length.
@@ -129,6 +135,6 @@ def merge(rows: list[Row], cell_ms: int) -> list[Row]:
             extents[cell] = (min(start_ms, row.start_ms), max(end_ms, row.end_ms))
     for cell, row in joined:
         if not is_measure(row.category):
-            row = Row(*extents[cell], row.amount, row.category, row.attempt, row.low, row.high)
+            row = as_row(extents[cell] + row[2:])
         merged.append(row)
     return merged

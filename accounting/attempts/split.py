@@ -63,15 +63,16 @@ class _Splitter:
 
     def split(self) -> None:
         """Steps and their loads are nearly all of a log, so the usual ones are taken here."""
-        is_plain, main, offset = False, 0, 0
+        is_plain, main, offset, last_logged = False, 0, 0, 0
         times: list[int] = []
         numbers: list[int] = []
         edges: list[int] = []
         for index, (time_ms, kind, value, _, writer) in enumerate(self._events):
             if is_plain and writer == main:
-                if kind == STEP and value + offset > numbers[-1]:
+                if kind == STEP and value > last_logged:
+                    last_logged = value
                     times.append(time_ms)
-                    numbers.append(value + offset)
+                    numbers.append(value + offset if offset else value)
                     continue
                 if kind == LOAD_END and len(edges) % 2:
                     edges.append(time_ms)
@@ -84,6 +85,7 @@ class _Splitter:
             times, numbers, edges = log.step_times, log.step_numbers, log.load_edges
             main, _, has_peers = log.writers.now
             offset = log.epochs.now.offset
+            last_logged = numbers[-1] - offset if numbers else 0
             is_plain = bool(numbers) and log.end_ms is None and not has_peers
 
     def _take(self, index: int) -> None:

@@ -15,7 +15,7 @@ from goodstream.accounting.events.compact import (
     WRITER,
     CompactEvent,
 )
-from goodstream.accounting.rows import Row
+from goodstream.accounting.rows import Row, as_row
 from goodstream.common.compression import deflate, inflate
 from goodstream.protos.ledger_pb2 import EventColumns, LedgerState, RowColumns
 
@@ -118,8 +118,7 @@ def decode_rows(data: bytes, only_positioned: bool = False) -> list[Row]:
             highs,
             strict=False,
         )
-        # A tick decodes thousands of rows, and Row's own constructor is three times as slow.
-        rows += map(tuple.__new__, repeat(Row), fields)
+        rows += map(as_row, fields)
     return rows
 
 

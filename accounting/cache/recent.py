@@ -43,7 +43,8 @@ def take_in(state: LedgerState, new: list[CompactEvent], last_ms: int = 0) -> Up
         index -= 1
     segment = segments[index]
     stored = [event for later in segments[index:] for event in decode_events(later.events)]
-    events = _without_repeats(sorted(stored + new) if stored else new)
+    is_in_order = not (stored and new) or stored[-1] < new[0]
+    events = _without_repeats(stored + new if is_in_order else sorted(stored + new))
     # To close a job is no sign of its life.
     newest_ms = next((event[TIME] for event in reversed(events) if event[KIND] != CLOSE), 0)
 

@@ -18,7 +18,7 @@ from goodstream.accounting.causes.stretches import (
 )
 from goodstream.accounting.causes.tail import Tail, expected_after
 from goodstream.accounting.events import compact as kinds
-from goodstream.accounting.rows import FINE_MS, MINUTE_MS, NEVER_MS, PER_STEP, Row
+from goodstream.accounting.rows import FINE_MS, MINUTE_MS, NEVER_MS, PER_STEP, Row, as_row
 from goodstream.accounting.states import State
 from goodstream.accounting.thresholds import LOOK_BACK, SILENCE_TIMEOUT_MS, WARM_UP
 from goodstream.common.causes import Cause
@@ -167,7 +167,7 @@ def _interval_rows(
         low, high = steps[first] * PER_STEP, steps[last] * PER_STEP
         if first not in mixed:
             rows.append(
-                Row(start_ms, end_ms, end_ms - start_ms, categories.WORK, number, low, high)
+                as_row((start_ms, end_ms, end_ms - start_ms, categories.WORK, number, low, high))
             )
             continue
         free = timing.coverage.free(start_ms, end_ms)

@@ -5,6 +5,7 @@ ones, its load has grown by as much and the rest of it has not, the device waite
 """
 
 import math
+from collections.abc import Sequence
 from operator import truediv
 from typing import NamedTuple
 
@@ -74,7 +75,9 @@ def input_waits(
 
     `seen` is how many intervals the attempt had before these.
     """
-    totals_ms = list(map(truediv, intervals.free_ms, intervals.steps))
+    totals_ms: Sequence[float] = intervals.free_ms
+    if intervals.steps.count(1) < len(totals_ms):
+        totals_ms = list(map(truediv, totals_ms, intervals.steps))
     earlier, waits_ms = intervals.earlier, {}
     # Blocks follow the attempt's warm-up.
     first, end = earlier, earlier + LOOK_BACK - (seen - WARM_UP) % LOOK_BACK
@@ -85,20 +88,23 @@ def input_waits(
             pace = _usual_pace(intervals, totals_ms, block)
             reference = pace.succeeding(reference) if pace.total_ms else reference
     references = Changing[tuple[float, float]](reference)
+    has_loads = any(intervals.load_ms)
     while first < len(totals_ms):
-        if _may_hold_waits(totals_ms[first:end], intervals.load_ms[first:end], reference):
+        own = slice(first, end)
+        if has_loads and _may_hold_waits(totals_ms[own], intervals.load_ms[own], reference):
             for place in range(first, min(end, len(totals_ms))):
                 if wait_ms := _wait_ms(intervals, place, reference):
                     waits_ms[place - earlier] = wait_ms
         if end <= len(totals_ms):
             pace = _usual_pace(intervals, totals_ms, slice(end - LOOK_BACK, end))
-            reference = pace.succeeding(reference)
-            references.set(end - 1 - earlier, reference)
+            if (successor := pace.succeeding(reference)) is not reference:
+                reference = successor
+                references.set(end - 1 - earlier, reference)
         first, end = end, end + LOOK_BACK
     return waits_ms, references
 
 
-def _usual_pace(intervals: Intervals, totals_ms: list[float], block: slice) -> Pace:
+def _usual_pace(intervals: Intervals, totals_ms: Sequence[float], block: slice) -> Pace:
     """The middle one of the block, with the usual load of those that are like it."""
     totals_ms, loads_ms = totals_ms[block], intervals.load_ms[block]
     if not totals_ms:
@@ -117,7 +123,7 @@ def _usual_pace(intervals: Intervals, totals_ms: list[float], block: slice) -> P
     return Pace(middle_ms, median(alike_ms))
 
 
-def _may_hold_waits(totals_ms: list[float], loads_ms: list[int], reference: Pace) -> bool:
+def _may_hold_waits(totals_ms: Sequence[float], loads_ms: list[int], reference: Pace) -> bool:
     """Few blocks do, and this is far quicker than a look at each interval."""
     if not reference.total_ms or not any(loads_ms):
         return False

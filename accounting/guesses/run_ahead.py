@@ -6,6 +6,7 @@ a burst is no boundary, and one at a full queue marks an earlier step than it na
 """
 
 from bisect import bisect_left
+from dataclasses import replace
 from itertools import groupby
 from operator import sub
 
@@ -94,7 +95,11 @@ class _Queue:
             if host_ms <= MAX_DISPATCH_MS
             and _QUICK_FACTOR * host_ms < (self._lengths_ms[index - 1] if index else before_ms)
         ]
-        self._follow(drops)
+        if drops or self._queued:
+            self._follow(drops)
+        else:
+            opening_pace_ms, usual_paces = self.boundaries.opening_pace_ms, self.boundaries.usual
+            self.boundaries = replace(logged, opening_pace_ms=opening_pace_ms, usual=usual_paces)
 
     def _follow(self, drops: list[int]) -> None:
         """A burst can begin only at a drop: an interval far quicker than the one before."""

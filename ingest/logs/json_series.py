@@ -80,9 +80,12 @@ def _series(entries: list[_Entry]) -> tuple[list[JobEvent], list[int]]:
 
 
 def _steps(entries: list[_Entry]) -> Series:
-    numbers = [floor(entry.step_count) for entry in entries]
-    if int(_ABSENT) in numbers:
-        raise ValueError("a step has no number")
+    numbers: list[Any] = [entry.step_count for entry in entries]
+    # The sum is the quickest way to see whether any is a float.
+    if isinstance(sum(numbers), float):
+        if _ABSENT in numbers:
+            raise ValueError("a step has no number")
+        numbers = list(map(int, numbers))
     return Series(Event.STEP_START, _to_ms([each.step_start_time for each in entries]), numbers)
 
 
