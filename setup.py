@@ -52,6 +52,7 @@ setup(
     ],
     package_data={"": ["py.typed", "schemas/*", "*.pyi", "templates/*"]},
     install_requires=[
+        "backports.zstd>=1.0; python_version < '3.14'",
         "google-cloud-pubsub>=2.21",
         "google-cloud-storage>=2.18",
         "google-crc32c>=1.5",
