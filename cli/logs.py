@@ -19,6 +19,7 @@ from goodstream.common.validate import check_job_name
 from goodstream.ingest.logs.collection import Logs
 from goodstream.ingest.logs.sources import TextOptions
 from goodstream.ingest.logs.text.formats import FORMATS, PATTERN_EXAMPLE, pattern_format
+from goodstream.ingest.logs.text.hugging_face import HUGGING_FACE
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import Notes
 from goodstream.ingest.replay import Replay
@@ -28,8 +29,9 @@ from goodstream.protos.snapshot_pb2 import JobSnapshot
 Parsed = TypeVar("Parsed")
 
 _FORMAT_NAMES = (
-    f"{', '.join(each.name for each in FORMATS)}, TensorBoard files, event files, "
-    "recorder entries, Cloud Logging exports, sacct's output and kubectl's lists of pods"
+    f"{', '.join(each.name for each in (*FORMATS, HUGGING_FACE))}, TensorBoard files, W&B runs, "
+    "LLaMA-Factory's trainer_log.jsonl, event files, recorder entries, Cloud Logging exports, "
+    "sacct's output and kubectl's lists of pods"
 )
 LOGS_HELP = f"Files or folders. The formats are {_FORMAT_NAMES}."
 AsOf = Annotated[
@@ -111,6 +113,14 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
             warn(f"{file.path}: skipped step lines, since {problem}")
         else:
             unused.append(file.path)
+    untimed = [
+        f"found no times of steps in {_some(paths)}: {advice}"
+        for advice, paths in logs.without_times().items()
+    ]
+    if is_empty and untimed and not (unused or logs.has_scheduler):
+        raise UsageError(". ".join(untimed))
+    for message in untimed:
+        warn(message)
     if is_empty and not logs.has_scheduler:
         raise UsageError(f"found no goodput events in {_some(logs.paths)}. {_what_is_read(logs)}")
     if unused:

@@ -1,22 +1,50 @@
 """Finds log files, and reads each in blocks from where it left off."""
 
+import bz2
 import gzip
+import lzma
 import os
+import re
 import stat
+import sys
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from io import BufferedReader, RawIOBase
+from io import BufferedIOBase, BufferedReader, RawIOBase
 from pathlib import Path
+from typing import Any
 
 from goodstream.common.compression import MAX_LOG_BYTES, check_growth
 from goodstream.ingest.logs.path_names import Folder, folder_of
 from goodstream.ingest.reader import LogError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _BLOCK_BYTES = 2**18
-_GZIP_MAGIC = b"\x1f\x8b"
+
+_Open = Callable[[Any], BufferedIOBase]
+# By the first bytes of their files. `pzstd` begins with a frame that is to be skipped.
+_DECOMPRESSORS: dict[bytes, _Open] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\x50\x2a\x4d\x18": zstd.open,
+}
+# As `7.out`, `train.log.3.lz4`, `logs.zip`, `stderr` and PBS's `train.e123` are.
+_NAME_OF_A_LOG = re.compile(r"\.(?:log|out|err|[oe]\d+)\b|^logs?\b|std(?:out|err)\b")
+# It matches any name. Rotation adds a number or a date, and perhaps compresses the file.
+_ROTATED = re.compile(
+    r"(?P<name>.*?)(?:\.(?P<number>\d{1,3})(?P<ending>\.[a-z]+)??"
+    r"|[._-](?P<date>\d{4}-?\d\d-?\d\d[\d_:T-]*))?(?:\.(?:gz|bz2|xz|zst))?",
+    re.DOTALL,
+)
 # So many of the last bytes read show whether a file is still the one that was being read.
 _TAIL_BYTES = 64
 # So much of a compressed file's content shows how large the whole is likely to be.
@@ -51,6 +79,16 @@ class LogFile:
     def folder(self) -> Folder:
         return folder_of(self.path, self.top)
 
+    @property
+    def unrotated_path(self) -> Path:
+        """`train.log` for `train.log.2.gz`, `train.2.log` and `train.log-20260131`."""
+        parts = _parts_of_name(self)
+        return self.path.parent / (parts["name"] + parts["ending"])
+
+    @property
+    def has_a_logs_name(self) -> bool:
+        return _NAME_OF_A_LOG.search(self.path.name.lower()) is not None
+
     def new_blocks(
         self, on_read: Callable[[int], None], warn: Callable[[str], None]
     ) -> Iterator[bytes]:
@@ -59,7 +97,7 @@ class LogFile:
         try:
             with path.open("rb", buffering=_BLOCK_BYTES) as file:
                 assert isinstance(file, BufferedReader)
-                if file.peek(2)[:2] == _GZIP_MAGIC:
+                if _decompressor_of(file):
                     yield from self._decompressed(file, on_read)
                 else:
                     yield from self._plain(file, on_read)
@@ -67,7 +105,7 @@ class LogFile:
             warn(f"{path}: the compressed file is cut off; using what comes before")
         except ValueError as error:
             raise LogError(f"{path}: {error}; if it is a log, decompress it first") from None
-        except (OSError, zlib.error) as error:
+        except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             raise LogError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
     def _plain(self, file: BufferedReader, on_read: Callable[[int], None]) -> Iterator[bytes]:
@@ -107,7 +145,10 @@ class LogFile:
 
 
 def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity, LogFile]:
-    """The named files, and all but hidden ones in the named folders."""
+    """The named files, and all but hidden ones in the named folders.
+
+    The files of a rotated log come together, the oldest first.
+    """
     found: dict[Identity, LogFile] = {}
     for path in paths:
         try:
@@ -121,7 +162,12 @@ def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity,
                 found.setdefault(each.identity, each)
         else:
             found[file.identity] = file
-    return found
+    by_log = defaultdict(list)
+    for file in found.values():
+        by_log[file.unrotated_path].append(file)
+    return {
+        file.identity: file for each in by_log.values() for file in sorted(each, key=_age_order)
+    }
 
 
 def find_renamed(file: LogFile) -> LogFile | None:
@@ -129,6 +175,18 @@ def find_renamed(file: LogFile) -> LogFile | None:
     folder = file.path.parent
     beside = _regular_files(folder, [path.name for path in folder.glob("*")], file.top)
     return next((each for each in beside if each.identity == file.identity), None)
+
+
+def _age_order(file: LogFile) -> tuple[int, bool, str]:
+    """Numbers rise with age, dates fall, and the newest file has neither."""
+    parts = _parts_of_name(file)
+    return -int(parts["number"] or 0), not (parts["number"] or parts["date"]), parts["date"]
+
+
+def _parts_of_name(file: LogFile) -> dict[str, str]:
+    match = _ROTATED.fullmatch(file.path.name)
+    assert match
+    return match.groupdict("")
 
 
 def _files_under(top: Path) -> Iterator[LogFile]:
@@ -162,10 +220,16 @@ class _Counted(RawIOBase):
         return data
 
 
+def _decompressor_of(file: BufferedReader) -> _Open | None:
+    head = file.peek()
+    return next((each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+
+
 def _inflated(file: BufferedReader, on_read: Callable[[int], None]) -> Iterator[tuple[bytes, int]]:
-    """Pieces of a gzip file's content, each with how much of the file has been read by then."""
+    """Pieces of a compressed file's content, each with how much of the file was read by then."""
     counted, size = _Counted(file, on_read), 0
-    unzipped = gzip.GzipFile(fileobj=counted)
+    # Without one, the file has just been replaced, and gzip says so.
+    unzipped = (_decompressor_of(file) or gzip.open)(counted)
     # Unlike `read`, this loses nothing of a file that is cut off.
     while piece := unzipped.read1(_BLOCK_BYTES):
         size += len(piece)

@@ -4,6 +4,8 @@ from goodstream.common.text import to_text
 
 # A longer line is given in pieces. An export may be a single line of any size.
 _PIECE_BYTES = 2**20
+# So much of the text before a block is kept.
+_LOOK_BACK_CHARS = 50_000
 _NOT_ASCII = bytes(range(128, 256))
 
 
@@ -34,13 +36,27 @@ class NumberedText:
     """The newest block of a file's text, and the numbers that its lines have in the file."""
 
     def __init__(self, file_name: str) -> None:
-        self.text = ""
+        self.text = self._earlier = ""
         self._file_name = file_name
         self._offset, self._line = 0, 1
 
     def move_on(self, text: str) -> None:
         self.line_at(len(self.text))
+        self._earlier = self.before(len(self.text))
         self.text, self._offset = text, 0
+
+    def move_to_file(self, file_name: str) -> None:
+        """The next block is its first."""
+        self.move_on("")
+        self._file_name, self._line = file_name, 1
+
+    def between(self, start: int, end: int) -> str:
+        """The last of that text, if it is long. A negative `start` is in earlier blocks."""
+        start = max(start, end - _LOOK_BACK_CHARS)
+        return self.text[start:end] if start >= 0 else self._earlier[start:] + self.text[:end]
+
+    def before(self, end: int) -> str:
+        return self.between(-_LOOK_BACK_CHARS, end)
 
     def line_at(self, offset: int) -> int:
         """It counts from the offset of the last call, so that a file is counted only once."""

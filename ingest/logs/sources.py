@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from itertools import chain
+from pathlib import Path
 
 from goodstream.accounting.allocations.store import Allocation
 from goodstream.accounting.events.gathered import JobEvent
@@ -12,7 +13,11 @@ from goodstream.common.compression import MAX_OBJECT_BYTES
 from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.json_logs import JsonLog, has_our_entries, is_json
 from goodstream.ingest.logs.lines import Lines, as_lines
+from goodstream.ingest.logs.metrics.llama_factory import TrainerLog, is_trainer_log
+from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog, is_event_file
+from goodstream.ingest.logs.metrics.wandb import WandbHistory, WandbRun, is_history, is_run_file
+from goodstream.ingest.logs.path_names import Folder
 from goodstream.ingest.logs.text.formats import TextFormat
 from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.logs.text.search import format_of
@@ -27,9 +32,11 @@ _NOT_TEXT = re.compile("[\0-\x06\udc80-\udcff]")
 # With a larger share of those, a file is taken for a checkpoint or the like.
 _NOT_TEXT_SHARE = 0.1
 _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+# No line of JSON ends so, and many a line of a log does.
+_END_OF_TEXT_LINE = re.compile(r"[:.)*=!] *\n")
 
 # The readers of files that name no job. They hold their events until the job is known.
-UnnamedLog = TextLog | TensorBoardLog
+UnnamedLog = TextLog | MetricsLog
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class TextOptions:
     format: TextFormat | None = None
     chips: int = 0
     labels: dict[str, str] = field(default_factory=dict)
+    # What the files that came before say: the last text of each rotated log, and of each job.
+    last_read: dict["Path | Folder", "Source"] = field(default_factory=dict)
 
 
 class Source:
@@ -68,7 +77,7 @@ class Source:
             if self._is_new:
                 self._is_new = False
                 self._judge_first_block(block)
-            if isinstance(self.reader, TensorBoardLog):
+            if isinstance(self.reader, MetricsLog):
                 self.reader.feed(block)
             elif text := self._lines.feed(block):
                 yield self._feed(text, is_last=False)
@@ -94,26 +103,54 @@ class Source:
     def _judge_first_block(self, block: bytes) -> None:
         # A log that was truncated under its writer begins with zeros, and so do some checkpoints.
         head = as_lines(block.lstrip(b"\0")[:_HEAD_BYTES])
-        if is_event_file(block):
-            self.reader = TensorBoardLog(self.file, self._notes)
+        if metrics := self._metrics_reader_for(block):
+            self.reader = metrics
         # The last three bytes may be part of a character.
         elif len(_NOT_TEXT.findall(head[:-3])) > _NOT_TEXT_SHARE * len(head):
             self.is_no_log = True
-            if self.file.is_named or block.startswith(_UTF_16_MARKS):
-                problem = "it is not UTF-8 text; if it is a log, save it as UTF-8"
+            if self.file.is_named or self.file.has_a_logs_name or block.startswith(_UTF_16_MARKS):
+                problem = "it is not UTF-8 text; if it is a log, unpack it or save it as UTF-8"
                 self._notes.warn_once(f"left out {self.file.path}: {problem}")
+
+    def _metrics_reader_for(self, block: bytes) -> MetricsLog | None:
+        file, notes, are_chips_given = self.file, self._notes, bool(self._options.chips)
+        if is_event_file(block):
+            return TensorBoardLog(file, notes)
+        if is_run_file(block):
+            return WandbRun(file, notes, are_chips_given)
+        if is_history(block):
+            return WandbHistory(file, notes, are_chips_given)
+        return TrainerLog(file, notes) if is_trainer_log(block) else None
 
     def _feed(self, text: str, is_last: bool) -> list[JobEvent]:
         if self.reader is None and not self.is_no_log and text.strip("\0"):
             self.reader = self._reader_for(text)
             self.is_no_log = self.reader is None
+            if isinstance(self.reader, TextLog):
+                text = self._join_earlier_text(self.reader, text)
         if isinstance(self.reader, JsonLog) and not self.is_no_log:
             return self.reader.feed(text, is_last)
         if isinstance(self.reader, TextLog) and text:
             self.reader.feed(text)
+            if self.reader.attempts:
+                self._options.last_read[self.file.folder] = self
         elif isinstance(self.reader, SchedulerLog):
             self.reader.feed(text, is_last)
         return []
+
+    def _join_earlier_text(self, new: TextLog, head: str) -> str:
+        """The rest of a rotated log takes over its reader, and the line that it was cut in."""
+        last_read, path = self._options.last_read, self.file.unrotated_path
+        earlier, last_read[path] = last_read.get(path), self
+        if earlier and isinstance(log := earlier.reader, TextLog):
+            joined = as_lines(earlier._lines.rest) + head
+            if log.is_carried_on_by(joined):
+                log.carry_on_in(self.file)
+                self.reader, earlier.reader, earlier._lines = log, None, Lines()
+                return joined
+        if (other := last_read.get(self.file.folder)) and isinstance(other.reader, TextLog):
+            new.follow_on_from(other.reader)
+        return head
 
     def _reader_for(self, head: str) -> JsonLog | TextLog | SchedulerLog | None:
         file, given, warn = self.file, self._options.format, self._notes.warn
@@ -125,6 +162,10 @@ class Source:
         if is_json(head) or head.startswith("\0"):
             if has_our_entries(head):
                 return JsonLog(file.path, head, self._notes, self._keep)
-            if is_json(head) and not (given or format_of(head, None)):
+            # A process may print a line of JSON before anything else.
+            is_output = _END_OF_TEXT_LINE.search(head) or (
+                file.has_a_logs_name and not file.is_named
+            )
+            if is_json(head) and not (is_output or given or format_of(head, None)):
                 return JsonLog(file.path, head, self._notes, self._keep) if file.is_named else None
-        return TextLog(file, self._options.zone, given)
+        return TextLog(file, self._options.zone, given, self._notes.warn_once)

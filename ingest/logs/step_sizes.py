@@ -6,6 +6,7 @@ A reader gives each figure as it was written, under one of these names:
     devices         JAX's devices, which are chips only if there is a `chip` or a `gpu`
     chip, peak      its name, and its FLOP/s unless the log says that this is a `guessed_peak`
     batch, length   a step's samples over all ranks, and each one's tokens unless that `varies`
+    step_tokens     a step's tokens over all ranks, where the log gives them outright
     ms, seconds     how long a step took
     tflops, tps     each device's TFLOP and tokens a second
 """
@@ -84,7 +85,11 @@ class StepSizes:
     def _size(self, devices: int, batch: int) -> StepSize:
         figures, chip = self._figures, as_name(self._figures.get("chip", ""))
         are_chips = "devices" not in figures or "gpu" in figures or chip
-        tokens = batch * int(self._number("length", MAX_TOKENS_PER_STEP)) or _roundest(self._tokens)
+        tokens = (
+            int(self._number("step_tokens", MAX_TOKENS_PER_STEP))
+            or batch * int(self._number("length", MAX_TOKENS_PER_STEP))
+            or _roundest(self._tokens)
+        )
         flops = tokens * self._flops_per_token.value or batch * self._flops_per_sample.value
         if "varies" in figures:
             tokens = flops = 0

@@ -23,6 +23,8 @@ _DIGITS = re.compile(r"\d+")
 _YEAR_DIGITS = 4
 # In the hour that comes twice each autumn, a time this far back belongs to the second.
 _DISORDER_MS = 600_000
+# The ranks of one attempt start within this time of each other.
+_RANKS_APART_MS = 120_000
 _LEAP_YEARS_APART = 8
 # One zone for each rule by which clocks change in spring and autumn.
 _WITH_DAYLIGHT_SAVING = (
@@ -38,12 +40,14 @@ class Calendar:
         has_known_zone: one had an offset, or the user gave the zone.
         has_unknown_zone: one was read as UTC for want of either.
         jumps_ms: the times before and after each jump among the latter, forwards or back.
+        other_span_ms: the first and last time of the job's attempt that was read before this file.
     """
 
     def __init__(self, zone: tzinfo | None, modified: float) -> None:
         self._zone, self._modified = zone, modified
         self.has_known_zone = self.has_unknown_zone = False
         self.jumps_ms: set[tuple[int, int]] = set()
+        self.other_span_ms: tuple[int, int] | None = None
         # The last minute that was dated. Thousands of steps may share it.
         self._minute, self._offset = "", ""
         self._minute_ms: int | None = None
@@ -63,6 +67,13 @@ class Calendar:
         if self._minute_ms is None:
             return None
         return self._minute_ms + int(f"{seconds}{fraction}000"[:5])
+
+    def in_repeated_hour(self, time_ms: int) -> datetime | None:
+        """The local time, if the zone's clocks showed it twice."""
+        local = datetime.fromtimestamp(time_ms / 1000, self._zone or UTC)
+        return (
+            local if local.utcoffset() != local.replace(fold=1 - local.fold).utcoffset() else None
+        )
 
     def _date(self, minute: str, offset: str, near_ms: int | None) -> int | None:
         *date, hour, minutes = _DIGITS.findall(minute)
@@ -97,8 +108,17 @@ class Calendar:
             )
         except (ValueError, OverflowError):
             return None
-        time_ms = second if near_ms and first < near_ms - _DISORDER_MS else first
+        time_ms = second if first != second and self._is_second(first, second, near_ms) else first
         return time_ms if 0 < time_ms < (MAX_TIME_SECONDS - 100) * 1000 else None
+
+    def _is_second(self, first_ms: int, second_ms: int, near_ms: int | None) -> bool:
+        """Of two times that clocks show alike. A file is another rank's, or follows the other."""
+        if near_ms or not self.other_span_ms:
+            return first_ms < (near_ms or 0) - _DISORDER_MS
+        since_ms, until_ms = self.other_span_ms
+        if min(abs(first_ms - since_ms), abs(second_ms - since_ms)) <= _RANKS_APART_MS:
+            return abs(second_ms - since_ms) <= _RANKS_APART_MS
+        return first_ms + 60_000 <= until_ms < second_ms + 60_000
 
 
 def zone_named(name: str) -> tzinfo:

@@ -128,7 +128,8 @@ def test_a_log_in_another_encoding_is_left_out_with_the_cause(tmp_path, encoding
     for path in [log] if encoding.endswith("e") else [log, tmp_path]:
         said = []
         assert list(open_logs(path, said=said).read()) == []
-        assert said == [f"left out {log}: it is not UTF-8 text; if it is a log, save it as UTF-8"]
+        advice = "if it is a log, unpack it or save it as UTF-8"
+        assert said == [f"left out {log}: it is not UTF-8 text; {advice}"]
 
 
 @timed

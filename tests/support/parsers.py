@@ -1,7 +1,9 @@
 """Each parser of ours, with valid inputs, and with what is then done with its result."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 import socket
 import threading
@@ -31,6 +33,7 @@ from goodstream.cli.errors import UsageError
 from goodstream.common.periods import Period, parse_period
 from goodstream.dashboard.pages import live_page
 from goodstream.ingest.decode import decode
+from goodstream.ingest.logs.files import zstd
 from goodstream.ingest.logs.text.formats import PATTERN_EXAMPLE, pattern_format
 from goodstream.ingest.logs.times import zone_named
 from goodstream.ingest.reader import LogError
@@ -64,7 +67,16 @@ from support import mutations
 from support.ci import START, case, junit, shard
 from support.ledgers import OPTIONS, batch, event, events_of, settings
 from support.read_logs import open_logs
-from support.simulated.outputs import MaxText, Megatron, OldMegatron, Titan, traceback
+from support.simulated.outputs import (
+    HuggingFace,
+    LlamaFactory,
+    MaxText,
+    Megatron,
+    OldMegatron,
+    QuietHuggingFace,
+    Titan,
+    traceback,
+)
 from support.simulated.ranks import RankedJob, only
 from support.simulated.schedulers import MIDNIGHT, pod, pod_list, row, sacct_job, sacct_text, status
 from support.simulated.simulator import EPOCH, SimulatedJob
@@ -336,6 +348,12 @@ def _day(data, folder):
 
 PARSERS = {
     "text log": Parser(_log, LogError, list(map(_output, (Megatron, OldMegatron, Titan, MaxText)))),
+    "Hugging Face's output": Parser(
+        _log, LogError, list(map(_output, (HuggingFace, QuietHuggingFace, LlamaFactory)))
+    ),
+    "log in bzip2, xz or zstd": Parser(
+        _log, LogError, [each.compress(_output(Titan)) for each in (bz2, lzma, zstd)]
+    ),
     "text log by --pattern": Parser(
         lambda data, folder: _log(data, folder, format=pattern_format(PATTERN_EXAMPLE)),
         LogError,

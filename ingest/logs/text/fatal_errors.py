@@ -17,6 +17,7 @@ from goodstream.common.reasons import (
     symptom_in,
 )
 from goodstream.ingest.logs.lines import NumberedText
+from goodstream.ingest.logs.text.prefixes import Prefixes, without_times
 from goodstream.ingest.logs.times import STAMP, Stamp
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_NAME_CHARS
@@ -29,11 +30,6 @@ _MAX_TRACEBACKS = 10_000
 _MAX_LINE_CHARS = 2_000
 _STAMP_WITHIN_CHARS = 70
 
-# What `srun`, `torchrun`, PyTorch, `pdsh` and Ray put before a line. They nest.
-_PREFIX = re.compile(
-    r"(?: *\d+: ?|\[[a-z]+\d+\]: ?|[a-z][\w.-]*\d: |[\d.]+: |\([^()]*pid=[^()]*\) )*"
-)
-_COLLECTOR_STAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) (?:std\w+ [FP] )?")
 _TRACEBACK = "Traceback (most recent call last):"
 # What Python prints before a traceback that does not end the process.
 _SURVIVED = re.compile(r"Exception ignored|--- Logging error|Error processing line|[Ww]arn|WARN")
@@ -189,7 +185,10 @@ class FatalErrors:
         self._unstamped: dict[str, FatalError] = {}
         # By prefix, the frames of tracebacks that have begun. None for one that is harmless.
         self._frames: dict[str, list[str] | None] = {}
-        # By prefix too.
+        self._prefixes = Prefixes()
+        # By the unknown text before a traceback's first line: its writer, and if it is harmless.
+        self._maybe_prefixes: dict[str, tuple[str, bool]] = {}
+        # By prefix.
         self._quoted: dict[str, _Quoted] = {}
         self._previous = ""
         # The next line may name its peer.
@@ -205,23 +204,25 @@ class FatalErrors:
                 notice.precedes_progress = True
             self._unstamped.clear()
             self._frames.clear()
+            self._maybe_prefixes.clear()
             self._quoted.clear()
 
     def scan(self, block: NumberedText, start: int = 0, end: int | None = None) -> None:
         text = block.text[start:end]
-        if self._frames or self._quoted or self._of_lost_peer or any(key in text for key in _KEYS):
+        if self._frames or self._quoted or self._of_lost_peer or may_have_errors(text):
             for number, line in enumerate(text.split("\n"), block.line_at(start)):
                 self._take(line[:_MAX_LINE_CHARS], block, number)
         else:
             self._stamp_earlier(text)
-            self._previous = text[text.rfind("\n", 0, -1) + 1 :][:_MAX_LINE_CHARS]
+            last_line = text[text.rfind("\n", 0, -1) + 1 :][:_MAX_LINE_CHARS]
+            self._previous = self._prefixes.split(last_line)[1]
 
     def _take(self, line: str, block: NumberedText, number: int) -> None:
         self._stamp_earlier(line)
-        collected = _COLLECTOR_STAMP.match(line)
-        prefix = _PREFIX.match(line, collected.end() if collected else 0)
-        assert prefix
-        writer, body = prefix[0].strip(), line[prefix.end() :].rstrip()
+        if self._maybe_prefixes:
+            self._learn_prefix(line)
+        prefix, body = self._prefixes.split(line)
+        writer = prefix.strip()
         if not body:
             return
         if error := self._of_lost_peer:
@@ -230,19 +231,36 @@ class FatalErrors:
         if quoted := self._follow_quote(writer, body, block.place(number)):
             body = body.removeprefix(quoted.indent)
         if body.endswith(_TRACEBACK):
-            if len(self._frames) < _MAX_TRACEBACKS:
-                is_harmless = _SURVIVED.search(body) or _SURVIVED.match(self._previous)
-                self._frames[writer] = None if is_harmless else []
+            if len(self._frames) + len(self._maybe_prefixes) < _MAX_TRACEBACKS:
+                self._open_traceback(line, writer, body)
         elif writer in self._frames and body.startswith(" "):
             frames = self._frames[writer]
             if frames is not None and len(frames) < _MAX_FRAMES and 'File "' in body:
                 frames.append(body)
         elif writer in self._frames and _RAISED.match(body):
             if (frames := self._frames.pop(writer)) is not None:
-                self._add(_judge(body, frames, block.place(number)), line, prefix[0])
-        elif any(key in body for key in _KEYS):
-            self._add(_judge(body, None, block.place(number)), line, prefix[0])
+                self._add(_judge(body, frames, block.place(number)), line, prefix)
+        elif may_have_errors(body):
+            self._add(_judge(body, None, block.place(number)), line, prefix)
         self._previous = body
+
+    def _open_traceback(self, line: str, writer: str, body: str) -> None:
+        unknown = without_times(body.removesuffix(_TRACEBACK))
+        previous = without_times(self._previous).removeprefix(unknown)
+        is_harmless = bool(_SURVIVED.search(body) or _SURVIVED.match(previous))
+        self._frames[writer] = None if is_harmless else []
+        if unknown:
+            before = without_times(line.rpartition(_TRACEBACK)[0])
+            self._maybe_prefixes[before] = writer, is_harmless
+
+    def _learn_prefix(self, line: str) -> None:
+        """Text is a prefix if it stands before a traceback's first line, and before a frame."""
+        before, frame, _ = line.partition('  File "')
+        if frame and (opened := self._maybe_prefixes.pop(without_times(before), None)):
+            mistaken_writer, is_harmless = opened
+            self._prefixes.learn(before)
+            self._frames.pop(mistaken_writer, None)
+            self._frames[self._prefixes.split(line)[0].strip()] = None if is_harmless else []
 
     def _follow_quote(self, writer: str, body: str, place: str) -> _Quoted | None:
         """The rank of which the line tells, if it is part of a launcher's summary."""
@@ -281,7 +299,8 @@ class FatalErrors:
             return
         self.found.append(error)
         # A time in an exception's message is not when it was raised.
-        error.stamp = STAMP.search(line, 0, len(line) if error.is_slurms else _STAMP_WITHIN_CHARS)
+        within = len(line.rstrip()) - len(error.line) + _STAMP_WITHIN_CHARS
+        error.stamp = STAMP.search(line, 0, len(line) if error.is_slurms else within)
         error.is_own_stamp = error.stamp is not None
         if error.stamp is None and len(self._unstamped) < _MAX_ERRORS:
             self._unstamped[error.line] = error
@@ -293,6 +312,10 @@ class FatalErrors:
             for error in self._unstamped.values():
                 error.stamp = stamp
             self._unstamped.clear()
+
+
+def may_have_errors(text: str) -> bool:
+    return any(key in text for key in _KEYS)
 
 
 def the_cause(errors: Sequence[FatalError]) -> FatalError | None:

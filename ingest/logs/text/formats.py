@@ -98,7 +98,7 @@ _NUMBER = r"\d{1,12}(?:\.\d+)?"
 _DATETIME = r"[^]\n]{0,100}\] datetime: (?P<time>[^\n]{19,26})"
 # `name ....: (min, max)`, or before 2022 `name: time`.
 _TIMER = rf"(?: \.+)?: (?:\({_NUMBER}, )?(?P<ms>{_NUMBER})"
-_NOT_FINITE = r"-?(?i:nan|inf(?:inity)?)\b"
+NOT_FINITE = r"-?(?i:nan|inf(?:inity)?)\b"
 _NOTICES = (_rule(Kind.NOTICE, "CANCELLED AT "), _rule(Kind.NOTICE, "SIGTERM"))
 
 MEGATRON = TextFormat(
@@ -142,7 +142,7 @@ MEGATRON = TextFormat(
     unseen=(Cause.DATA_LOADING_SYNC, Cause.SAVE, EVAL),
     # It leaves out a loss that is NaN, and that of a skipped step, which it counts if it was NaN.
     loss=_loss(
-        bad=rf"loss: {_NOT_FINITE}|nan iterations: +[1-9]"
+        bad=rf"loss: {NOT_FINITE}|nan iterations: +[1-9]"
         rf"|batch size: +\d+ \| loss scale{_ANY}skipped iterations: +0 ",
         finite=r"loss: -?\d|nan iterations: +0",
     ),
@@ -163,6 +163,7 @@ TORCHTITAN = TextFormat(
         rf"(?:: +(?:-{_NUMBER} +grad_norm: +)?\d(?P<usual>))?",
     ),
     (
+        _rule(Kind.START, "INFO - torchtitan version: "),
         _rule(Kind.START, "INFO - Starting job: "),
         _rule(Kind.SIZE, "-D device mesh with [", r"[^]\n]{0,200}\], \[(?P<mesh>[\d, ]{0,100})\]"),
         # Experts are spread over the other dimensions' devices.
@@ -175,6 +176,7 @@ TORCHTITAN = TextFormat(
             ", global batch size ",
             rf"(?P<batch>{_WHOLE}),{_ANY} sequence length (?P<length>{_WHOLE})",
         ),
+        _rule(Kind.SIZE, " tokens per DP rank, ", f"(?P<step_tokens>{_WHOLE}) tokens per train"),
         _rule(Kind.TIME, ", total steps ", r"(?P<target>\d+)"),
         _rule(Kind.RESTORED, "Finished loading the checkpoint in ", f"(?P<seconds>{_NUMBER})"),
         _rule(Kind.BEGIN, "Training starts at step ", rf"(?P<next_step>{_WHOLE})"),
@@ -191,7 +193,7 @@ TORCHTITAN = TextFormat(
     unseen=(Cause.DATA_LOADING_SYNC, Cause.SAVE, EVAL),
     # A pipeline's earlier stages have no loss, and print a negative whole number in its place.
     loss=_loss(
-        bad=rf"loss: +(?:{_NOT_FINITE}|-\d+\.0+ +grad_norm: +nan)",
+        bad=rf"loss: +(?:{NOT_FINITE}|-\d+\.0+ +grad_norm: +nan)",
         finite=r"loss: +(?:\d|-\d+\.0*[1-9])|grad_norm: +\d",
     ),
     sizes=_each(rf"tps: (?P<tps>[\d,]{{1,16}}) +tflops: (?P<tflops>[\d,]{{0,8}}{_NUMBER})"),
@@ -203,7 +205,7 @@ MAXTEXT = TextFormat(
         Kind.STEP,
         "completed step: ",
         rf"(?P<step>{_WHOLE}), seconds: (?P<seconds>{_NUMBER})"
-        r"(?:(?P<usual>, TFLOP|)(?:[^,\n]{0,100}+,){1,6}? loss: \d)?",
+        r"(?:(?:, live slice count: \d++)?+(?P<usual>, TFLOP|)(?:[^,\n]{0,100}+,){1,6}? loss: \d)?",
     ),
     (
         _rule(Kind.START, "Config param steps: ", r"(?P<target>\d*)"),
@@ -229,7 +231,7 @@ MAXTEXT = TextFormat(
         *_NOTICES,
     ),
     unseen=(Cause.DATA_LOADING_SYNC, Cause.PROGRAM_STARTUP, Cause.SAVE, EVAL),
-    loss=_loss(bad=f" loss: {_NOT_FINITE}", finite=r" loss: -?\d"),
+    loss=_loss(bad=f" loss: {NOT_FINITE}", finite=r" loss: -?\d"),
     sizes=_each(f"TFLOP/s/device: (?P<tflops>{_NUMBER}), Tokens/s/device: (?P<tps>{_NUMBER})"),
     first_step=0,
 )
@@ -243,7 +245,7 @@ ALL_BUT_STEPS = (Cause.DATA_LOADING_SYNC, Cause.SAVE, Cause.RESTORE, EVAL)
 _IS = r"""["']?[:= ] {0,20}["']?"""
 _ANY_LOSS = re.compile(
     r"[Ll]oss(?:(?<![\w/-]....)|(?<=[Tt]rain[_/]....))(?<![Vv]al ....)(?<![Vv]alid ....)"
-    rf"(?<![Vv]alidation ....)(?<![Tt]est ....){_IS}(?:(?P<bad>{_NOT_FINITE})|-?\d)"
+    rf"(?<![Vv]alidation ....)(?<![Tt]est ....){_IS}(?:(?P<bad>{NOT_FINITE})|-?\d)"
 )
 # fairseq's tokens and samples in a step, as means since its last line.
 _ANY_SIZES = _each(

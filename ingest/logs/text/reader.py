@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import tzinfo
 from itertools import zip_longest
 
@@ -13,24 +13,27 @@ from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.lines import NumberedText
 from goodstream.ingest.logs.path_names import slurm_id_in
 from goodstream.ingest.logs.step_sizes import StepSizes
-from goodstream.ingest.logs.text.fatal_errors import FatalError, FatalErrors
+from goodstream.ingest.logs.text.fatal_errors import FatalError, FatalErrors, may_have_errors
 from goodstream.ingest.logs.text.formats import Kind, Rule, TextFormat
-from goodstream.ingest.logs.text.search import format_of, hits_in
+from goodstream.ingest.logs.text.hugging_face import HUGGING_FACE, NO_TIMES, HuggingFaceLines
+from goodstream.ingest.logs.text.search import format_of, hits_in, line_start, stamp_before
 from goodstream.ingest.logs.text.stops import Stage, TextAttempt
 from goodstream.ingest.logs.times import FORMS, STAMP, Calendar, from_epoch
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
 
-_TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+# Colours and moves of the cursor, the choices of a character set that `tput` adds, and links.
+_TERMINAL_CODE = re.compile(
+    r"\x1b(?:\[[0-?]*[A-Za-z]\x0f?|[()][0-9A-B]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
+)
 # Ranks start within this time of each other.
 _ONE_START_MS = 30_000
 # A step's line may be printed this long after the line that ends its attempt.
 _LAST_LINES_MS = 1_000
 # Megatron times its look for a checkpoint also when there is none.
 _LEAST_RESTORE_MS = 100
-# How far before a key its line's time may stand, and how far a time for lines that have none.
-_PREFIX_CHARS = 300
-_LOOK_BACK_CHARS = 50_000
+# A rotated file's first time may be this much before the last time of the file before it.
+_OVERLAP_MS = 10_000
 # How much of a step's line is read for its loss and size, and how many usual lines in a row are.
 # The first steps are slow, so their speeds are printed with few digits.
 _LINE_CHARS = 2_000
@@ -59,8 +62,14 @@ class TextLog:
     problem: why lines that tell of steps could not be used, if some could not.
     """
 
-    def __init__(self, file: LogFile, zone: tzinfo | None, given: TextFormat | None) -> None:
-        self.file, self._given = file, given
+    def __init__(
+        self,
+        file: LogFile,
+        zone: tzinfo | None,
+        given: TextFormat | None,
+        warn_once: Callable[[str], None],
+    ) -> None:
+        self.file, self._zone, self._given, self._warn_once = file, zone, given, warn_once
         self._block = NumberedText(file.path.name)
         self.calendar = Calendar(zone, file.status.st_mtime)
         self.format: TextFormat | None = None
@@ -69,28 +78,61 @@ class TextLog:
         self.problem = ""
         self.attempts: list[TextAttempt] = []
         self._usual_pace_ms = 0.0
-        self._earlier_text = ""
+        self._hugging_face = HuggingFaceLines(
+            self._block, self.calendar, lambda: self._next_attempt(HUGGING_FACE)
+        )
         # The step lines' group `usual`, and how many more such lines are to be read.
         self._usual: str | None = None
         self._lines_to_read = 0
 
     def feed(self, text: str) -> None:
-        if "\x1b" in text:
-            text = _TERMINAL_CODE.sub("", text)
+        text = _plain(text)
         self._block.move_on(text)
         if not self.has_steps:
             self.format = format_of(text, self._given) or self.format
+        if self.format and self.format is not HUGGING_FACE:
+            self._read(text, self.format, is_cut_off=not text.endswith("\n"))
+        elif not self._given:
+            self._read_hugging_face()
         if self.format is None:
             self.errors.scan(self._block)
-        else:
-            self._read(text, self.format, is_cut_off=not text.endswith("\n"))
-        self._earlier_text = (self._earlier_text + text[-_LOOK_BACK_CHARS:])[-_LOOK_BACK_CHARS:]
+
+    def is_carried_on_by(self, head: str) -> bool:
+        """Whether a file that begins so is the rest of this one, if its name says that it may be.
+
+        Copies and other ranks' logs have such names too. So do the files of other attempts, which
+        are left apart since each may have its own standard error.
+        """
+        if self.format is None:
+            return not self.errors.found
+        head = _plain(head)
+        if self._goes_back_in_time(head):
+            return False
+        last_step = self.attempts[-1].last_step if self.attempts else None
+        hits = [] if self.format is HUGGING_FACE else hits_in(head, self.format)
+        if last_step is None or not hits:
+            return True
+        start, _, rule, match = hits[0]
+        if rule.kind is Kind.START:
+            return may_have_errors(head[:start])
+        return rule.kind is not Kind.STEP or (self._number_in(match) or 0) >= last_step
+
+    def carry_on_in(self, file: LogFile) -> None:
+        self.file = file
+        self._block.move_to_file(file.path.name)
+
+    def follow_on_from(self, other: "TextLog") -> None:
+        """The job's file that was read before this one, and that has attempts."""
+        last = other.attempts[-1]
+        if last.first_ms and last.clock_ms:
+            self.calendar.other_span_ms = last.first_ms, last.clock_ms
 
     def conclude(self, beside: Sequence[FatalError], quiet_ms: float) -> None:
         """Ends the attempts that are over. The arguments are as for `TextAttempt.conclude`."""
         for attempt, following in zip_longest(self.attempts, self.attempts[1:]):
             if following and attempt.is_closed:
                 continue
+            self._check_hour(attempt)
             until_ms = following.first_ms if following else None
             is_over = until_ms is not None or quiet_ms == math.inf
             attempt.conclude(beside, until_ms, math.inf if is_over else quiet_ms)
@@ -102,10 +144,36 @@ class TextLog:
         for attempt in self.attempts:
             yield from attempt.take()
 
+    def _check_hour(self, attempt: TextAttempt) -> None:
+        is_restart = (
+            attempt.has_resumed or attempt is not self.attempts[0] or self.calendar.other_span_ms
+        )
+        if is_restart and (local := self.calendar.in_repeated_hour(attempt.first_ms or 0)):
+            self._warn_once(
+                f"{self.file.path}: an attempt starts at {local:%Y-%m-%d %H:%M}, which came twice "
+                f"in {local.tzinfo}; it is read as {local:%Z}, so its outage may be an hour off"
+            )
+
+    def _goes_back_in_time(self, head: str) -> bool:
+        earlier = list(STAMP.finditer(self._block.before(len(self._block.text))))
+        if not (earlier and (stamp := STAMP.search(head))):
+            return False
+        calendar = Calendar(self._zone, self.file.status.st_mtime)
+        last_ms = calendar.to_ms(earlier[-1], None)
+        first_ms = calendar.to_ms(stamp, last_ms)
+        return bool(last_ms and first_ms and first_ms < last_ms - _OVERLAP_MS)
+
+    def _read_hugging_face(self) -> None:
+        known = len(self.attempts)
+        self._hugging_face.read()
+        newest = self.attempts[max(known - 1, 0) :]
+        self.has_steps |= any(each.last_step is not None for each in newest)
+        self.problem = NO_TIMES if self._hugging_face.lacks_times else ""
+
     def _read(self, text: str, text_format: TextFormat, is_cut_off: bool) -> None:
         # Errors count only after the last progress, so the text before that is never searched.
         unscanned = 0
-        attempt = self.attempts[-1] if self.attempts else self._next_attempt()
+        attempt = self.attempts[-1] if self.attempts else self._next_attempt(text_format)
         # Looking these up for each step would add a tenth to the time.
         step_rule, training = text_format.step, Stage.TRAINING
         has_usual = "usual" in step_rule.pattern.groupindex
@@ -118,15 +186,15 @@ class TextLog:
                 if is_cut_off and number < (attempt.last_step or 0):
                     continue
                 if time_ms is None or attempt.start_before_ms is not None:
-                    time_ms = self._first_or_untimed_step(text, start, match, number, time_ms)
+                    time_ms = self._first_or_untimed_step(start, match, number, time_ms)
                     if time_ms is None:
                         continue
                 is_over = attempt.has_ended or attempt.is_past_steps
                 if is_over and time_ms <= (attempt.clock_ms or 0) + _LAST_LINES_MS:
                     continue
                 if is_over or attempt.is_rolled_back_by(time_ms, number):
-                    attempt.errors.scan(self._block, unscanned, _line_start(text, start))
-                    before, attempt = attempt, self._next_attempt()
+                    attempt.errors.scan(self._block, unscanned, line_start(text, start))
+                    before, attempt = attempt, self._next_attempt(text_format)
                     attempt.set_target(before.target)
                     attempt.sizes = StepSizes(before.sizes)
                 if attempt.last_step is None:
@@ -142,16 +210,16 @@ class TextLog:
                 attempt.note_size(match.groupdict())
                 continue
             elif rule.kind is Kind.NOTICE:
-                line_start, line_end = _line_start(text, start), text.find("\n", end) + 1 or end
-                if line_start >= unscanned:
+                if line_start(text, start) >= unscanned:
+                    line_end = text.find("\n", end) + 1 or end
                     attempt.errors.scan(self._block, unscanned, line_end)
                     unscanned = line_end
                 continue
             else:
                 if rule.kind is Kind.START and self._is_another_start(time_ms):
-                    attempt.errors.scan(self._block, unscanned, _line_start(text, start))
-                    attempt = self._next_attempt()
-                self._take(text, start, rule, match, time_ms)
+                    attempt.errors.scan(self._block, unscanned, line_start(text, start))
+                    attempt = self._next_attempt(text_format)
+                self._take(start, rule, match, time_ms)
                 if rule.kind not in _PROGRESS:
                     continue
             attempt.errors.forget()
@@ -181,9 +249,8 @@ class TextLog:
             times = {name: match.groupdict().get(name) for name in ("ms", "seconds")}
             attempt.note_size(figures | times, time_ms, number)
 
-    def _next_attempt(self) -> TextAttempt:
-        assert self.format
-        self._usual = None
+    def _next_attempt(self, text_format: TextFormat) -> TextAttempt:
+        self.format, self._usual = text_format, None
         self.attempts.append(TextAttempt(self.format, self.calendar))
         self.attempts[-1].set_scheduler_id(slurm_id_in(self.file.path))
         return self.attempts[-1]
@@ -200,7 +267,7 @@ class TextLog:
     def _time_of(
         self, text: str, start: int, rule: Rule, match: re.Match[str], near_ms: int | None
     ) -> int | None:
-        stamp = STAMP.search(text, _line_start(text, start), start) if rule.key else None
+        stamp = stamp_before(text, start) if rule.key else None
         if stamp is None and "time" in rule.pattern.groupindex:
             written = match["time"] or ""
             if (stamp := STAMP.search(written)) is None:
@@ -223,7 +290,7 @@ class TextLog:
         return None
 
     def _first_or_untimed_step(
-        self, text: str, start: int, match: re.Match[str], number: int, time_ms: int | None
+        self, start: int, match: re.Match[str], number: int, time_ms: int | None
     ) -> int | None:
         """When it was done. A line without a time says how long each step since the last took."""
         attempt = self.attempts[-1]
@@ -235,7 +302,7 @@ class TextLog:
             return None
         if attempt.last_step is not None:
             since_ms, steps = attempt.last_step_ms, number - attempt.last_step
-        elif (clock_ms := self._clock_or_last_stamp(text, start)) is not None:
+        elif (clock_ms := self._clock_or_last_stamp(start)) is not None:
             since_ms, steps = clock_ms, number - (attempt.resumed or 0)
             attempt.begin(clock_ms)
         else:
@@ -253,20 +320,17 @@ class TextLog:
             length_ms += pause_ms
         return since_ms + length_ms
 
-    def _clock_or_last_stamp(self, text: str, start: int) -> int | None:
+    def _clock_or_last_stamp(self, start: int) -> int | None:
         attempt = self.attempts[-1]
         if attempt.clock_ms is None and not self.problem:
-            earlier = self._earlier_text + text[max(start - _LOOK_BACK_CHARS, 0) : start]
-            stamps = reversed(list(STAMP.finditer(earlier[-_LOOK_BACK_CHARS:])))
+            stamps = reversed(list(STAMP.finditer(self._block.before(start))))
             times_ms = (self.calendar.to_ms(stamp, None) for stamp in stamps)
             if time_ms := next(filter(None, times_ms), None):
                 attempt.start_if_untimed(time_ms)
                 attempt.advance(time_ms)
         return attempt.clock_ms
 
-    def _take(
-        self, text: str, start: int, rule: Rule, match: re.Match[str], time_ms: int | None
-    ) -> None:
+    def _take(self, start: int, rule: Rule, match: re.Match[str], time_ms: int | None) -> None:
         """Any line but a step's or a notice's."""
         attempt = self.attempts[-1]
         if attempt.has_ended or attempt.stage is Stage.SHUTTING_DOWN:
@@ -290,7 +354,7 @@ class TextLog:
         if time_ms is not None:
             attempt.start_if_untimed(time_ms)
         elif rule.kind is Kind.BEGIN:
-            time_ms = self._clock_or_last_stamp(text, start)
+            time_ms = self._clock_or_last_stamp(start)
         elif length_ms and attempt.clock_ms is not None and length_ms <= MAX_SPAN_SECONDS * 1000:
             time_ms = attempt.clock_ms + length_ms
         follows_its_step = groups.get("after") == str(attempt.last_step)
@@ -331,9 +395,8 @@ class TextLog:
                 attempt.end(time_ms, Event.PREEMPTED, failure)
 
 
-def _line_start(text: str, position: int) -> int:
-    earliest = position - _PREFIX_CHARS if position > _PREFIX_CHARS else 0
-    return text.rfind("\n", earliest, position) + 1 or earliest
+def _plain(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text) if "\x1b" in text else text
 
 
 def _length_ms(match: re.Match[str]) -> float:

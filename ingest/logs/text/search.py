@@ -7,9 +7,12 @@ from itertools import accumulate, repeat
 from operator import itemgetter
 
 from goodstream.ingest.logs.text.formats import FORMATS, Kind, Rule, TextFormat
+from goodstream.ingest.logs.times import STAMP, Stamp
 
 # A user's pattern sees so much of each line.
 _MAX_MATCH_CHARS = 10_000
+# How far before a key its line's time may stand.
+_PREFIX_CHARS = 300
 # Between two steps of one attempt, nothing else is looked for.
 _RECURRING = {
     Kind.SAVED,
@@ -48,6 +51,16 @@ def hits_in(text: str, text_format: TextFormat) -> list[Hit]:
             *_find(text_format.others, text, last),
         ]
     return sorted(steps + others, key=itemgetter(0)) if others else steps
+
+
+def line_start(text: str, position: int) -> int:
+    earliest = position - _PREFIX_CHARS if position > _PREFIX_CHARS else 0
+    return text.rfind("\n", earliest, position) + 1 or earliest
+
+
+def stamp_before(text: str, position: int) -> Stamp | None:
+    """The first in its line."""
+    return STAMP.search(text, line_start(text, position), position)
 
 
 def _rules(text_format: TextFormat, wanted: set[Kind]) -> list[Rule]:

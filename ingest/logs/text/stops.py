@@ -43,6 +43,8 @@ class TextAttempt(AttemptEvents):
         # Its start has no time yet. It is this long before the next.
         self.start_before_ms: int | None = None
         self.save_start_ms: int | None = None
+        # The start of a save whose last line is not known to be the last, and that line's time.
+        self.open_save: tuple[int, int] | None = None
 
     @property
     def has_taken_all_steps(self) -> bool:
@@ -53,6 +55,15 @@ class TextAttempt(AttemptEvents):
         if self.start_before_ms is not None:
             self.start(time_ms - self.start_before_ms, is_preparing=True)
             self.start_before_ms = None
+
+    def close_open_save(self) -> None:
+        if self.open_save and self.open_save[0] < self.open_save[1]:
+            self.save(*self.open_save)
+        self.open_save = None
+
+    def close(self) -> None:
+        self.close_open_save()
+        super().close()
 
     def conclude(self, beside: Sequence[FatalError], until_ms: int | None, quiet_ms: float) -> None:
         """Ends it, if the output tells how and it is surely over.

@@ -186,6 +186,91 @@ class MaxText(Output):
         return self
 
 
+class NewTitan(Titan):
+    """As version 0.4 starts."""
+
+    def start(self, resumed=0):
+        self.step = resumed
+        self.log("torchtitan version: 0.4.0").wait(20)
+        self.log(
+            "Trainer is initialized with 1024 tokens per DP rank, 8192 tokens per train step, "
+            f"maximum context length 1024, total steps {self.target} (warmup 2)"
+        )
+        if resumed:
+            self.wait(4).log("Finished loading the checkpoint in 4.00 seconds.")
+        return self.log(f"Training starts at step {resumed + 1}")
+
+
+class HuggingFace(Output):
+    """Both of `Trainer`'s streams, at the level `info`. An epoch has 40 steps."""
+
+    grad_norm = 1.5
+
+    def log(self, text):
+        return self.say(f"[INFO|trainer.py:7] {self.stamp(point=',')} >> {text}")
+
+    def start(self, resumed=0):
+        self.step = resumed
+        self.log("loading weights file model.safetensors").wait(20)
+        self.log("***** Running training *****")
+        self.log("  Num examples = 1,280").log("  Num Epochs = 3")
+        self.log("  Total train batch size (w. parallel, distributed & accumulation) = 32")
+        self.log(f"  Total optimization steps = {self.target:,}")
+        if resumed:
+            self.log(f"  Continuing training from global step {resumed}")
+        self.opened = self.now
+        return self.bar(0, self.target, 0, "?it/s")
+
+    def bar(self, step, total, seconds, rate):
+        elapsed = f"{int(seconds) // 60:02}:{int(seconds) % 60:02}"
+        return self.say(f"\r{100 * step // total:3}%|█ | {step}/{total} [{elapsed}<00:09, {rate}]")
+
+    def draw(self, seconds=2):
+        return self.bar(self.step, self.target, self.now - self.opened, f"{seconds:5.2f}s/it")
+
+    def print_step(self, seconds):
+        self.draw(seconds)
+        if self.step % 5 == 0:
+            self.say(str(self.values())).draw(seconds)
+
+    def values(self):
+        return {"loss": self.loss, "grad_norm": self.grad_norm, "epoch": round(self.step / 40, 2)}
+
+    def save(self, seconds):
+        self.log(f"Saving model checkpoint to out/checkpoint-{self.step}")
+        self.wait(seconds / 2).log("Model weights saved in out/model.safetensors")
+        return self.wait(seconds / 2).log("tokenizer config file saved in out/tokenizer.json")
+
+    def evaluate(self, seconds):
+        self.log("\n***** Running Evaluation *****").log("  Num examples = 64")
+        self.bar(0, 64, 0, "?it/s").wait(seconds).bar(64, 64, seconds, " 8.00it/s")
+        return self.draw()
+
+    def finish(self):
+        return self.log("\n\nTraining completed. Do not forget to share your model =)\n\n")
+
+
+class QuietHuggingFace(HuggingFace):
+    """At the default level, `Trainer` prints only bars and dicts. The script tells the time."""
+
+    def log(self, text):
+        return self.say(f"{self.stamp()} - train - Go") if "Running training" in text else self
+
+
+class LlamaFactory(HuggingFace):
+    """Its `running_log.txt`."""
+
+    def log(self, text):
+        return self.say(f"[INFO|{self.stamp()[:19]}] trainer.py:7 >> {text}", "")
+
+    def bar(self, *figures):
+        return self
+
+    def print_step(self, seconds):
+        if self.step % 5 == 0:
+            self.log(str(self.values()))
+
+
 def traceback(message, prefix="", file="/code/train.py"):
     lines = ["Traceback (most recent call last):", f'  File "{file}", line 7, in run', "    go()"]
     return [prefix + line for line in (*lines, message)]
