@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 
@@ -14,7 +15,7 @@ from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.sender import Sender
 from goodstream.trainers.delivery.spool import open_spool
 from goodstream.trainers.device_clock import DeviceClock
-from goodstream.trainers.events import Event, now_micros
+from goodstream.trainers.events import Event, Kind, now_micros
 from goodstream.trainers.hangs import HangWatch
 from goodstream.trainers.identity.rank import Rank, count_ranks
 from goodstream.trainers.job_settings import Settings, job_settings
@@ -25,6 +26,12 @@ from goodstream.trainers.signals import StopSignals
 
 # The trainer's own handler needs the grace period more than we do, to save a checkpoint.
 _FLUSH_BEFORE_HANDLER_SECONDS = 2.0
+_MOST_EARLY_RESTORES = 64
+# Events of one millisecond have no order.
+_MILLISECOND = 1_000
+
+# Those that came before this process started its first job. They belong to it.
+early_restores: deque[Event] = deque(maxlen=_MOST_EARLY_RESTORES)
 
 
 class Job:
@@ -66,27 +73,44 @@ class Job:
         self.step = self.step_micros = self.load_began_micros = 0
         # Rises with each step and each phase.
         self.progress = 0
-        # By kind, when the newest one ended, and whether it was seen by watching Orbax.
-        self._checkpoints: dict[int, tuple[int, bool]] = {}
+        # The saves and restores that are being timed, each as its thread and its kind.
+        self.open_checkpoints: set[tuple[int, Kind]] = set()
+        # The newest save, and `progress` just after it.
+        self.last_save = Event(), 0
+        # An adapter's, called on the sender's thread several times a second.
+        self.on_poll: Callable[[], None] = lambda: None
         compilations.listener.subscribers.append(self._on_compilation)
 
     @property
     def flush_timeout_seconds(self) -> float:
         return self.settings.config.goodput_flush_timeout_seconds
 
-    def record(self, event: Event, is_from_orbax: bool = False) -> None:
+    @property
+    def has_started(self) -> bool:
+        return self._started_pid != 0
+
+    def record(self, event: Event) -> None:
         """Publishes a valid event, and does whatever else its kind calls for."""
+        if (threading.get_ident(), event.kind) in self.open_checkpoints:
+            return
         self.progress += 1
         self.rank_timer.leave_out_step()
         if event.kind == Event.JOB_START:
             self.start(event.time_micros)
         elif event.kind == Event.JOB_END:
             self.end(event.time_micros)
-        elif self._is_new(event, is_from_orbax):
+        else:
             _call_at_childs_exit(self.at_exit, os.getpid())
             self.sender.publish(event)
             if event.kind == Event.STEP_START and not self.has_stepped:
                 self.first_step()
+            elif event.kind == Event.CHECKPOINT_SAVE:
+                self.last_save = event, self.progress
+
+    def record_custom_since(self, time_micros: int, name: str) -> None:
+        """A custom event that ends now."""
+        self.record(Event(kind=Event.CUSTOM_START, time_micros=time_micros, name=name))
+        self.record(Event(kind=Event.CUSTOM_END, time_micros=now_micros(), name=name))
 
     def start(self, time_micros: int) -> None:
         self.running = True
@@ -102,7 +126,11 @@ class Job:
         _call_at_childs_exit(self.at_exit, os.getpid())
         self.settings.count_chips_soon()
         self.settings.count_chips()
+        if early_restores:
+            time_micros = min(time_micros, early_restores[0].time_micros - _MILLISECOND)
         self.sender.start_job(time_micros)
+        while early_restores:
+            self.record(early_restores.popleft())
         self._signals.listen()
         compilations.listener.renew()
 
@@ -194,16 +222,6 @@ class Job:
             self.sender.end_job(Event.PREEMPTED if self._preempted else outcome, time_micros)
         self.stop()
 
-    def _is_new(self, event: Event, is_from_orbax: bool) -> bool:
-        """A logger or the loop may also tell of a save or a restore that was seen in Orbax."""
-        if event.HasField("checkpoint"):
-            last_end_micros, was_from_orbax = self._checkpoints.get(event.kind, (0, False))
-            if event.time_micros < last_end_micros and is_from_orbax != was_from_orbax:
-                return False
-            end_micros = event.time_micros + event.checkpoint.blocking_micros
-            self._checkpoints[event.kind] = end_micros, is_from_orbax
-        return True
-
     def _may_publish(self) -> bool | None:
         rank = self._rank.find(self.sender.job)
         if rank and self.sender.launcher and not self._has_told_launcher:
@@ -213,6 +231,7 @@ class Job:
     def _on_poll(self) -> None:
         """On the sender's thread."""
         self.rank_times.send_due()
+        self.on_poll()
         if launcher := self.sender.launcher:
             self._presence.renew(launcher)
             frames.offer(launcher, os.getpid(), threading.get_native_id(), self.training_thread)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from threading import get_ident
 from typing import Any, SupportsFloat
@@ -15,6 +16,7 @@ from goodstream.protos.limits import (
     check_range,
 )
 from goodstream.storage.entries import KIND_BY_TIME_KEY, event_from_entry
+from goodstream.trainers.checkpoint_timer import CheckpointTimer
 from goodstream.trainers.events import Event, Kind
 from goodstream.trainers.identity.rank import own_host
 from goodstream.trainers.job import Job
@@ -125,6 +127,19 @@ class GoodputRecorder:
         """Says that the job was told to stop, so that its end is no success. Safe in a handler."""
         if self._job is not None:
             self._job.note_preemption()
+
+    def saving(self, step: int) -> AbstractContextManager[None]:
+        """Records the block as one save, however many files it writes and with whatever library.
+
+        If the block raises, no checkpoint is counted and its time is the custom event
+        `failed_save`. On another thread than the loop's, a save counts but takes no time.
+        """
+        number = None if self._job is None else _step_number(self._job, step)
+        return CheckpointTimer(self._job, Event.CHECKPOINT_SAVE, number or 0)
+
+    def restoring(self) -> AbstractContextManager[None]:
+        """Records the block as one restore."""
+        return CheckpointTimer(self._job, Event.CHECKPOINT_RESTORE)
 
     def record_data_loading_start_time(self, start_time: datetime | None = None) -> None:
         job = self._job

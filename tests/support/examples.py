@@ -14,7 +14,7 @@ import sys
 from dataclasses import dataclass
 from unittest import mock
 
-from support.trainers import story
+from support.trainers import story, without_save_waits
 
 PACKAGE = "goodstream.trainers.examples"
 TINY = {"width": 32, "layers": 1, "heads": 2, "batch_size": 8, "sequence_length": 36}
@@ -54,7 +54,8 @@ def steps(*bounds):
 
 def loop_story(events):
     """Less what comes when JAX or the device chooses."""
-    return [each for each in story(events) if each not in ("COMPILATION", "STEP_DONE")]
+    told = story(without_save_waits(events))
+    return [each for each in told if each not in ("COMPILATION", "STEP_DONE")]
 
 
 def run_here(name, argv, env):

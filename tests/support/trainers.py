@@ -77,6 +77,21 @@ def of_kind(events, kind):
     return [event for event in events if event.kind == kind]
 
 
+def without_save_waits(events):
+    """Whether a loop has to wait for an asynchronous save depends on the machine.
+
+    Such a wait is a custom event, or the same save again with a later end.
+    """
+    kept, saved_micros = [], None
+    for event in events:
+        is_save = event.kind == Event.CHECKPOINT_SAVE
+        is_again = is_save and event.time_micros == saved_micros
+        if not is_again and event.name != "save_wait":
+            kept.append(event)
+        saved_micros = event.time_micros if is_save else saved_micros
+    return kept
+
+
 def story(events):
     """The kinds in order, with steps and outcomes, less reasons and what comes by the clock."""
     told = []
