@@ -12,6 +12,8 @@ from goodstream.trainers.adapters.tunix_hooks import BaseTrainingHooks
 from goodstream.trainers.recorder import GoodputRecorder
 from goodstream.trainers.registry import running_job
 
+_DISTILLATION = "maxtext.trainers.post_train.distillation.distillation_utils"
+
 
 def attach() -> None:
     loop = _Training()
@@ -24,6 +26,8 @@ def attach() -> None:
     )
     manager = "tunix.sft.checkpoint_manager"
     patches.watch(manager, "CheckpointManager.save", loop.after_update, "saves")
+    # It does not call the method that it overrides.
+    patches.watch(_DISTILLATION, "MaxTextCheckpointManager.save", loop.after_update, "saves")
     patches.watch(manager, "CheckpointManager.maybe_restore", _restore, "restores")
     patches.watch(
         "maxtext.trainers.post_train.rl.evaluate_rl", "evaluate", _evaluate, "evaluations"
@@ -44,7 +48,9 @@ class _Training:
         if job is None:
             return
         # In RL the rollouts between updates are work too, though this trainer is idle then.
-        self._has_device_clock = not trainer.is_managed_externally
+        # Distillation says that it manages the trainer too, but has only its steps.
+        is_distillation = type(trainer.checkpoint_manager).__module__ == _DISTILLATION
+        self._has_device_clock = is_distillation or not trainer.is_managed_externally
         if not isinstance(trainer.training_hooks, BaseTrainingHooks):
             trainer.training_hooks = hooks = BaseTrainingHooks(
                 goodput_recorder=GoodputRecorder(job), hooks=trainer.training_hooks
