@@ -32,6 +32,9 @@ _MIN_STEPS = 10
 # Ranks always differ a little.
 _UNEVEN_SHARE = 0.1
 _FUNCTIONS_NAMED = 3
+# Every job has some time without a cause, as at its start.
+_UNEXPLAINED_SHARE = 0.1
+_MIN_UNEXPLAINED_SECONDS = 1
 # All ranks meet these, so the host that reported one is not to blame.
 _JOB_WIDE = {*NOTICES, Reason.HANG, Reason.COLLECTIVE_TIMEOUT, Reason.UNKNOWN}
 _MOST_CHIPS_A_HOST = 8
@@ -105,7 +108,7 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
         records = [each for each in run.disruptions if each.at + each.seconds_down > since]
         name = f"the last {format_window(size)}"
         recent = _Period(name, since, snapshot.windows[size], records, False, is_open)
-    not_resuming = [*_not_resuming(recent)]
+    not_resuming = [*_not_resuming(snapshot, recent)]
     # Failures of which nothing is known are alike only in that no restart resumes.
     is_explained = not_resuming and snapshot.last_failure.reason == Reason.UNKNOWN
     crash_loop = [] if is_explained else [*_crash_loop(snapshot, run)]
@@ -123,6 +126,7 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
         *_diverged(snapshot, run),
         *_uneven_ranks(snapshot, run),
         *_slowdowns(snapshot, run),
+        *_unexplained(snapshot, run),
     ]
     present = crash_loop or [*_not_running(snapshot, run)]
     first = present if snapshot.state in HALTED else []
@@ -188,17 +192,23 @@ def _not_running(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
         yield Advice(action, evidence, seconds, 100 * seconds / elapsed)
 
 
-def _not_resuming(period: _Period) -> Iterator[Advice]:
+def _not_resuming(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
     """No interval helps a job whose restarts do not use its checkpoints."""
     wasted, saves = period.badput(Cause.WASTED_PROGRESS), period.figures.checkpoint_saves
     if not (failures := period.failures):
         return
     lost = f"Over {period.name}, a failure lost {duration(wasted / failures)} of work on average"
-    if not saves:
+    if not saves and Cause.SAVE in snapshot.settings.unseen:
+        yield from period.advice(
+            wasted,
+            "Save checkpoints more often, or check that restarts resume from the newest.",
+            f"{lost}. This log does not show saves. `goodstream exec` would record them.",
+        )
+    elif not saves:
         yield from period.advice(
             wasted,
             "Save checkpoints, and resume from the newest.",
-            f"{lost}, and no save was logged. If it does save, set enable_checkpoint_cloud_logger.",
+            f"{lost}, and no save was logged. If it does save, {_how_to_mark_saves(snapshot)}.",
         )
     elif wasted / failures > _INTERVAL_SLACK * (interval := period.work_seconds / saves):
         yield from period.advice(
@@ -206,6 +216,14 @@ def _not_resuming(period: _Period) -> Iterator[Advice]:
             "Make restarts resume from the newest checkpoint.",
             f"{lost}, though the job saves every {duration(interval)}.",
         )
+
+
+def _how_to_mark_saves(snapshot: JobSnapshot) -> str:
+    if snapshot.settings.log_format:
+        return "`goodstream exec` would record that"
+    if snapshot.settings.heartbeat_micros:
+        return "put that in `with recorder.saving(step):`"
+    return "set enable_checkpoint_cloud_logger"
 
 
 def _checkpoint_interval(period: _Period) -> Iterator[Advice]:
@@ -382,3 +400,34 @@ def _slowdowns(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
             speed.slowdown_in_words(worst),
             least_seconds=0,
         )
+
+
+def _unexplained(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
+    """Given however short the job has been: no other advice can be given on that time."""
+    seconds, figures = run.badput(Cause.OTHER), run.figures
+    is_large = seconds > _UNEXPLAINED_SHARE * figures.elapsed_seconds
+    if not is_large or figures.steps_completed < _MIN_STEPS:
+        return
+    if snapshot.settings.log_format:
+        how = (
+            "The log does not say what the job did then. Under `goodstream exec`, start-up, "
+            "saves, evaluations and waits for data are measured."
+        )
+    elif snapshot.device_clock:
+        how = (
+            "The device had no step to run then. In a loop of your own, put checkpoints in "
+            "`with recorder.saving(step):` and `with recorder.restoring():`, record each load, "
+            "and record the rest as custom events."
+        )
+    else:
+        how = (
+            "That is time before the first step or after the last. Record it as training "
+            "preparation or a custom event."
+        )
+    yield from run.advice(
+        seconds,
+        f"Find out what takes the time under {Cause.OTHER.words}.",
+        f"Over {run.name}, {seconds / figures.elapsed_seconds:.0%} of the time has no known "
+        f"cause. {how}",
+        least_seconds=_MIN_UNEXPLAINED_SECONDS,
+    )

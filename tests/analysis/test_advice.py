@@ -10,9 +10,9 @@ from goodstream.common.periods import Period
 from goodstream.storage.results import Results
 from support.bucket import store_job
 from support.commands import goodstream
-from support.ledgers import events_of, replayed
+from support.ledgers import events_of, replayed, settings
 from support.simulated.host_and_device import HostAndDevice
-from support.simulated.simulator import SimulatedJob
+from support.simulated.simulator import SAVE, SimulatedJob
 
 STEP_SECONDS = 20
 SAVE_SECONDS = 30
@@ -150,3 +150,47 @@ def test_advice_recovers_no_more_than_was_counted(tmp_path):
     [advice] = [each for each in found if each.action.startswith("Restart")]
     assert "over this period" in advice.evidence
     assert advice.seconds == pytest.approx(3_600, abs=100)
+
+
+def idle_after_each_step(idle_seconds, **more):
+    job = HostAndDevice(0, 3, measured=True).start(compile_seconds=0)
+    for _ in range(200):
+        job.train(1).pause(idle_seconds)
+    job.finish()
+    return advise(replayed([*job.events, settings(job.now - 1, **more)], job.now))
+
+
+def test_much_time_without_a_cause_gets_a_hint_that_fits_the_source():
+    [advice] = idle_after_each_step(1)
+    assert advice.action == "Find out what takes the time under Other."
+    assert advice.seconds == pytest.approx(200, abs=2)
+    assert "24% of the time" in advice.evidence
+    assert "recorder.saving(step)" in advice.evidence
+    assert idle_after_each_step(0.1) == []
+
+    job = SimulatedJob().start(compile_seconds=0)
+    job.spend(100, "OTHER")
+    job.span("data_loading", 1, "DATA_LOADING_SYNC")
+    job.now += 100
+    events = events_of(job.train(100))
+    [advice] = advise(replayed(events, job.now))
+    assert "before the first step" in advice.evidence
+    [advice] = advise(replayed([*events, settings(job.now, log_format="a log")], job.now))
+    assert "goodstream exec" in advice.evidence
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ({}, "set enable_checkpoint_cloud_logger"),
+        ({"heartbeat_micros": 30_000_000}, "recorder.saving(step)"),
+        ({"log_format": "a log"}, "`goodstream exec` would record that"),
+        ({"log_format": "a log", "unseen": [SAVE]}, "This log does not show saves"),
+    ],
+)
+def test_a_job_without_saves_is_told_how_its_source_would_show_them(source, words):
+    job = SimulatedJob().start()
+    for _ in range(2):
+        job.train(1500).crash(60).start()
+    events = [*events_of(job.train(1500)), settings(job.now, **source)]
+    assert words in advise(replayed(events, job.now))[0].evidence
