@@ -14,7 +14,6 @@ from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from goodstream.common.imports import when_imported
 from goodstream.trainers.adapters import patches, plain_loop, pytorch
 from goodstream.trainers.adapters.batches import Batches
 from goodstream.trainers.adapters.patches import Watch
@@ -38,12 +37,9 @@ _restored: WeakSet[Any] = WeakSet()
 
 
 def attach() -> None:
-    when_imported("deepspeed", _watch_engines)
-
-
-def _watch_engines(package: Any) -> None:
+    """Once the package has been imported."""
     try:
-        attrgetter(*_WATCHERS)(package)
+        attrgetter(*_WATCHERS)(sys.modules["deepspeed"])
     except AttributeError as error:
         _warn_unknown(error)
         return
@@ -54,8 +50,7 @@ def _watch_engines(package: Any) -> None:
 
 
 def _warn_unknown(why: AttributeError) -> None:
-    message = f"this version of DeepSpeed is unknown, so it counts as a plain loop: {why}"
-    warn_once("deepspeed", message)
+    warn_once("deepspeed", f"this version of DeepSpeed is unknown, so steps may be wrong: {why}")
 
 
 def _loop_of(engine: Any) -> plain_loop.PlainLoop | None:
@@ -74,7 +69,7 @@ def _made(engine: Any, *args: Any, **kwargs: Any) -> Watch:
     try:
         attrgetter("global_steps", "train_batch_size")(engine)
         if engine.optimizer is not None:
-            loop.note_optimizer(engine.optimizer)
+            loop.note_optimizer(engine.optimizer, is_engines=True)
             _engines[engine] = _Engine(replicas=engine.seq_dp_world_size)
     except AttributeError as error:
         _warn_unknown(error)

@@ -8,6 +8,7 @@ from goodstream.trainers.adapters import (
     huggingface,
     lightning,
     maxtext,
+    orbax,
     patches,
     plain_loop,
     pytorch,
@@ -17,6 +18,7 @@ from goodstream.trainers.adapters import (
 _ATTACH_BY_PACKAGE: dict[str, Callable[[], object]] = {
     "deepspeed": deepspeed.attach,
     "maxtext": maxtext.attach,
+    "orbax.checkpoint": orbax.attach,
     "torch": pytorch.attach,
     "torchtitan": torchtitan.attach,
     "transformers": huggingface.attach,
@@ -26,7 +28,7 @@ _ATTACH_BY_PACKAGE: dict[str, Callable[[], object]] = {
 
 @cache
 def attach(package: str) -> object:
-    """Call it before the package is imported, but for torch, afterwards."""
+    """Call it before the package is imported, but for torch, Orbax and DeepSpeed, afterwards."""
     if module := lightning.PACKAGES.get(package):
         # The callback leaves out the Tuner's searches, which are no plain loops either.
         patches.watch(f"{module}.trainer.trainer", "Trainer.fit", _fit, "the job")

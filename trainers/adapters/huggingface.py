@@ -76,6 +76,7 @@ def _watch_trainer() -> None:
         _watch(f"Trainer.{method}", _evaluate, "evaluations")
     for method in "_load_from_checkpoint", "_load_optimizer_and_scheduler":
         _watch(f"Trainer.{method}", _restore, "restores")
+    _watch("deepspeed_load_checkpoint", _restore, "restores")
 
 
 def _named(args: Any) -> Watch:

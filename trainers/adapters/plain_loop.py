@@ -104,10 +104,10 @@ class PlainLoop:
         resumed = self._resumed_steps()
         return self._steps_done if resumed is None else resumed
 
-    def note_optimizer(self, optimizer: Any) -> None:
+    def note_optimizer(self, optimizer: Any, is_engines: bool = False) -> None:
         self._count_compiled()
         self.has_optimizer = True
-        if _is_parameter(_first_tensor(optimizer)):
+        if is_engines or _is_parameter(_first_tensor(optimizer)):
             # As for the next fold, or for more layers. Its first update is a step of its own.
             self._has_model = True
             self._updated.clear()

@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from itertools import repeat
 from typing import Any
 
-from goodstream.common.imports import when_imported
 from goodstream.trainers.adapters import checkpoints, patches, recording
 from goodstream.trainers.adapters.patches import Watch, watched
 from goodstream.trainers.delivery import link
@@ -22,14 +21,10 @@ _MODULE, _WHAT = "torchtitan.trainer", "torchtitan's steps"
 
 
 def attach() -> None:
-    when_imported("torchtitan", _check)
-    patches.watch(_MODULE, "Trainer.__init__", _named, _WHAT)
-    patches.watch(_MODULE, "Trainer.train", _train, _WHAT)
-
-
-def _check(_package: object) -> None:
     if find_spec(_MODULE) is None:
         _warn_unknown(f"it has no {_MODULE}")
+    patches.watch(_MODULE, "Trainer.__init__", _named, _WHAT)
+    patches.watch(_MODULE, "Trainer.train", _train, _WHAT)
 
 
 def _warn_unknown(why: object) -> None:
@@ -75,7 +70,7 @@ class _Run:
         self._target_steps, self._device = trainer.config.training.steps, self._engine.device
         self._batch_size, self._tokens = self._step_size(trainer)
         self._flops = self._tokens * trainer.metrics_processor.num_flops_per_token
-        self._next_step()
+        self._next_step()  # To see that this version counts them.
 
         generator = "microbatch_generator" if self._has_engine else "batch_generator"
         self.replacements: list[tuple[object, str, Any]] = [
@@ -83,12 +78,13 @@ class _Run:
         ]
         self._watch(trainer, "train_step", self._step)
         if self._has_engine:
-            self._watch(self._engine, "forward_backward", _forward_backward)
+            self._watch(self._engine, "forward_backward", self._forward_backward)
         else:
-            self._watch(trainer, "forward_backward_step", _forward_backward)
+            self._watch(trainer, "forward_backward_step", self._forward_backward)
         if checkpointer := getattr(self._engine, "checkpointer", None):
             self._watch(checkpointer, "save", self._save)
             self._watch(checkpointer, "load", _restore)
+            self._watch(checkpointer, "maybe_wait_for_staging", _wait)
         if validator := getattr(trainer, "validator", None):
             self._watch(validator, "validate", _evaluate)
 
@@ -107,7 +103,7 @@ class _Run:
         return sequences, sequences * training.seq_len
 
     def _next_step(self) -> int:
-        """As `train_step` is called. Version 0.3 has counted that step by then."""
+        """From within `train_step`, which version 0.3 counts beforehand."""
         return int(self._engine.num_completed_steps if self._has_engine else self._engine.step - 1)
 
     def _step(self, *args: Any, **kwargs: Any) -> Watch:
@@ -116,15 +112,22 @@ class _Run:
             ranks = sys.modules["torch.distributed"].get_world_size()
             current.prepared(self._target_steps, ranks, self._device)
             current.job.settings.describe_step(self._batch_size, self._tokens, self._flops)
-        current.start_step(step)
         error = (yield).error
         if error is None:
+            # A subclass may have taken it in a way of its own.
+            current.start_step(step)
             current.note_steps_done(step + 1)
         elif type(error).__name__ == "DataloaderExhaustedError":
             current.note_complete(step)
 
+    def _forward_backward(self, *args: Any, **kwargs: Any) -> Watch:
+        """The step starts here, since it is cancelled if the data runs out in its loads."""
+        recording.of(self).start_step(self._next_step())
+        value = (yield).value
+        recording.of(self).note_loss(getattr(value, "loss", value))
+
     def _save(self, curr_step: int, *args: Any, **kwargs: Any) -> Watch:
-        """It is called after every step. An asynchronous save returns once it has its copy."""
+        """It is called after every step. It includes the wait for an earlier asynchronous one."""
         return checkpoints.saving(recording.of(self).job, curr_step)
 
 
@@ -140,13 +143,13 @@ def _load(batches: object) -> Watch:
     return recording.current().loading()
 
 
-def _forward_backward(*args: Any, **kwargs: Any) -> Watch:
-    value = (yield).value
-    recording.current().note_loss(getattr(value, "loss", value))
-
-
 def _restore(*args: Any, **kwargs: Any) -> Watch:
     return checkpoints.restoring(recording.current().job, has_restored=bool)
+
+
+def _wait() -> Watch:
+    """A save by way of pinned memory makes its copy during the next step, which may wait for it."""
+    return checkpoints.waiting(recording.current().job)
 
 
 def _evaluate(*args: Any, **kwargs: Any) -> Watch:

@@ -20,14 +20,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_FRAMEWORKS = (
-    "deepspeed",
-    "lightning",
-    "maxtext",
-    "pytorch_lightning",
-    "torchtitan",
-    "transformers",
-)
+_FRAMEWORKS = ("maxtext", "transformers", "lightning", "pytorch_lightning", "torchtitan")
 # A process that imports one of these may soon know the job's name, or its rank.
 _TELLING = ("jax", "torch", "goodstream.trainers")
 # Many a program imports torch and never trains. So these get a stand-in, which a script may import
@@ -178,6 +171,8 @@ if sys.version_info >= _LEAST_PYTHON:
         sys.modules["_goodstream_imports"].before_import(_name, _ask_the_launcher_to_wait)
     for _name in _FRAMEWORKS:
         sys.modules["_goodstream_imports"].before_import(_name, _attach)
+    for _name in "orbax.checkpoint", "deepspeed":
+        sys.modules["_goodstream_imports"].when_imported(_name, _attach)
     for _name in _TORCH_FUNCTIONS:
         sys.modules["_goodstream_imports"].when_imported(_name, _put_stand_ins)
     for _name in _STARTERS:
