@@ -203,6 +203,17 @@ class AttemptEvents:
             end_ms = self.advance(max(time_ms, self._eval_start_ms + 1))
             self._add(Event.CUSTOM_END, end_ms).name = EVAL
 
+    def evaluate(self, start_ms: int, end_ms: int) -> None:
+        self.start_evaluating(start_ms)
+        self.stop_evaluating(end_ms)
+
+    def finish(self, time_ms: int, steps: int) -> None:
+        """It has succeeded after so many steps, whatever its target was."""
+        self.close()
+        self.set_target(steps)
+        self._announce(time_ms)
+        self.end(time_ms, Event.SUCCEEDED)
+
     def end(
         self, time_ms: int, outcome: Event.Outcome, failure: EventBatch.Failure | None = None
     ) -> None:

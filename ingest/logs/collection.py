@@ -7,13 +7,16 @@ from pathlib import Path
 
 from goodstream.accounting.allocations.store import Allocation, Allocations
 from goodstream.accounting.events.gathered import JobEvent
+from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS
 from goodstream.common.formatting import format_time
 from goodstream.ingest.logs.files import Identity, LogFile, Replaced, find_files, find_renamed
 from goodstream.ingest.logs.given import Given
 from goodstream.ingest.logs.job_names import JobNames
-from goodstream.ingest.logs.metrics import tensorboard
+from goodstream.ingest.logs.kinds import TEXT, best_kind, kinds_with_steps, of_kind
+from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
-from goodstream.ingest.logs.path_names import is_within, without_stream
+from goodstream.ingest.logs.metrics.untimed import is_untimed, runs_without_times
+from goodstream.ingest.logs.path_names import is_within, no_logs_among, wandb_run_of, without_stream
 from goodstream.ingest.logs.sources import Source, TextOptions, UnnamedLog
 from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.logs.text.zones import Zones
@@ -45,12 +48,14 @@ class Logs:
         So does reading, if a file is broken, or if a job or a zone would have to be guessed.
         """
         self.paths, self.options, self.notes = paths, options, notes
-        self.files = find_files(paths)
+        self.files = self._find_files(must_exist=True)
         self.job = self.given_job = job
         self.zones = Zones()
         self.allocations = Allocations()
         self._given = Given(options.chips, options.labels)
         self._names = JobNames()
+        # By job, the kind of file whose steps have been given.
+        self._kinds: dict[str, str] = {}
         self._sources: dict[Identity, Source] = {}
         # Files that are gone or have been replaced, until their last events have been given.
         self._retired: list[Source] = []
@@ -73,6 +78,14 @@ class Logs:
         """The events since the last call. A file that is broken costs a warning."""
         return self._given.fill_in(self._follow(now))
 
+    def _find_files(self, must_exist: bool) -> dict[Identity, LogFile]:
+        files = find_files(self.paths, must_exist)
+        unwanted = no_logs_among([file.path for file in files.values()])
+        for file in files.values():
+            if file.is_named and file.path in unwanted:
+                self.notes.warn_once(f"left out {file.path}: by its name, it is no trainer's log")
+        return {key: file for key, file in files.items() if file.path not in unwanted}
+
     def _read_all(self, on_read: Callable[[int], None]) -> Iterator[JobEvent]:
         for file in self._changed():
             yield from self._read(file, on_read)
@@ -81,7 +94,7 @@ class Logs:
             if isinstance(source.reader, SchedulerLog):
                 self._finish_scheduler(source.reader)
         self._conclude(math.inf)
-        yield from self._unnamed()
+        yield from self._unnamed(math.inf)
 
     def _finish_scheduler(self, log: SchedulerLog) -> None:
         if count := log.finish():
@@ -98,7 +111,7 @@ class Logs:
             self.notes.warn_once(log.list_format.caveat)
 
     def _follow(self, now: float) -> Iterator[JobEvent]:
-        self.files = find_files(self.paths, must_exist=False)
+        self.files = self._find_files(must_exist=False)
         gone = [source for key, source in self._sources.items() if key not in self.files]
         for source in gone:
             if renamed := find_renamed(source.file):
@@ -115,7 +128,7 @@ class Logs:
         for source in gone:
             if source.file.identity not in self.files:
                 yield from self._retire(source)
-        yield from self._unnamed()
+        yield from self._unnamed(now)
 
     @property
     def has_scheduler(self) -> bool:
@@ -133,14 +146,29 @@ class Logs:
         """
         partners = {partner for each in self._partners().values() for partner in each}
         for log in self._texts():
+            # That is W&B's copy of the output, which the run's own file has too.
+            if not log.file.is_named and wandb_run_of(log.file.path):
+                continue
             is_unused = not (log.format or log in partners)
             if log.problem or (is_unused and (log.file.is_named or log.errors.found)):
                 yield log.file, log.problem
 
+    def without_times(self) -> dict[str, list[Path]]:
+        """By what to do about it, a file of each run whose steps have no times in any."""
+        with_steps = [log.file for log in self._unnamed_logs() if log.has_steps]
+        found = defaultdict(list)
+        for path, advice in runs_without_times(self.files.values(), with_steps):
+            found[advice].append(path)
+        if not (found or with_steps):
+            for log in self._unnamed_logs():
+                if isinstance(log, MetricsLog):
+                    found["no scalar there follows the steps of training"].append(log.file.path)
+        return found
+
     def _changed(self) -> Iterator[LogFile]:
         for identity, file in self.files.items():
             known = self._sources.get(identity)
-            if identity in self._left_out or (known and known.is_no_log):
+            if identity in self._left_out or (known and known.is_no_log) or is_untimed(file.path):
                 continue
             if known is None or _version(known.file) != _version(file):
                 yield file
@@ -167,7 +195,7 @@ class Logs:
             if only is not None and log.file is not only:
                 continue
             modified = log.file.status.st_mtime
-            if isinstance(log, TensorBoardLog):
+            if isinstance(log, MetricsLog):
                 log.conclude((now - modified) * 1000)
             else:
                 times = {each: each.file.status.st_mtime for each in partners[log]}
@@ -183,28 +211,35 @@ class Logs:
         self.zones.known |= {job for job, _ in events}
         return events
 
-    def _unnamed(self) -> Iterator[JobEvent]:
+    def _unnamed(self, now: float) -> Iterator[JobEvent]:
         logs, self._retired = self._unnamed_logs(*self._retired), []
         jobs = [self.job] * len(logs) if self.job else self._names.of(logs)
         by_job = defaultdict(list)
         for log, job in zip(logs, jobs, strict=True):
             by_job[job].append(log)
         for job, own in by_job.items():
-            for log in self._choose(job, own):
+            for log in self._choose(job, own, now):
                 yield from ((job, item) for item in log.take())
 
-    def _choose(self, job: str, logs: list[UnnamedLog]) -> Sequence[UnnamedLog]:
-        """Text and TensorBoard files together would count each attempt twice. Text tells more."""
-        texts = [log for log in logs if isinstance(log, TextLog)]
-        others = [log for log in logs if isinstance(log, TensorBoardLog)]
-        if any(log.has_steps for log in others):
-            if not any(log.has_steps for log in texts):
-                self.zones.known.add(job)
-                return others
+    def _choose(self, job: str, logs: list[UnnamedLog], now: float) -> Sequence[UnnamedLog]:
+        """A job keeps the kind of file that first gave it steps, which may have been published."""
+        kind, kinds = self._kinds.get(job) or best_kind(logs), kinds_with_steps(logs)
+        if kinds:
+            self._kinds[job] = kind
+        if others := [each for each in kinds if each != kind]:
             self.notes.warn_once(
-                f"{tensorboard.NAME} were left out, since the trainer's output tells more; "
-                "name them alone to read them"
+                f"read {kind}, and left out what tells less of the same job: {', '.join(others)}; "
+                "name a file alone to read it"
             )
+        chosen = of_kind(kind, logs)
+        if kind != TEXT:
+            # Until then, a file that is still empty may be the one that is written.
+            until_ms = now * 1000 - SILENCE_TIMEOUT_MS
+            boards = [log for log in chosen if isinstance(log, TensorBoardLog)]
+            TensorBoardLog.start_empty_files(boards, until_ms)
+            self.zones.known.add(job)
+            return chosen
+        texts = [log for log in chosen if isinstance(log, TextLog)]
         self.zones.add_text(job, texts)
         if job in self.zones.unknown:
             self.notes.warn_once(_NO_ZONE)
@@ -214,7 +249,7 @@ class Logs:
         return [
             log
             for log in (source.reader for source in (*retired, *self._sources.values()))
-            if isinstance(log, TensorBoardLog) or (isinstance(log, TextLog) and log.format)
+            if isinstance(log, MetricsLog) or (isinstance(log, TextLog) and log.format)
         ]
 
     def _texts(self) -> list[TextLog]:

@@ -1,10 +1,12 @@
 """Which job a file belongs to if it names none, as a trainer's output and TensorBoard's do not.
 
-Its folder says. The steps in it can join folders, or show that the folders do not tell.
+Its folder says, or else the name of its run. The steps in it can join folders, or show that the
+folders do not tell.
 """
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +14,15 @@ from typing import NamedTuple
 
 from goodstream.common.formatting import as_name
 from goodstream.ingest.logs.attempt_events import AttemptEvents
-from goodstream.ingest.logs.path_names import Folder, stem
+from goodstream.ingest.logs.kinds import best_kind, kind_of, of_kind
+from goodstream.ingest.logs.metrics.log import MetricsLog
+from goodstream.ingest.logs.path_names import (
+    Folder,
+    above_wandb_run,
+    stem,
+    wandb_id_in,
+    wandb_run_of,
+)
 from goodstream.ingest.logs.sources import UnnamedLog
 from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.reader import LogError
@@ -20,6 +30,8 @@ from goodstream.ingest.reader import LogError
 # The logs of one attempt's ranks agree on a step's time to within this, and on its length.
 _RANKS_APART_MS = 120_000
 _PACES_APART = 0.2
+# One process writes a step to two kinds of file within this time.
+_WRITERS_APART_MS = 2_000
 # A checkpoint may be later than the last step that was logged.
 _UNLOGGED_SHARE = 0.1
 
@@ -34,15 +46,17 @@ class JobNames:
 
     def __init__(self) -> None:
         self._names: dict[Folder, str] = {}
+        # So does a run keep its folder, once it has steps.
+        self._folders: dict[UnnamedLog, Folder] = {}
 
     def of(self, logs: Sequence[UnnamedLog]) -> list[str]:
         """The job of each. Raises LogError where they may be of one job or of two."""
-        folders = _with_tensorboard_joined(logs)
-        jobs: dict[Folder, list[_Attempt]] = {folder: [] for folder in folders}
+        folders = self._folders_of(logs)
+        by_folder = defaultdict(list)
         for log, folder in zip(logs, folders, strict=True):
-            jobs[folder] += [_Attempt(log, each) for each in log.attempts if each.has_given_steps]
+            by_folder[folder].append(log)
+        jobs = {folder: _attempts_in(own) for folder, own in by_folder.items()}
         for attempts in jobs.values():
-            attempts.sort(key=lambda each: each.events.first_step_ms or 0)
             _check_one_job(attempts)
         if resumed := _first_resumed(list(filter(None, jobs.values()))):
             name = _joined_name(list(jobs))
@@ -54,11 +68,107 @@ class JobNames:
             self._names[folder] = _shortest_name(folder, jobs.keys() | self._names.keys())
         return [self._names[folder] for folder in folders]
 
+    def _folders_of(self, logs: Sequence[UnnamedLog]) -> list[Folder]:
+        """A run that has a name or an id is taken for a folder, below the one that it is in."""
+        runs = _joined_if_resumed(_runs_among(logs))
+        in_runs = {log for own in runs.values() for log in own}
+        others = [log for log in logs if log not in in_runs]
+        folders = dict(zip(others, _with_metrics_joined(others), strict=True))
+        used = {log: folder for log, folder in folders.items() if _is_text(log) or log.has_steps}
+        for run, own in runs.items():
+            is_alone = sum(each[:-1] == run[:-1] for each in runs) == 1
+            folder = _told_elsewhere(run, own, used, is_alone) or run
+            folder = next((self._folders[log] for log in own if log in self._folders), folder)
+            folders |= dict.fromkeys(own, folder)
+            used |= {log: folder for log in own if log.has_steps}
+            self._folders |= {log: folder for log in own if log.has_steps}
+        return [folders[log] for log in logs]
 
-def _with_tensorboard_joined(logs: Sequence[UnnamedLog]) -> list[Folder]:
-    """A job with logs in its own folder has the TensorBoard files of any folder below it."""
-    taken = {log.file.folder for log in logs}
-    with_text = {log.file.folder for log in logs if isinstance(log, TextLog)}
+
+def _is_text(log: UnnamedLog) -> bool:
+    return isinstance(log, TextLog)
+
+
+def _attempts_in(logs: Sequence[UnnamedLog]) -> list[_Attempt]:
+    """Those with steps in the files that will be read, in order of time."""
+    read = of_kind(best_kind(logs), logs)
+    attempts = [
+        _Attempt(log, each) for log in read for each in log.attempts if each.has_given_steps
+    ]
+    return sorted(attempts, key=lambda each: each.events.first_step_ms or 0)
+
+
+def _runs_among(logs: Sequence[UnnamedLog]) -> dict[Folder, list[UnnamedLog]]:
+    """A run has the files with its name or its id, and any others in its W&B folder."""
+    metrics = [log for log in logs if isinstance(log, MetricsLog)]
+    ids = {wandb_run_of(log.file.path): log.run_id for log in metrics if log.run_id}
+    names = {log.run_id: log.run_name for log in metrics if log.run_id and log.run_name}
+    runs = defaultdict(list)
+    for log in logs:
+        name, run_id = (log.run_name, log.run_id) if isinstance(log, MetricsLog) else ("", "")
+        if not run_id and (run := wandb_run_of(log.file.path)):
+            run_id = ids.get(run) or wandb_id_in(run)
+        folder = above_wandb_run(log.file.folder)
+        if run_id:
+            name = names.get(run_id) or "/".join([*folder[-1:], run_id])
+        if name:
+            runs[*folder, name].append(log)
+    return runs
+
+
+def _joined_if_resumed(runs: dict[Folder, list[UnnamedLog]]) -> dict[Folder, list[UnnamedLog]]:
+    """A restart gets a new id unless it is told otherwise, and often a name with the date."""
+    attempts = {run: _attempts_in(own) for run, own in runs.items()}
+    earlier: list[Folder] = []
+    with_steps = [run for run in runs if attempts[run]]
+    for run in sorted(with_steps, key=lambda run: attempts[run][0].events.first_step_ms or 0):
+        beside = (each for each in reversed(earlier) if each[:-1] == run[:-1])
+        if resumed := next((e for e in beside if _resumes(attempts[run], attempts[e])), None):
+            attempts[resumed] += attempts[run]
+            runs[resumed] += runs.pop(run)
+        else:
+            earlier.append(run)
+    return runs
+
+
+def _told_elsewhere(
+    run: Folder, own: Sequence[UnnamedLog], others: dict[UnnamedLog, Folder], is_alone: bool
+) -> Folder | None:
+    """The folder of another kind of file that tells of the same run, if there is one.
+
+    Text may have no zone, so there only the folders can show it.
+    """
+    kinds = {kind_of(log) for log in own if not _is_text(log)}
+    others = {log: folder for log, folder in others.items() if kind_of(log) not in kinds}
+    ends = [each.events for each in _attempts_in(own)]
+    matches = [
+        (abs(ours.last_step_ms - theirs.last_step_ms), folder)
+        for log, folder in others.items()
+        for theirs in log.attempts
+        for ours in ends
+        if _end_together(ours, theirs)
+    ]
+    if matches:
+        return min(matches)[1]
+    taken = {
+        folder
+        for log, folder in others.items()
+        if _is_text(log) or (is_alone and folder == run[:-1])
+    }
+    return next((run[:size] for size in range(len(run), 0, -1) if run[:size] in taken), None)
+
+
+def _end_together(first: AttemptEvents, second: AttemptEvents) -> bool:
+    if first.last_step is None or second.last_step is None:
+        return False
+    is_same_step = abs(first.last_step - second.last_step) <= 1
+    return is_same_step and abs(first.last_step_ms - second.last_step_ms) <= _WRITERS_APART_MS
+
+
+def _with_metrics_joined(logs: Sequence[UnnamedLog]) -> list[Folder]:
+    """A job with logs in its own folder has the metrics files of any folder below it."""
+    with_text = {log.file.folder for log in logs if _is_text(log)}
+    taken = with_text | {log.file.folder for log in logs if log.has_steps}
 
     def owner(folder: Folder) -> Folder:
         if folder in with_text:
@@ -70,8 +180,7 @@ def _with_tensorboard_joined(logs: Sequence[UnnamedLog]) -> list[Folder]:
 
 
 def _check_one_job(attempts: Sequence[_Attempt]) -> None:
-    """They are in order of time. Text and TensorBoard files tell of the same ones."""
-    attempts = [each for each in attempts if isinstance(each.log, TextLog)] or attempts
+    """They are in order of time."""
     longest = None
     for earlier, later in pairwise(attempts):
         longest = max(longest or earlier, earlier, key=lambda each: each.events.last_step_ms)
@@ -122,7 +231,9 @@ def _resumes(later: Sequence[_Attempt], earlier: Sequence[_Attempt]) -> bool:
     return (
         first.has_resumed
         and not last.has_succeeded
-        and (first.log_format, first.target) == (last.log_format, last.target)
+        and first.log_format == last.log_format
+        # Some logs show their target only by reaching it.
+        and last.target in (0, first.target)
         and (first.first_step_ms or 0) > last.last_step_ms
         and lowest <= first.from_step <= (last.last_step or 0) * (1 + _UNLOGGED_SHARE)
     )

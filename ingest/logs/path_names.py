@@ -1,7 +1,8 @@
 """What the names of a log and of its folders say."""
 
 import re
-from itertools import pairwise
+from collections.abc import Collection
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 # The names on the way to a job's folder, without those that any job's folders may have.
@@ -18,11 +19,20 @@ _NUMBERED = (
 _OF_ANY_JOB = re.compile(
     rf"(?:{_CONTENTS})(?:[-_](?:{_CONTENTS}))*|(?:{_NUMBERED})[-_]?\d+", re.IGNORECASE
 )
+_WANDB_RUN = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-([\w.-]+)|latest-run")
 # Slurm's ids, dates, and what Hugging Face, W&B and Keras make. Given by name, one names a job.
 _PART_OF_A_JOB = re.compile(
-    r"\d[\d_.:T-]*|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*|(?:offline-)?run-\d{8}_\d{6}-\w+"
+    rf"\d[\d_.:T-]*|[A-Z][a-z]{{2}}\d\d_\d\d-\d\d-\d\d.*|{_WANDB_RUN.pattern}"
     r"|files|train|val|validation|eval|test"
 )
+# Checkpoints, data and pictures. Some of these begin with megabytes of text.
+_SUFFIXES_OF_DATA = frozenset(
+    {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".distcp", ".gguf", ".onnx", ".h5", ".msgpack"}
+    | {".npy", ".npz", ".pkl", ".arrow", ".parquet", ".png", ".jpg", ".mp4"}
+)
+# Orbax names a checkpoint's other files by hashes and numbers.
+_MARK_OF_A_CHECKPOINT = "_CHECKPOINT_METADATA"
+_WANDBS_OWN_LOG = re.compile(r"debug(?:-internal|-core|-cli\..*)?\.log")
 _DIGITS = re.compile(r"\d+")
 # What differs between the names of an attempt's standard output and its standard error.
 _STREAM_WORDS = re.compile(
@@ -38,6 +48,41 @@ def folder_of(path: Path, top: Path) -> Folder:
     # MaxText writes to `NAME/tensorboard/NAME`.
     names = ["", *(name for name in names if not _OF_ANY_JOB.fullmatch(name))]
     return tuple(name for before, name in pairwise(names) if name != before) or (top.name,)
+
+
+def wandb_run_of(path: Path) -> Path | None:
+    """The folder of the W&B run that has the file."""
+    folders = path.absolute().parents
+    return next((each for each in folders if _WANDB_RUN.fullmatch(each.name)), None)
+
+
+def wandb_id_in(run: Path) -> str:
+    match = _WANDB_RUN.fullmatch(run.resolve().name)
+    return (match and match[1]) or run.name
+
+
+def above_wandb_run(folder: Folder) -> Folder:
+    return tuple(takewhile(lambda name: not _WANDB_RUN.fullmatch(name), folder))
+
+
+def no_logs_among(paths: Collection[Path]) -> set[Path]:
+    """Those that need not be opened, since their names show it."""
+    checkpoints = {path.parent for path in paths if path.name == _MARK_OF_A_CHECKPOINT}
+    return {
+        path
+        for path in paths
+        if path.suffix in _SUFFIXES_OF_DATA
+        or (checkpoints and not checkpoints.isdisjoint(path.parents))
+        or (_WANDBS_OWN_LOG.fullmatch(path.name) and _is_wandbs(path))
+    }
+
+
+def _is_wandbs(path: Path) -> bool:
+    return (
+        path.absolute().parent.name == "wandb"
+        or (path.parent.name == "logs"
+        and bool(wandb_run_of(path)))
+    )
 
 
 def slurm_id_in(path: Path) -> str:

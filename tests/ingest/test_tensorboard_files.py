@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from support.read_logs import read
-from support.simulated.outputs import Titan, write_board
+from support.simulated.outputs import write_board
 from support.simulated.simulator import EPOCH
 
 
@@ -60,9 +60,3 @@ def test_hugging_faces_evaluations_and_end(tmp_path):
     run = job["cumulative"]
     assert (job["state"], run["productive_seconds"]) == ("finished", 30)
     assert run["custom_badput_seconds"] == {"eval": 7}
-
-
-def test_beside_the_trainers_output_they_are_left_out(folder):
-    log, said = Titan().start().train(50).write(folder / "log"), []
-    assert read(folder, said=said) == read(log)
-    assert "were left out" in said[0]
