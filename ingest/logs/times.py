@@ -1,9 +1,12 @@
 """The times that text logs print, which may lack a zone and a year."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from goodstream.protos.limits import MAX_TIME_SECONDS
@@ -20,6 +23,8 @@ FORMS = "2026-01-31 09:00:00, 01/31/2026 09:00:00, I0131 09:00:00 or epoch secon
 Stamp = re.Match[str]
 
 _DIGITS = re.compile(r"\d+")
+_DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_NO_POINTS = str.maketrans("", "", ".,")
 _YEAR_DIGITS = 4
 # In the hour that comes twice each autumn, a time this far back belongs to the second.
 _DISORDER_MS = 600_000
@@ -67,6 +72,29 @@ class Calendar:
         if self._minute_ms is None:
             return None
         return self._minute_ms + int(f"{seconds}{fraction}000"[:5])
+
+    def all_to_ms(self, texts: Sequence[str], near_ms: int | None) -> list[int] | None:
+        """A faster `to_ms` for texts that begin with a stamp. None unless all have one layout."""
+        first = STAMP.match(texts[0])
+        layout = texts[0].translate(_DIGITS_AS_ZEROS)
+        if not first or "".join(texts).translate(_DIGITS_AS_ZEROS) != layout * len(texts):
+            return None
+        # Only the offsets of UTC are sure to be the same in all.
+        if first[4] not in (None, "Z"):
+            return None
+        # With three decimals at most.
+        seconds = slice(first.start(2), min(max(first.end(2), first.end(3)), first.end(2) + 4))
+        times_ms: list[int] = []
+        for _, group in groupby(texts, itemgetter(slice(first.end(1)))):
+            alike = list(group)
+            stamp = STAMP.match(alike[0])
+            if not stamp or self.to_ms(stamp, near_ms) is None or not (minute := self._minute_ms):
+                return None
+            digits = " ".join(map(itemgetter(seconds), alike)).translate(_NO_POINTS).split()
+            unit_ms = 10 ** (5 - len(digits[0]))
+            times_ms += [minute + count * unit_ms for count in map(int, digits)]
+            near_ms = times_ms[-1]
+        return times_ms
 
     def in_repeated_hour(self, time_ms: int) -> datetime | None:
         """The local time, if the zone's clocks showed it twice."""

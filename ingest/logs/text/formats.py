@@ -106,7 +106,9 @@ MEGATRON = TextFormat(
     _rule(
         Kind.STEP,
         " iteration",
-        rf"[ =] *(?P<step>{_WHOLE})/ *(?P<target>\d+) \|{_ANY}time[ _]per[ _]iteration"
+        rf"[ =] *(?P<step>{_WHOLE})/ *(?P<target>\d+) \|"
+        # The first of the two is only faster.
+        rf"(?:[^|\n]{{0,100}}+\| elapsed |{_ANY})time[ _]per[ _]iteration"
         rf"(?:(?: \(ms\): |_ms=)(?P<ms>{_NUMBER})| \(s\): (?P<seconds>{_NUMBER}))"
         r"(?:(?:[^|\n]{0,100}+\|){1,5}? global batch size: ++(?P<usual>\d++) \| lm loss: \d)?",
     ),

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import tzinfo
-from itertools import zip_longest
+from itertools import compress, zip_longest
+from operator import itemgetter, ne
 
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item
@@ -38,6 +39,8 @@ _OVERLAP_MS = 10_000
 # The first steps are slow, so their speeds are printed with few digits.
 _LINE_CHARS = 2_000
 _LINES_TO_READ = 10
+# Fewer steps are read as fast one by one.
+_LEAST_AT_ONCE = 8
 _STEP_DIGITS = len(str(MAX_STEP))
 _STAGE_AFTER = {
     Kind.SAVING: Stage.SAVING,
@@ -109,10 +112,10 @@ class TextLog:
         if self._goes_back_in_time(head):
             return False
         last_step = self.attempts[-1].last_step if self.attempts else None
-        hits = [] if self.format is HUGGING_FACE else hits_in(head, self.format)
-        if last_step is None or not hits:
+        hit = None if self.format is HUGGING_FACE else next(hits_in(head, self.format), None)
+        if last_step is None or hit is None:
             return True
-        start, _, rule, match = hits[0]
+        start, _, rule, match = hit
         if rule.kind is Kind.START:
             return may_have_errors(head[:start])
         return rule.kind is not Kind.STEP or (self._number_in(match) or 0) >= last_step
@@ -177,7 +180,7 @@ class TextLog:
         # Looking these up for each step would add a tenth to the time.
         step_rule, training = text_format.step, Stage.TRAINING
         has_usual = "usual" in step_rule.pattern.groupindex
-        for start, end, rule, match in hits_in(text, text_format):
+        for start, end, rule, match in hits_in(text, text_format, self._take_usual_steps):
             time_ms = self._time_of(text, start, rule, match, attempt.clock_ms)
             if rule is step_rule:
                 number = self._number_in(match)
@@ -225,6 +228,36 @@ class TextLog:
             attempt.errors.forget()
             unscanned = end
         attempt.errors.scan(self._block, unscanned)
+
+    def _take_usual_steps(self, matches: Sequence[re.Match[str]]) -> int:
+        """Nearly all of a long log, at once. It leaves the last step to be read as any other is.
+
+        Returns:
+            How many it took: none, unless they tell only that training goes on as before.
+        """
+        attempt, text = self.attempts[-1], self._block.text
+        is_over = attempt.has_ended or attempt.is_past_steps
+        is_steady = attempt.has_given_steps and self._usual is not None and not self._lines_to_read
+        if is_over or not is_steady or len(matches) < _LEAST_AT_ONCE:
+            return 0
+        logged = [attempt.last_step or 0, *map(int, map(itemgetter("step"), matches))]
+        # Each rank may log a step.
+        new = list(compress(range(len(matches)), map(ne, logged, logged[1:])))
+        if len(new) < _LEAST_AT_ONCE or logged != sorted(logged):
+            return 0
+        if len(new) < len(matches):
+            matches, logged = [matches[i] for i in new], [logged[0], *(logged[i + 1] for i in new)]
+        starts = list(map(re.Match.start, matches))
+        is_usual = set(map(itemgetter("usual"), matches)) == {self._usual}
+        stamp = stamp_before(text, starts[0])
+        if not (stamp and is_usual and logged[-1] <= (attempt.target or MAX_STEP)):
+            return 0
+        chars = starts[0] - stamp.start()
+        times_ms = self.calendar.all_to_ms([text[i - chars : i] for i in starts], attempt.clock_ms)
+        if not times_ms or times_ms != sorted(times_ms) or times_ms[0] < attempt.last_step_ms:
+            return 0
+        attempt.take_steps(times_ms[:-1], logged[1:-1])
+        return new[-1]
 
     def _read_step_line(
         self, line: str, match: re.Match[str], usual: str | None, number: int

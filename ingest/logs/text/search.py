@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, repeat
 from operator import itemgetter
 
@@ -26,6 +27,11 @@ _RECURRING = {
 
 # Where in the text a rule's key is, and where its match ends.
 Hit = tuple[int, int, Rule, re.Match[str]]
+TakeMany = Callable[[Sequence[re.Match[str]]], int]
+
+
+def _take_none(steps: Sequence[re.Match[str]]) -> int:
+    return 0
 
 
 def format_of(text: str, given: TextFormat | None) -> TextFormat | None:
@@ -37,20 +43,25 @@ def format_of(text: str, given: TextFormat | None) -> TextFormat | None:
     return next(with_steps, None) or next(with_start, None)
 
 
-def hits_in(text: str, text_format: TextFormat) -> list[Hit]:
-    """In the order of the text."""
-    step = text_format.step
-    steps = list(_find([step], text) if step.key else _search_each_line(step, text))
-    if not steps or any(_find(_rules(text_format, {Kind.START}), text)):
-        others = list(_find(text_format.others, text))
-    else:
-        first, last = steps[0][0], steps[-1][1]
-        others = [
-            *_find(text_format.others, text, 0, first),
-            *_find(_rules(text_format, _RECURRING), text, first, last),
-            *_find(text_format.others, text, last),
-        ]
-    return sorted(steps + others, key=itemgetter(0)) if others else steps
+def hits_in(text: str, text_format: TextFormat, take_many: TakeMany = _take_none) -> Iterator[Hit]:
+    """In the order of the text.
+
+    `take_many` is offered the steps that lie between other hits, when their turn has come. It
+    returns how many of the first ones it has taken, and those are left out.
+    """
+    rule = text_format.step
+    if not rule.key:
+        yield from _in_order([*_search_each_line(rule, text), *_find(text_format.others, text)])
+        return
+    steps = list(rule.pattern.finditer(text))
+    done = 0
+    for other in *_in_order(_others(text, text_format, steps)), None:
+        until = bisect_right(steps, other[0], key=re.Match.start) if other else len(steps)
+        for match in steps[done + take_many(steps[done:until]) : until]:
+            yield match.start(), match.end(), rule, match
+        done = until
+        if other:
+            yield other
 
 
 def line_start(text: str, position: int) -> int:
@@ -63,6 +74,21 @@ def stamp_before(text: str, position: int) -> Stamp | None:
     return STAMP.search(text, line_start(text, position), position)
 
 
+def _others(text: str, text_format: TextFormat, steps: Sequence[re.Match[str]]) -> Iterable[Hit]:
+    if not steps or any(_find(_rules(text_format, {Kind.START}), text)):
+        return _find(text_format.others, text)
+    first, last = steps[0].start(), steps[-1].end()
+    return [
+        *_find(text_format.others, text, 0, first),
+        *_find(_rules(text_format, _RECURRING), text, first, last),
+        *_find(text_format.others, text, last),
+    ]
+
+
+def _in_order(hits: Iterable[Hit]) -> list[Hit]:
+    return sorted(hits, key=itemgetter(0))
+
+
 def _rules(text_format: TextFormat, wanted: set[Kind]) -> list[Rule]:
     return [rule for rule in text_format.others if rule.kind in wanted]
 
@@ -70,9 +96,11 @@ def _rules(text_format: TextFormat, wanted: set[Kind]) -> list[Rule]:
 def _find(
     rules: Iterable[Rule], text: str, start: int = 0, end: int = sys.maxsize
 ) -> Iterator[Hit]:
+    """Each rule's from the last to the first, since `rfind` is much faster than `find`."""
     for rule in rules:
-        if (first := text.find(rule.key, start, end)) >= 0:
-            for match in rule.pattern.finditer(text, first, end):
+        position = end
+        while (position := text.rfind(rule.key, start, position)) >= 0:
+            if match := rule.pattern.match(text, position, end):
                 yield match.start(), match.end(), rule, match
 
 

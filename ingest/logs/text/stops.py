@@ -56,6 +56,13 @@ class TextAttempt(AttemptEvents):
             self.start(time_ms - self.start_before_ms, is_preparing=True)
             self.start_before_ms = None
 
+    def take_steps(self, times_ms: list[int], numbers: list[int]) -> None:
+        """As `step` for each, if they follow on in order from steps that it has given."""
+        self._times.fromlist(times_ms[:-1])
+        self._steps.fromlist(numbers[:-1])
+        self.last_step_ms, self.last_step = times_ms[-2], numbers[-2]
+        self.step(times_ms[-1], numbers[-1])
+
     def close_open_save(self) -> None:
         if self.open_save and self.open_save[0] < self.open_save[1]:
             self.save(*self.open_save)
