@@ -31,7 +31,7 @@ class _Entry(msgspec.Struct, gc=False):
     step_start_time: _Seconds = _ABSENT
     data_loading_start_time: _Seconds = _ABSENT
     data_loading_end_time: _Seconds = _ABSENT
-    payload: "_Entry | None" = msgspec.field(default=None, name="jsonPayload")
+    payload: "_Entry | msgspec.UnsetType" = msgspec.field(default=msgspec.UNSET, name="jsonPayload")
 
 
 _decode = msgspec.json.Decoder(_Entry).decode
@@ -63,8 +63,7 @@ def _series(entries: list[_Entry]) -> tuple[list[JobEvent], list[int]]:
     load_ends: dict[object, list[float]] = defaultdict(list)
     rest = []
     for index, entry in enumerate(entries):
-        if entry.payload is not None:
-            entry = entry.payload
+        entry = entry.payload or entry
         if entry.step_start_time != _ABSENT:
             steps[entry.job_name].append(entry)
         elif entry.data_loading_start_time != _ABSENT:
