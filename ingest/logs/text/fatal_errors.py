@@ -188,6 +188,8 @@ class FatalErrors:
         self._prefixes = Prefixes()
         # By the unknown text before a traceback's first line: its writer, and if it is harmless.
         self._maybe_prefixes: dict[str, tuple[str, bool]] = {}
+        # The writer of the last such line. The text may be another's unended line, as a bar is.
+        self._doubtful_writer = ""
         # By prefix.
         self._quoted: dict[str, _Quoted] = {}
         self._previous = ""
@@ -252,6 +254,7 @@ class FatalErrors:
         if unknown:
             before = without_times(line.rpartition(_TRACEBACK)[0])
             self._maybe_prefixes[before] = writer, is_harmless
+            self._doubtful_writer = writer
 
     def _learn_prefix(self, line: str) -> None:
         """Text is a prefix if it stands before a traceback's first line, and before a frame."""
@@ -261,6 +264,10 @@ class FatalErrors:
             self._prefixes.learn(before)
             self._frames.pop(mistaken_writer, None)
             self._frames[self._prefixes.split(line)[0].strip()] = None if is_harmless else []
+        elif frame and self._frames.get(self._doubtful_writer) == []:
+            writer = self._prefixes.split(line)[0].strip()
+            if writer not in self._frames:
+                self._frames[writer] = self._frames.pop(self._doubtful_writer)
 
     def _follow_quote(self, writer: str, body: str, place: str) -> _Quoted | None:
         """The rank of which the line tells, if it is part of a launcher's summary."""

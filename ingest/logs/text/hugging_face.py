@@ -19,7 +19,8 @@ from goodstream.ingest.logs.text.stops import TextAttempt
 from goodstream.ingest.logs.times import STAMP, Calendar, Stamp
 from goodstream.protos.limits import MAX_SPAN_SECONDS, MAX_STEP
 
-NO_TIMES = (
+_NO_STEPS = "they are not as Trainer prints them; describe them with --pattern"
+_NO_TIMES = (
     "they have no times; the run's TensorBoard files and its W&B folder have, and so has "
     "standard error after transformers.logging.enable_explicit_format() with log_level='info'"
 )
@@ -110,17 +111,13 @@ class _Run:
 
 
 class HuggingFaceLines:
-    """Is shown any text that has no other format, and starts an attempt once it is sure.
-
-    Attributes:
-        lacks_times: there were steps that nothing dates.
-    """
+    """Is shown any text that has no other format, and starts an attempt once it is sure."""
 
     def __init__(
         self, block: NumberedText, calendar: Calendar, next_attempt: Callable[[], TextAttempt]
     ) -> None:
         self._block, self._calendar, self._next_attempt = block, calendar, next_attempt
-        self.lacks_times = False
+        self._lacks_times = False
         self._run: _Run | None = None
         # By their totals.
         self._bars: dict[int, _Bar] = {}
@@ -149,6 +146,15 @@ class HuggingFaceLines:
         self._searched -= len(text)
 
     @property
+    def problem(self) -> str:
+        """As for `TextLog`. Other scripts have copied the lines with which `Trainer` begins."""
+        if self._lacks_times:
+            return _NO_TIMES
+        run = self._run
+        is_lost = run and not run.bar and run.attempt.last_step is None and self._is_training
+        return _NO_STEPS if is_lost else ""
+
+    @property
     def _is_training(self) -> bool:
         is_over = self._run is None or self._run.attempt.is_past_steps
         return not (is_over or self._is_stopped or self._is_launching)
@@ -169,6 +175,8 @@ class HuggingFaceLines:
         self._is_stopped, self._launch_ms = True, None
         self._stops += 1
         self._forget_stamps(self._line_end(match))
+        # Steps may follow a notice.
+        self._scan_for_errors(self._line_end(match))
 
     def _on_training(self, match: re.Match[str]) -> None:
         time_ms = self._time_of(match) or self._newest_ms(match.start())
@@ -248,7 +256,7 @@ class HuggingFaceLines:
         self._has_seen_losses = True
         if (run := self._run) is None:
             # Then its bar may yet show that it is the trainer's.
-            self.lacks_times |= not any(bar.opened_ms for bar in self._bars.values())
+            self._lacks_times |= not any(bar.opened_ms for bar in self._bars.values())
             return
         attempt = run.attempt
         if run.bar is None:
@@ -258,7 +266,7 @@ class HuggingFaceLines:
             if time_ms := self._time_of(match):
                 self._step(match, run, time_ms, min(run.step_by_epoch, most))
             else:
-                self.lacks_times = True
+                self._lacks_times = True
         if attempt.last_step is not None and not attempt.has_ended:
             attempt.note_loss(attempt.last_step_ms, attempt.last_step, not _BAD_LOSS.match(line))
 
@@ -300,7 +308,7 @@ class HuggingFaceLines:
     def _begin(self, match: re.Match[str], time_ms: int | None) -> None:
         self._scan_for_errors(match.start())
         if time_ms is None:
-            self._run, self.lacks_times = None, True
+            self._run, self._lacks_times = None, True
             return
         attempt = self._next_attempt()
         attempt.start(min(self._launch_ms or time_ms, time_ms), is_preparing=bool(self._launch_ms))

@@ -16,7 +16,7 @@ from goodstream.ingest.logs.path_names import slurm_id_in
 from goodstream.ingest.logs.step_sizes import StepSizes
 from goodstream.ingest.logs.text.fatal_errors import FatalError, FatalErrors, may_have_errors
 from goodstream.ingest.logs.text.formats import Kind, Rule, TextFormat
-from goodstream.ingest.logs.text.hugging_face import HUGGING_FACE, NO_TIMES, HuggingFaceLines
+from goodstream.ingest.logs.text.hugging_face import HUGGING_FACE, HuggingFaceLines
 from goodstream.ingest.logs.text.search import format_of, hits_in, line_start, stamp_before
 from goodstream.ingest.logs.text.stops import Stage, TextAttempt
 from goodstream.ingest.logs.times import FORMS, STAMP, Calendar, from_epoch
@@ -171,7 +171,7 @@ class TextLog:
         self._hugging_face.read()
         newest = self.attempts[max(known - 1, 0) :]
         self.has_steps |= any(each.last_step is not None for each in newest)
-        self.problem = NO_TIMES if self._hugging_face.lacks_times else ""
+        self.problem = self._hugging_face.problem
 
     def _read(self, text: str, text_format: TextFormat, is_cut_off: bool) -> None:
         # Errors count only after the last progress, so the text before that is never searched.

@@ -97,3 +97,26 @@ def test_with_no_time_at_all_it_says_which_files_have_times(tmp_path):
     done = goodstream("replay", output.write(tmp_path / "output.log"))
     assert done.returncode == 2
     assert "they have no times; the run's TensorBoard files" in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize("prefix", ["", "[rank2]: ", " 0: [rank2]: "])
+def test_a_traceback_begins_on_the_bars_line(tmp_path, prefix):
+    output = HuggingFace().start().train(30)
+    first, *rest = traceback("StopIteration", prefix)
+    output.lines[-1] += first.removeprefix(" 0: ")
+    failure = read(output.say(*rest).write(tmp_path / "log"))["last_failure"]
+    assert (failure["reason"], failure["evidence"]) == ("data", "StopIteration (train.py:7)")
+
+
+def test_steps_may_follow_slurms_notice(tmp_path):
+    output = HuggingFace().start().train(30)
+    at = output.stamp("%Y-%m-%dT%H:%M:%S")[:19]
+    output.lines[-1] += f"slurmstepd: error: *** JOB 7 ON n CANCELLED AT {at} DUE TO PREEMPTION ***"
+    job = read(output.train(3).write(tmp_path / "log"))
+    assert (job["last_failure"]["reason"], job["steps_done"]) == ("preempted", 33)
+
+
+def test_another_script_that_begins_as_trainer_does_is_told_of_pattern(tmp_path):
+    output = LlamaFactory().start().say("step 1 of 100, loss 2.5")
+    done = goodstream("replay", output.write(tmp_path / "log"))
+    assert "--pattern" in done.stderr
