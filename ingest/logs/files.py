@@ -39,6 +39,7 @@ _DECOMPRESSORS: dict[bytes, _Open] = {
 }
 # As `7.out`, `train.log.3.lz4`, `logs.zip`, `stderr` and PBS's `train.e123` are.
 _NAME_OF_A_LOG = re.compile(r"\.(?:log|out|err|[oe]\d+)\b|^logs?\b|std(?:out|err)\b")
+_NAME_OF_ERRORS = re.compile(r"(?<![a-z])(?:std)?err(?:ors?)?(?![a-z])|\.e\d")
 # It matches any name. Rotation adds a number or a date, and perhaps compresses the file.
 _ROTATED = re.compile(
     r"(?P<name>.*?)(?:\.(?P<number>\d{1,3})(?P<ending>\.[a-z]+)??"
@@ -88,6 +89,11 @@ class LogFile:
     @property
     def has_a_logs_name(self) -> bool:
         return _NAME_OF_A_LOG.search(self.path.name.lower()) is not None
+
+    @property
+    def is_standard_error(self) -> bool:
+        """By its name."""
+        return _NAME_OF_ERRORS.search(self.path.name.lower()) is not None
 
     def new_blocks(
         self, on_read: Callable[[int], None], warn: Callable[[str], None]
@@ -147,7 +153,7 @@ class LogFile:
 def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity, LogFile]:
     """The named files, and all but hidden ones in the named folders.
 
-    The files of a rotated log come together, the oldest first.
+    The files of a rotated log come together, the oldest first. Standard error comes last.
     """
     found: dict[Identity, LogFile] = {}
     for path in paths:
@@ -163,7 +169,7 @@ def find_files(paths: Sequence[Path], must_exist: bool = True) -> dict[Identity,
         else:
             found[file.identity] = file
     by_log = defaultdict(list)
-    for file in found.values():
+    for file in sorted(found.values(), key=lambda file: file.is_standard_error):
         by_log[file.unrotated_path].append(file)
     return {
         file.identity: file for each in by_log.values() for file in sorted(each, key=_age_order)

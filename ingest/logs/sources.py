@@ -17,7 +17,7 @@ from goodstream.ingest.logs.metrics.llama_factory import TrainerLog, is_trainer_
 from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog, is_event_file
 from goodstream.ingest.logs.metrics.wandb import WandbHistory, WandbRun, is_history, is_run_file
-from goodstream.ingest.logs.path_names import Folder
+from goodstream.ingest.logs.path_names import Folder, without_stream
 from goodstream.ingest.logs.text.formats import TextFormat
 from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.logs.text.search import format_of
@@ -47,8 +47,8 @@ class TextOptions:
     format: TextFormat | None = None
     chips: int = 0
     labels: dict[str, str] = field(default_factory=dict)
-    # What the files that came before say: the last text of each rotated log, and of each job.
-    last_read: dict["Path | Folder", "Source"] = field(default_factory=dict)
+    # The last text that was read of each rotated log, of each job, and of each pair of streams.
+    last_read: dict["Path | Folder | str", "Source"] = field(default_factory=dict)
 
 
 class Source:
@@ -134,6 +134,7 @@ class Source:
             self.reader.feed(text)
             if self.reader.attempts:
                 self._options.last_read[self.file.folder] = self
+                self._options.last_read[without_stream(str(self.file.path))] = self
         elif isinstance(self.reader, SchedulerLog):
             self.reader.feed(text, is_last)
         return []
@@ -144,7 +145,9 @@ class Source:
         earlier, last_read[path] = last_read.get(path), self
         if earlier and isinstance(log := earlier.reader, TextLog):
             joined = as_lines(earlier._lines.rest) + head
-            if log.is_carried_on_by(joined):
+            # Standard error stays with its output, if that is another attempt's.
+            output = last_read.get(without_stream(str(log.file.path)), earlier)
+            if (output is earlier or not output.reader) and log.is_carried_on_by(joined):
                 log.carry_on_in(self.file)
                 self.reader, earlier.reader, earlier._lines = log, None, Lines()
                 return joined

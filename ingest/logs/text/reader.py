@@ -106,11 +106,11 @@ class TextLog:
         Copies and other ranks' logs have such names too. So do the files of other attempts, which
         are left apart since each may have its own standard error.
         """
-        if self.format is None:
-            return not self.errors.found
         head = _plain(head)
         if self._goes_back_in_time(head):
             return False
+        if self.format is None:
+            return self.file.is_standard_error or not self.errors.found
         last_step = self.attempts[-1].last_step if self.attempts else None
         hit = None if self.format is HUGGING_FACE else next(hits_in(head, self.format), None)
         if last_step is None or hit is None:

@@ -174,3 +174,20 @@ def test_a_restart_in_the_hour_that_comes_twice(tmp_path, ranks):
     job = read(tmp_path, zone=ZoneInfo("CET"), said=said)
     assert (job["as_of"], job["cumulative"]["productive_seconds"]) == (output.now, 6_000)
     assert "02:10, which came twice in CET; it is read as CET" in said[0]
+
+
+def test_both_streams_were_rotated_in_a_traceback(tmp_path):
+    output, error = Titan().start().train(30), traceback("StopIteration")
+    output.write(tmp_path / "7.out.1")
+    output.train(30).write(tmp_path / "7.out")
+    output.say(*error[:2]).write(tmp_path / "7.err.1")
+    output.say(*error[2:]).write(tmp_path / "7.err")
+    assert read(tmp_path)["last_failure"]["evidence"] == "StopIteration (train.py:7)"
+
+
+def test_standard_error_was_rotated_after_its_error(tmp_path):
+    output = Titan().start().train(30)
+    output.write(tmp_path / "7.out")
+    output.say(*OOM).write(tmp_path / "7.err.1")
+    output.say("srun: error: n1: task 3: Exited with exit code 1").write(tmp_path / "7.err")
+    assert read(tmp_path)["last_failure"]["reason"] == "out_of_memory"
