@@ -39,6 +39,7 @@ _FIGURES = {
     "Num update steps per epoch = ": "per_epoch",
     "distributed & accumulation) = ": "batch",
     "Total optimization steps = ": "target",
+    "Number of trainable parameters = ": "parameters",
     "Continuing training from global step ": "resumed",
     " and global step ": "resumed",
 }
@@ -246,6 +247,9 @@ class HuggingFaceLines:
             self._begin_with(match, bar)
         if self._run and self._run.bar is bar and bar.opened_ms:
             for step, elapsed_ms in bar.updates:
+                # `Trainer`'s own first lines would have said so.
+                if self._run.attempt.resumed is None and "parameters" not in self._run.figures:
+                    self._run.attempt.resumed = step - 1 if step > _LEAST_JUMP else 0
                 self._step(match, self._run, bar.opened_ms + elapsed_ms, step)
             bar.updates.clear()
 
@@ -272,6 +276,7 @@ class HuggingFaceLines:
 
     def _on_evaluation(self, match: re.Match[str]) -> None:
         if (run := self._run) and run.attempt.last_step is not None:
+            run.attempt.close_open_save()
             # Its time is on the line before.
             run.eval_start_ms = run.attempt.clock_ms if run.bar else self._newest_ms(match.start())
 
@@ -320,8 +325,7 @@ class HuggingFaceLines:
         bar.is_redrawn = False
         self._begin(match, bar.opened_ms)
         if run := self._run:
-            first = bar.updates[0].step
-            run.bar, run.attempt.resumed = bar, first - 1 if first > _LEAST_JUMP else 0
+            run.bar = bar
             run.attempt.set_target(bar.total)
 
     def _step(self, match: re.Match[str], run: _Run, time_ms: int, step: int) -> None:

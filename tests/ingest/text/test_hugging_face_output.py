@@ -120,3 +120,15 @@ def test_another_script_that_begins_as_trainer_does_is_told_of_pattern(tmp_path)
     output = LlamaFactory().start().say("step 1 of 100, loss 2.5")
     done = goodstream("replay", output.write(tmp_path / "log"))
     assert "--pattern" in done.stderr
+
+
+def test_a_script_that_does_not_say_where_it_resumes(tmp_path):
+    output = crashed_and_resumed(HuggingFace)
+    output.lines = [line for line in output.lines if "Continuing" not in line]
+    assert read(output.write(tmp_path / "log"))["cumulative"]["steps_lost"] == 30
+
+
+def test_the_last_save_ends_before_the_last_evaluation(tmp_path):
+    output = LlamaFactory().start().train(100).finish().save(6).evaluate(50)
+    run = read(output.log("Predictions saved in out").write(tmp_path / "log"))["cumulative"]
+    assert run["badput_seconds"][SAVE] == 6
