@@ -83,7 +83,7 @@ class Logs:
         unwanted = no_logs_among([file.path for file in files.values()])
         for file in files.values():
             if file.is_named and file.path in unwanted:
-                self.notes.warn_once(f"left out {file.path}: by its name, it is no trainer's log")
+                self.notes.warn_once(f"left out {file.path}: by its name, it has no training steps")
         return {key: file for key, file in files.items() if file.path not in unwanted}
 
     def _read_all(self, on_read: Callable[[int], None]) -> Iterator[JobEvent]:

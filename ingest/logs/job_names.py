@@ -46,7 +46,7 @@ class JobNames:
 
     def __init__(self) -> None:
         self._names: dict[Folder, str] = {}
-        # So does a run keep its folder, once it has steps.
+        # So does a file keep its folder, once it has steps.
         self._folders: dict[UnnamedLog, Folder] = {}
 
     def of(self, logs: Sequence[UnnamedLog]) -> list[str]:
@@ -78,10 +78,12 @@ class JobNames:
         for run, own in runs.items():
             is_alone = sum(each[:-1] == run[:-1] for each in runs) == 1
             folder = _told_elsewhere(run, own, used, is_alone) or run
-            folder = next((self._folders[log] for log in own if log in self._folders), folder)
-            folders |= dict.fromkeys(own, folder)
-            used |= {log: folder for log in own if log.has_steps}
-            self._folders |= {log: folder for log in own if log.has_steps}
+            kept = next((self._folders[log] for log in own if log in self._folders), folder)
+            if folder != kept and folder not in self._folders.values():
+                folders |= {log: kept for log, each in folders.items() if each == folder}
+            folders |= dict.fromkeys(own, kept)
+            used |= {log: kept for log in own if log.has_steps}
+        self._folders = {log: folder for log, folder in folders.items() if log.has_steps}
         return [folders[log] for log in logs]
 
 
@@ -99,11 +101,14 @@ def _attempts_in(logs: Sequence[UnnamedLog]) -> list[_Attempt]:
 
 
 def _runs_among(logs: Sequence[UnnamedLog]) -> dict[Folder, list[UnnamedLog]]:
-    """A run has the files with its name or its id, and any others in its W&B folder."""
+    """A run has the files with its name or its id, and any others in its W&B folder.
+
+    Those of one name that cannot be one job are told apart by their ids.
+    """
     metrics = [log for log in logs if isinstance(log, MetricsLog)]
     ids = {wandb_run_of(log.file.path): log.run_id for log in metrics if log.run_id}
     names = {log.run_id: log.run_name for log in metrics if log.run_id and log.run_name}
-    runs = defaultdict(list)
+    by_name: dict[Folder, dict[str, list[UnnamedLog]]] = defaultdict(lambda: defaultdict(list))
     for log in logs:
         name, run_id = (log.run_name, log.run_id) if isinstance(log, MetricsLog) else ("", "")
         if not run_id and (run := wandb_run_of(log.file.path)):
@@ -112,7 +117,16 @@ def _runs_among(logs: Sequence[UnnamedLog]) -> dict[Folder, list[UnnamedLog]]:
         if run_id:
             name = names.get(run_id) or "/".join([*folder[-1:], run_id])
         if name:
-            runs[*folder, name].append(log)
+            by_name[*folder, name][run_id].append(log)
+    runs = {}
+    for (*above, name), by_id in by_name.items():
+        named = [log for own in by_id.values() for log in own]
+        try:
+            _check_one_job(_attempts_in(named))
+        except LogError:
+            runs |= {(*above, f"{name}/{each}".rstrip("/")): own for each, own in by_id.items()}
+        else:
+            runs[*above, name] = named
     return runs
 
 
@@ -122,7 +136,10 @@ def _joined_if_resumed(runs: dict[Folder, list[UnnamedLog]]) -> dict[Folder, lis
     earlier: list[Folder] = []
     with_steps = [run for run in runs if attempts[run]]
     for run in sorted(with_steps, key=lambda run: attempts[run][0].events.first_step_ms or 0):
-        beside = (each for each in reversed(earlier) if each[:-1] == run[:-1])
+        has_resumed = attempts[run][0].events.has_resumed
+        beside = (
+            [each for each in reversed(earlier) if each[:-1] == run[:-1]] if has_resumed else []
+        )
         if resumed := next((e for e in beside if _resumes(attempts[run], attempts[e])), None):
             attempts[resumed] += attempts[run]
             runs[resumed] += runs.pop(run)
@@ -140,15 +157,15 @@ def _told_elsewhere(
     """
     kinds = {kind_of(log) for log in own if not _is_text(log)}
     others = {log: folder for log, folder in others.items() if kind_of(log) not in kinds}
-    ends = [each.events for each in _attempts_in(own)]
+    attempts = [each.events for each in _attempts_in(own)]
     matches = [
-        (abs(ours.last_step_ms - theirs.last_step_ms), folder)
+        (abs((ours.first_step_ms or 0) - (theirs.first_step_ms or 0)), folder)
         for log, folder in others.items()
         for theirs in log.attempts
-        for ours in ends
-        if _end_together(ours, theirs)
+        for ours in attempts
+        if theirs.has_given_steps and theirs.first_logged == ours.first_logged
     ]
-    if matches:
+    if matches and min(matches)[0] <= _WRITERS_APART_MS:
         return min(matches)[1]
     taken = {
         folder
@@ -158,17 +175,10 @@ def _told_elsewhere(
     return next((run[:size] for size in range(len(run), 0, -1) if run[:size] in taken), None)
 
 
-def _end_together(first: AttemptEvents, second: AttemptEvents) -> bool:
-    if first.last_step is None or second.last_step is None:
-        return False
-    is_same_step = abs(first.last_step - second.last_step) <= 1
-    return is_same_step and abs(first.last_step_ms - second.last_step_ms) <= _WRITERS_APART_MS
-
-
 def _with_metrics_joined(logs: Sequence[UnnamedLog]) -> list[Folder]:
     """A job with logs in its own folder has the metrics files of any folder below it."""
     with_text = {log.file.folder for log in logs if _is_text(log)}
-    taken = with_text | {log.file.folder for log in logs if log.has_steps}
+    taken = {log.file.folder for log in logs}
 
     def owner(folder: Folder) -> Folder:
         if folder in with_text:

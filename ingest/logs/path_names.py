@@ -32,6 +32,7 @@ _SUFFIXES_OF_DATA = frozenset(
 )
 # Orbax names a checkpoint's other files by hashes and numbers.
 _MARK_OF_A_CHECKPOINT = "_CHECKPOINT_METADATA"
+_EVALUATION = re.compile(r"(?:^|(?<=_))(?:val|valid|validation|eval|test)$")
 _WANDBS_OWN_LOG = re.compile(r"debug(?:-internal|-core|-cli\..*)?\.log")
 _DIGITS = re.compile(r"\d+")
 # What differs between the names of an attempt's standard output and its standard error.
@@ -73,15 +74,20 @@ def no_logs_among(paths: Collection[Path]) -> set[Path]:
         for path in paths
         if path.suffix in _SUFFIXES_OF_DATA
         or (checkpoints and not checkpoints.isdisjoint(path.parents))
+        or (path.name.startswith("events.out.") and _is_beside_training(path.parent))
         or (_WANDBS_OWN_LOG.fullmatch(path.name) and _is_wandbs(path))
     }
 
 
+def _is_beside_training(folder: Path) -> bool:
+    """As Keras's `validation` is beside `train`, with the same scalars."""
+    name = _EVALUATION.sub("train", folder.name)
+    return name != folder.name and folder.with_name(name).is_dir()
+
+
 def _is_wandbs(path: Path) -> bool:
-    return (
-        path.absolute().parent.name == "wandb"
-        or (path.parent.name == "logs"
-        and bool(wandb_run_of(path)))
+    return path.absolute().parent.name == "wandb" or (
+        path.parent.name == "logs" and bool(wandb_run_of(path))
     )
 
 

@@ -48,6 +48,7 @@ from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.ledger_pb2 import LedgerState
 from goodstream.protos.suite_pb2 import SuiteSnapshot
 from goodstream.protos.tensorboard_pb2 import BoardEvent
+from goodstream.protos.wandb_pb2 import WandbRecord
 from goodstream.storage import archive, event_file, layout
 from goodstream.storage.bucket import BucketError, open_bucket
 from goodstream.storage.results import Results
@@ -67,6 +68,7 @@ from support import mutations
 from support.ci import START, case, junit, shard
 from support.ledgers import OPTIONS, batch, event, events_of, settings
 from support.read_logs import open_logs
+from support.simulated.metrics import Trainer, framed
 from support.simulated.outputs import (
     HuggingFace,
     LlamaFactory,
@@ -145,6 +147,13 @@ def _framed_board():
     for record in _BOARD:
         RecordWriter(file).write(record)
     return file.getvalue()
+
+
+def _wandb_record(data, folder):
+    """Likewise."""
+    records = list(_WANDB)
+    records.insert(len(data) % len(records), data)
+    _log(framed(records), folder)
 
 
 def _message(data, _):
@@ -292,6 +301,13 @@ _BOARD = [
         ]
     )
 ]
+_TRAINED = Trainer(eval_steps=20).train(40).finish().wandb().say("KeyboardInterrupt").exit(1)
+_WANDB = _TRAINED.add(environment={"gpu_count": 1, "slurm": {"gpus_on_node": "1"}}).records
+_HISTORY = [{"_step": n, "_timestamp": EPOCH + n, "_runtime": n, "loss": 2} for n in range(5)]
+_TRAINER_LOG = [
+    {"current_steps": n, "total_steps": 4, "epoch": 1, "elapsed_time": f"0:0{n}:00", loss: 2}
+    for n, loss in [(1, "loss"), (2, "loss"), (2, "eval_loss"), (1, "loss"), (4, "total_tokens")]
+]
 _STEP_LINES = b"2026-01-31 09:00:01 step 1\n2026-01-31 09:00:02.5 step 2\n"
 _PROPERTIES = "".join(
     f"<property name='{name}' value='{value}'/>"
@@ -365,6 +381,10 @@ PARSERS = {
     "gzipped log": Parser(_log, LogError, [gzip.compress(_output(Titan), mtime=0), _ARCHIVED]),
     "TensorBoard file": Parser(_log, LogError, [_framed_board()]),
     "TensorBoard event": Parser(_board, LogError, _BOARD, mutations.of_message(BoardEvent)),
+    "W&B run file": Parser(_log, LogError, [framed(_WANDB)]),
+    "W&B record": Parser(_wandb_record, LogError, _WANDB, mutations.of_message(WandbRecord)),
+    "W&B history": Parser(_log, LogError, [_json_lines(_HISTORY)], _of_json),
+    "trainer_log.jsonl": Parser(_log, LogError, [_json_lines(_TRAINER_LOG)], _of_json),
     "sacct's text": Parser(_scheduler, LogError, [sacct_text(_ROWS).encode()]),
     "sacct's JSON": Parser(_scheduler, LogError, [_json_lines([{"jobs": [_SACCT_JOB]}])], _of_json),
     "pods": Parser(_scheduler, LogError, [_json_lines([pod_list([_POD])])], _of_json),

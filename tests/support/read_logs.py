@@ -22,3 +22,10 @@ def snapshot_of(events):
 
 def read(*paths, **options):
     return snapshot_of(open_logs(*paths, **options).read())
+
+
+def figures(job):
+    """Its state, the steps done and lost, its disruptions, and the productive seconds."""
+    run = job["cumulative"]
+    counts = job["steps_done"], run["steps_lost"], job["disruptions"]
+    return job["state"], *counts, round(run["productive_seconds"])

@@ -113,6 +113,7 @@ class TrainerLog(MetricsLog):
                 scalars.take(time_ms, step, tags.EVAL_SECONDS, length_ms / 1000)
             else:
                 scalars.take(time_ms, step, tags.TRAINING_SECONDS, line.elapsed_ms / 1000)
+                scalars.take(time_ms, step, tags.MEAN_LOSS, None)
             self._given_ms, self._given_step = time_ms, step
 
 

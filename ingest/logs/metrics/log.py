@@ -50,7 +50,7 @@ class MetricsLog:
         if not self._attempts or quiet_ms < STALL_MS:
             return
         if quiet_ms == math.inf:
-            self._close()
+            self._attempts[-1].close()
         elif self._attempts[-1].is_training:
             self._attempts[-1].start()
         self._attempts[-1].end_if_at_target()
@@ -64,18 +64,11 @@ class MetricsLog:
     def _next_attempt(self, opened_ms: int, writer: int) -> Scalars:
         """`writer` must be the same whenever the file is read, and wherever it is."""
         if self._attempts:
-            self._close()
+            self._attempts[-1].close()
             self._attempts[-1].end_if_at_target()
         events = AttemptEvents(self.kind, ALL_BUT_STEPS, writer=writer or 1)
         self._attempts.append(Scalars(events, opened_ms))
         return self._attempts[-1]
-
-    def _close(self) -> None:
-        scalars = self._attempts[-1]
-        scalars.choose_among_few()
-        if scalars.is_training:
-            scalars.start()
-        scalars.events.close()
 
     def _warn_of_damage(self) -> None:
         self._notes.warn_once(f"{self.file.path}: skipped bytes that are damaged")

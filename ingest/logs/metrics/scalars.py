@@ -1,7 +1,8 @@
 """One attempt's events, from the named numbers that its trainer logged to TensorBoard or the like.
 
 Any of them may count something other than training steps, so one is chosen and followed. Until
-then they are held.
+then they are held. A few, which are called marks here, are known to have the training step. They
+stand in for the chosen one where it is rare or has ended.
 """
 
 import math
@@ -55,8 +56,12 @@ class Scalars:
         self.is_training = self.is_other = self.is_lightning = self.is_following = False
         self._figures = Figures(events)
         self._tag: str | None = None
-        self._stride = 0
-        self._is_hugging_face = False
+        # The usual steps from one point to the next, and whether those are the chosen scalar's.
+        self._stride, self._is_tag_even = 0, False
+        # The newest point, if it came too soon after the last. It counts if no other follows.
+        self._spare: _Point | None = None
+        self._is_hugging_face = self._counts_tokens = False
+        self._training_seconds: float | None = None
         # Hugging Face's settings: at the multiples of which steps it logs, and saves.
         self._logs_every = self._saves_every = 0
         self._begin_ms: int | None = None
@@ -81,7 +86,13 @@ class Scalars:
         if not (self.is_following and (self._figures.has_loss or has_waited)):
             return None
         mark = tags.LIGHTNING_EPOCH if self.is_lightning else None
-        return tags.LENGTHS.union(filter(None, [self._tag, mark]), self._figures.wanted_tags)
+        return tags.LENGTHS.union(
+            filter(None, [self._tag, mark, tags.MEAN_LOSS]), self._figures.wanted_tags
+        )
+
+    @property
+    def tag_of_every_step(self) -> str | None:
+        return self._tag if self._is_tag_even and self._stride == 1 else None
 
     def set_hugging_face(self, settings: Mapping[str, object], begin_ms: int | None = None) -> None:
         """With its training arguments, and the time at which training began."""
@@ -113,20 +124,31 @@ class Scalars:
         # Its learning rate is that of the step that is about to begin.
         if self.is_lightning and not tag.startswith("lr-"):
             step = min(step + 1, MAX_STEP)
+        self._counts_tokens |= tag == tags.TOKENS_SO_FAR
+        if self._counts_tokens and tag == tags.TRAINING_SECONDS:
+            self._training_seconds = number
+            return
+        if self._training_seconds is not None and tag == tags.MEAN_LOSS:
+            tag, number = tags.TRAINING_SECONDS, self._training_seconds
         if self.is_following:
             self._follow(time_ms, step, tag, number)
         else:
             self._consider(time_ms, step, tag, number)
 
-    def choose_among_few(self) -> None:
+    def close(self) -> None:
         """No more points are coming."""
         if not self.is_following:
             tag = self._best_tag()
             points = self._points[tag] if tag else []
             # One point may be an evaluation's, or a summary's.
             is_telling = bool(tag and points[-1].step > 0 and not tags.is_last_resort(tag))
-            if is_telling or len(points) > 1 or len(self._marks) > (not self._is_hugging_face):
+            least_marks = 1 if self._is_hugging_face else 2
+            if is_telling or len(points) > 1 or len(self._marks) >= least_marks:
                 self._choose(tag)
+        if self.is_training:
+            self.start()
+        self._give_spare()
+        self.events.close()
 
     def start(self) -> None:
         if self.events.start_ms is None:
@@ -188,7 +210,7 @@ class Scalars:
         return max(usable, key=lambda tag: len(self._points[tag]), default=None)
 
     def _choose(self, tag: str | None) -> None:
-        self._tag = tags.HUGGING_FACE_LOSS if self._is_hugging_face else tag
+        self._tag = tags.HUGGING_FACE_LOSS if self._is_hugging_face and self._marks else tag
         own = self._points.get(self._tag or "", [])
         self.is_following = True
         self.start()
@@ -207,13 +229,16 @@ class Scalars:
             step for _, step, tag, _ in self._held if tag == tags.TRAINING_SECONDS
         }
         # Either kind of point comes at even intervals, but both together do not.
-        even = own if len(own) > 1 else [mark for mark in self._marks if mark.step not in logged]
+        self._is_tag_even = len(own) > 1
+        even = (
+            own if self._is_tag_even else [mark for mark in self._marks if mark.step not in logged]
+        )
         if len(even) > 1:
             self._stride = even[1].step - even[0].step
             resumed = max(min(even[0].step - self._stride, first.step), 0)
         else:
             resumed = 0 if self._is_hugging_face or self.is_lightning else first.step
-        step_ms = self._step_ms(own if len(own) > 1 else self._marks)
+        step_ms = self._step_ms(own if self._is_tag_even else self._marks)
         earliest_ms = max(self._begin_ms or 0, self.opened_ms)
 
         if first.step and self._logs_every:
@@ -247,21 +272,30 @@ class Scalars:
         events = self.events
         if events.has_ended:
             return
-        if tag == self._tag:
-            events.step(time_ms, step)
-        elif (mark := self._mark(time_ms, step, tag, number)) and (
-            events.last_step is None or step > events.last_step
-        ):
-            events.step(max(mark.time_ms, self.opened_ms), step)
+        is_chosen, last = tag == self._tag, events.last_step
+        point = _Point(time_ms, step) if is_chosen else self._mark(time_ms, step, tag, number)
+        if point:
+            is_due = last is None or step >= last + max(self._stride, 1)
+            if is_due or (is_chosen and (self._is_tag_even or step < (last or 0))):
+                self._spare = None
+                events.step(max(point.time_ms, self.opened_ms), step)
+            elif step > (self._spare.step if self._spare else last or 0):
+                self._spare = point
 
         if number is None:
             return
         if tag == tags.TRAINING_SECONDS:
+            self._give_spare()
             events.finish(time_ms, events.last_step or 0)
         elif tag in tags.LENGTHS or tags.is_eval_seconds(tag):
             self._pause(time_ms, step, tag, _length_ms(number))
         else:
             self._figures.take(time_ms, step, tag, number)
+
+    def _give_spare(self) -> None:
+        if self._spare:
+            self.events.step(*self._spare)
+            self._spare = None
 
     def _pause(self, time_ms: int, step: int, tag: str, length_ms: int) -> None:
         """An evaluation or a save. verl tells of both at once, when both are over."""

@@ -8,6 +8,8 @@ HUGGING_FACE_LOSS, GRAD_NORM = "train/loss", "train/grad_norm"
 TOKENS_SO_FAR = "train/num_input_tokens_seen"
 # It writes these as an evaluation ends, and as training does.
 EVAL_SECONDS, TRAINING_SECONDS = "eval/runtime", "train/train_runtime"
+# If it counts tokens, newer versions write the second with every loss. This still comes only last.
+MEAN_LOSS = "train/train_loss"
 # Lightning adds this to all that it logs with the training step, validations included.
 LIGHTNING_EPOCH = "epoch"
 # Megatron's.

@@ -45,9 +45,11 @@ _STEP_KEY = re.compile(
     r"(?:train(?:er|ing)?[/_])?(?:global|update|optimizer)_steps?"
     r"|(?:train(?:ing)?[/_])?(?:step|iter|iteration)"
 )
-_LIGHTNINGS_STEP = "trainer/global_step"
-# What Hugging Face puts in the summary just before its last row.
-_TRAINING_SECONDS = "train_runtime"
+_WANDBS_STEP, _LIGHTNINGS_STEP = "_step", "trainer/global_step"
+# Those of Hugging Face, Lightning and verl, which all their rows about training have.
+_TRAINERS_STEPS = ("train/global_step", _LIGHTNINGS_STEP, "training/global_step")
+# Hugging Face puts these in the summary, without their prefix, just before the row that lacks them.
+_TOTALS = (tags.TRAINING_SECONDS, tags.MEAN_LOSS)
 _MEGATRONS_SETTINGS = ("train_iters", "seq_length", "decoder_seq_length", "variable_seq_lengths")
 _METADATA = "wandb-metadata.json"
 _MAX_METADATA_BYTES = 2**22
@@ -80,6 +82,9 @@ class WandbLog(MetricsLog):
         # The key that has the step, once one scalar is followed.
         self._step_key: str | None = None
         self._wanted: frozenset[str] | None = None
+        # While `_step` has only counted the rows: how many, and how many of them were of no step.
+        self._row_count: int | None = 0
+        self._other_rows = 0
 
     def take(self) -> Iterator[Item]:
         if self._lacks_chips and self.has_steps:
@@ -88,29 +93,43 @@ class WandbLog(MetricsLog):
             )
         return super().take()
 
+    def _open(self, opened_ms: int) -> None:
+        self._next_attempt(opened_ms, zlib.crc32(b"%d" % opened_ms)).is_training = True
+        self._step_key, self._wanted, self._is_configured = None, None, False
+
     def _take_row(self, row: Mapping[str, Any], time_ms: int) -> None:
-        scalars = self._attempts[-1]
-        if scalars.events.has_ended and tags.HUGGING_FACE_LOSS in row:
+        events = self._attempts[-1].events
+        trainers_key = next((key for key in _TRAINERS_STEPS if key in row), None)
+        if events.has_ended and tags.HUGGING_FACE_LOSS in row:
             # One run may hold several trainers in turn.
-            opened_ms = (scalars.events.clock_ms or 0) + 1
-            scalars = self._next_attempt(opened_ms, zlib.crc32(b"%d" % opened_ms))
-            self._step_key, self._wanted, self._is_configured = None, None, False
+            self._open((events.clock_ms or 0) + 1)
+        elif trainers_key and self._step_key not in _TRAINERS_STEPS:
+            # The rows before the trainer's first were about something else.
+            self._open(self._attempts.pop().opened_ms)
+        scalars = self._attempts[-1]
         if not (self._is_configured or scalars.is_following):
             self._configure(scalars)
+        self._step_key = self._step_key or trainers_key
         key = self._step_key or _step_key_in(row)
         if (step := as_step(row.get(key))) is None:
             return
+        if key == _WANDBS_STEP:
+            step = self._without_other_rows(step, row, scalars.tag_of_every_step)
         scalars.is_lightning |= key == _LIGHTNINGS_STEP
-        # A row has no order, but a loss belongs before its norm and both before the end.
-        for tag in sorted(
-            row, key=lambda tag: (tag == tags.TRAINING_SECONDS, "loss" not in tag, tag)
-        ):
+        for tag in sorted(row, key=_place_in_row):
             number = as_number(row[tag])
             if number is not None and tag != key and not tag.startswith("_"):
                 scalars.take(time_ms, step, tag, number)
         if scalars.is_following:
             self._step_key = key
             self._wanted = self._wanted or scalars.wanted_tags
+
+    def _without_other_rows(self, step: int, row: Mapping[str, Any], tag: str | None) -> int:
+        """An evaluation's row gets a number too, unless the trainer gives the numbers."""
+        self._row_count = step + 1 if step == self._row_count else None
+        if self._row_count and tag and tag not in row:
+            self._other_rows += 1
+        return max(step - self._other_rows, 0)
 
     def _configure(self, scalars: Scalars) -> None:
         config, self._is_configured = self._config, True
@@ -165,8 +184,7 @@ class WandbHistory(WandbLog):
                 continue
             if not self._attempts:
                 runtime = max(as_number(row.get("_runtime")) or 0, 0)
-                opened_ms = as_time_ms(seconds - runtime) or time_ms
-                self._next_attempt(opened_ms, zlib.crc32(b"%d" % time_ms))
+                self._open(as_time_ms(seconds - runtime) or time_ms)
             self._take_row(row, time_ms)
 
 
@@ -181,7 +199,7 @@ class WandbRun(WandbLog):
         # Its newest sign of life. The record of its exit has no time.
         self._alive_ms = 0
         self._output: deque[tuple[int, bytes]] = deque(maxlen=_OUTPUT_PIECES)
-        self._training_seconds: object = None
+        self._totals: dict[str, Any] = {}
         self._is_preempted = False
         self._exit_code: int | None = None
 
@@ -197,7 +215,6 @@ class WandbRun(WandbLog):
         # While it runs, W&B holds its records back until it has a block of them.
         timeout_ms = SILENCE_TIMEOUT_MS if self._exit_code is None else _AFTER_EXIT_MS
         if self._attempts and quiet_ms >= timeout_ms:
-            self._close()
             self._end(self._attempts[-1], self._exit_code)
 
     def _records(self, data: bytes) -> Iterator[bytes]:
@@ -234,8 +251,9 @@ class WandbRun(WandbLog):
         if record.HasField("history"):
             self._take_history(record.history)
         elif record.HasField("summary"):
-            if _TRAINING_SECONDS.encode() in data and _is_hugging_faces(self._config):
-                self._training_seconds = _values_in(record.summary).get(_TRAINING_SECONDS)
+            if b"train_" in data and _is_hugging_faces(self._config):
+                values = {f"train/{key}": each for key, each in _values_in(record.summary).items()}
+                self._totals |= {tag: values[tag] for tag in _TOTALS if tag in values}
         elif record.HasField("output") or record.HasField("output_lines"):
             output = record.output if record.HasField("output") else record.output_lines
             self._note_time(output.time)
@@ -261,22 +279,18 @@ class WandbRun(WandbLog):
         if not self._attempts and self._note_time(run.start_time):
             self._open(self._alive_ms)
 
-    def _open(self, time_ms: int) -> None:
-        self._next_attempt(time_ms, zlib.crc32(b"%d" % time_ms)).is_training = True
-
     def _add_config(self, config: WandbRecord.Items) -> None:
         self._config |= _values_in(config)
         self._is_configured = False
 
     def _take_history(self, history: WandbRecord.Items) -> None:
-        wanted, row = self._wanted, {}
-        for item in history.items:
-            key = item.key or "/".join(item.nested_key)
-            is_wanted = wanted is None or key in wanted or key == self._step_key
-            if is_wanted or key == "_timestamp" or key.endswith("runtime"):
-                row[key] = parsed(item.json)
-        if self._training_seconds is not None:
-            row[tags.TRAINING_SECONDS], self._training_seconds = self._training_seconds, None
+        texts = {item.key or "/".join(item.nested_key): item.json for item in history.items}
+        is_new_trainer = self._step_key not in _TRAINERS_STEPS and texts.keys() & _TRAINERS_STEPS
+        if self._wanted and not is_new_trainer:
+            wanted = {*self._wanted, "_timestamp", self._step_key}
+            texts = {key: texts[key] for key in texts if key in wanted or key.endswith("runtime")}
+        row = {key: parsed(text) for key, text in texts.items()} | self._totals
+        self._totals = {}
         if time_ms := as_time_ms(as_number(row.get("_timestamp"))):
             self._alive_ms = max(self._alive_ms, time_ms)
             if not self._attempts:
@@ -291,6 +305,7 @@ class WandbRun(WandbLog):
     def _end(self, scalars: Scalars, code: int | None) -> None:
         """Without an exit code, only if something else tells how it ended."""
         events = scalars.events
+        scalars.close()
         scalars.end_if_at_target()
         if events.has_ended:
             return
@@ -324,9 +339,14 @@ def _values_in(items: WandbRecord.Items) -> dict[str, Any]:
     return {item.key or "/".join(item.nested_key): parsed(item.json) for item in items.items}
 
 
+def _place_in_row(tag: str) -> tuple[int, bool, str]:
+    """A row has no order, but a loss belongs before its norm, and the totals after all else."""
+    return _TOTALS.index(tag) if tag in _TOTALS else -1, "loss" not in tag, tag
+
+
 def _step_key_in(row: Mapping[str, Any]) -> str:
     keys = [key for key in row if _STEP_KEY.fullmatch(key) and as_step(row[key]) is not None]
-    return min(keys, key=lambda key: ("global" not in key, -len(key), key), default="_step")
+    return min(keys, key=lambda key: ("global" not in key, -len(key), key), default=_WANDBS_STEP)
 
 
 def _count_at(config: Any, path: str) -> int:
