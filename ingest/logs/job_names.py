@@ -118,7 +118,7 @@ def _runs_among(logs: Sequence[UnnamedLog]) -> dict[Folder, list[UnnamedLog]]:
             name = names.get(run_id) or "/".join([*folder[-1:], run_id])
         if name:
             by_name[*folder, name][run_id].append(log)
-    runs = {}
+    runs: dict[Folder, list[UnnamedLog]] = {}
     for (*above, name), by_id in by_name.items():
         named = [log for own in by_id.values() for log in own]
         try:

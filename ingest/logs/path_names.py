@@ -32,6 +32,7 @@ _SUFFIXES_OF_DATA = frozenset(
 )
 # Orbax names a checkpoint's other files by hashes and numbers.
 _MARK_OF_A_CHECKPOINT = "_CHECKPOINT_METADATA"
+# How the name of a folder of evaluations ends.
 _EVALUATION = re.compile(r"(?:^|(?<=_))(?:val|valid|validation|eval|test)$")
 _WANDBS_OWN_LOG = re.compile(r"debug(?:-internal|-core|-cli\..*)?\.log")
 _DIGITS = re.compile(r"\d+")
@@ -53,8 +54,8 @@ def folder_of(path: Path, top: Path) -> Folder:
 
 def wandb_run_of(path: Path) -> Path | None:
     """The folder of the W&B run that has the file."""
-    folders = path.absolute().parents
-    return next((each for each in folders if _WANDB_RUN.fullmatch(each.name)), None)
+    named = (each for each in path.absolute().parents if _WANDB_RUN.fullmatch(each.name))
+    return next((e for e in named if e.parent.name == "wandb" or (e / "files").is_dir()), None)
 
 
 def wandb_id_in(run: Path) -> str:

@@ -85,8 +85,8 @@ class TrainerLog(MetricsLog):
 
     def _add(self, rows: Iterable[dict[str, Any]]) -> None:
         for row in rows:
-            # Without an epoch, it counts the batches of a prediction.
-            if row.get("epoch") is None:
+            # Such a line counts the batches of a prediction.
+            if row.get("epoch") is None and row.get("loss") is None:
                 continue
             if (line := _line_of(row)) is None:
                 self._rows.skip("its current_steps or elapsed_time cannot be read")
