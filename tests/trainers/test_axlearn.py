@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from support import axlearn
 from support.launched import RESTORING, SAVING, snapshots
+from support.simulated import axlearn
 from support.trainers import Event, of_kind, read_events, wait_until
 
 
@@ -23,6 +23,7 @@ def storage():
 def test_a_job_fails_and_resumes(recorder, storage, path, uses_contexts, caplog):
     def fail_at_seven(step):
         if step == 7:
+            time.sleep(0.005)
             raise MemoryError
 
     def evaluate(step):

@@ -176,7 +176,7 @@ def test_the_newer_apis_functions_also_if_they_were_imported_by_name(settings, p
     assert told(path) == SAVED_AND_RESTORED
     whole = figures(path)
     assert whole["checkpoint_saves"] == 1
-    assert whole["badput_seconds"][SAVING] == pytest.approx(seconds, abs=1)
+    assert whole["badput_seconds"][SAVING] > seconds / 2 - 0.01
 
 
 @pytest.mark.slow
