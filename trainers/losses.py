@@ -78,7 +78,8 @@ def _number_in(array: Any) -> float | None:
     with contextlib.suppress(Exception):
         if math.prod(array.shape) == 1:
             if hasattr(array, "block_until_ready"):
-                # JAX's transfer guard lets this way pass.
-                array = sys.modules["jax"].device_get(array)
+                # For this thread only. `jax.device_get` passes the guard too, at twice the cost.
+                with sys.modules["jax"].transfer_guard_device_to_host("allow"):
+                    array = sys.modules["numpy"].asarray(array)
             return float(array.item())
     return None
