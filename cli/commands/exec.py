@@ -64,9 +64,10 @@ def exec(
         launch.finish(status, trainer.pid)
         if not (status or launch.has_stepped or launch.is_follower or relay.has_met_unreadable):
             _warn(
-                "exec saw no steps. It finds those of MaxText, Hugging Face's Trainer, Lightning "
-                "and PyTorch's optimizers, in a Python that has goodstream. In another loop, "
-                "record them with goodput_job and record_step_start_time from goodstream.trainers."
+                "exec saw no steps. It finds those of MaxText, Hugging Face's Trainer, Lightning, "
+                "torchtitan, DeepSpeed and PyTorch's optimizers, in a Python that has goodstream. "
+                "In another loop, record them with goodput_job and record_step_start_time from "
+                "goodstream.trainers."
             )
 
     status = trainer.wait(on_signal)

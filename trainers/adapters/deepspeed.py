@@ -32,7 +32,7 @@ class _Engine:
 
 
 _engines: WeakKeyDictionary[Any, _Engine] = WeakKeyDictionary()
-# Those that have loaded a checkpoint since the last step.
+# Those that have loaded their count of steps since the last step.
 _restored: WeakSet[Any] = WeakSet()
 
 
@@ -83,10 +83,8 @@ def _forward(engine: Any, *inputs: Any, **kwargs: Any) -> Watch:
 
 
 def _backward(engine: Any, loss: Any = None, *args: Any, **kwargs: Any) -> Watch:
-    """What torch sees is scaled, and may overflow though all is well."""
-    if loop := _loop_of(engine):
-        yield
-        loop.note_loss(loss)
+    """The loss that torch sees is scaled, and may overflow though all is well."""
+    return pytorch.backward(loss)
 
 
 def _step(engine: Any, *args: Any, **kwargs: Any) -> Watch:
@@ -120,11 +118,11 @@ def _restore(engine: Any, *args: Any, **kwargs: Any) -> Watch:
     """It returns no path if it finds no checkpoint."""
     if not (loop := _loop_of(engine)) or loop.is_busy:
         return
-    began, steps_done = now_micros(), engine.global_steps
+    began = now_micros()
     result = yield from loop.busy()
     if result.error is None and result.value[0] is not None:
         loop.note_restore(began, None, None)
-        if loop.job is None or engine.global_steps != steps_done:
+        if not kwargs.get("load_module_only"):
             _restored.add(engine)
 
 

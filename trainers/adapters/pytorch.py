@@ -100,8 +100,8 @@ def _made(optimizer: Any, *args: Any, **kwargs: Any) -> Watch:
         loop.note_optimizer(optimizer)
 
 
-def _backward(tensors: Any = None, *args: Any, **kwargs: Any) -> Watch:
-    """Activation checkpointing calls it again from inside."""
+def backward(tensors: Any = None, *args: Any, **kwargs: Any) -> Watch:
+    """Activation checkpointing calls it again from inside, and so does an engine."""
     loop = plain_loop.current()
     if loop and not loop.is_in_backward:
         loop.before_backward(tensors[0] if isinstance(tensors, list | tuple) else tensors)
@@ -192,7 +192,7 @@ def _metadata(storage: Any, kwargs: dict[str, Any]) -> str:
 
 
 _WATCHERS: list[tuple[str, str, Callable[..., Watch]]] = [
-    ("torch.autograd", "backward", _backward),
+    ("torch.autograd", "backward", backward),
     ("torch.amp", "GradScaler.step", _scaled_step),
     ("torch.optim", "Optimizer.load_state_dict", _optimizer_restored),
     ("torch.utils.data.dataloader", "DataLoader.__iter__", _iterate),

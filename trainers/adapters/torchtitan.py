@@ -45,8 +45,6 @@ def _train(trainer: Any, *args: Any, **kwargs: Any) -> Watch:
         _warn_unknown(error)
         return
     recording.begin(run, None, run.name)
-    if recording.of(run).job is None:
-        return
     for owner, name, replacement in run.replacements:
         setattr(owner, name, replacement)
     yield
@@ -68,13 +66,14 @@ class _Run:
         self._has_engine = self._engine is not trainer
         self.name = names.of_path(str(trainer.config.dump_folder))
         self._target_steps, self._device = trainer.config.training.steps, self._engine.device
-        self._batch_size, self._tokens = self._step_size(trainer)
+        self._loads, self._batch_size, self._tokens = self._step_size(trainer)
+        self._loads_done = 0
         self._flops = self._tokens * trainer.metrics_processor.num_flops_per_token
         self._next_step()  # To see that this version counts them.
 
         generator = "microbatch_generator" if self._has_engine else "batch_generator"
         self.replacements: list[tuple[object, str, Any]] = [
-            (trainer, generator, _with_timed_loads(getattr(trainer, generator)))
+            (trainer, generator, _with_watched_loads(getattr(trainer, generator), self._load))
         ]
         self._watch(trainer, "train_step", self._step)
         if self._has_engine:
@@ -91,16 +90,17 @@ class _Run:
     def _watch(self, owner: object, name: str, watcher: Callable[..., Watch]) -> None:
         self.replacements.append((owner, name, watched(getattr(owner, name), watcher)))
 
-    def _step_size(self, trainer: Any) -> tuple[int, int]:
-        """The sequences and the tokens of all ranks. A batch of version 0.4 is only tokens."""
-        training = trainer.config.training
+    def _step_size(self, trainer: Any) -> tuple[int, int, int]:
+        """This rank's loads, and all ranks' sequences and tokens. Version 0.4 has no sequences."""
+        training, accumulated = trainer.config.training, trainer.gradient_accumulation_steps
         sizes = self._engine.parallelism_context if self._has_engine else trainer.parallel_dims
-        batches = sizes.dp_replicate * sizes.dp_shard * trainer.gradient_accumulation_steps
+        replicas = sizes.dp_replicate * sizes.dp_shard
         if self._has_engine:
-            microbatches = batches * trainer.num_pp_microbatches
-            return 0, microbatches * training.num_tokens_per_microbatch_per_dp_rank
-        sequences = batches * training.local_batch_size
-        return sequences, sequences * training.seq_len
+            loads = accumulated * trainer.num_pp_microbatches
+            return loads, 0, replicas * loads * training.num_tokens_per_microbatch_per_dp_rank
+        loads = accumulated * trainer.num_pipeline_parallel_microbatches
+        sequences = replicas * accumulated * training.local_batch_size
+        return loads, sequences, sequences * training.seq_len
 
     def _next_step(self) -> int:
         """From within `train_step`, which version 0.3 counts beforehand."""
@@ -112,16 +112,25 @@ class _Run:
             ranks = sys.modules["torch.distributed"].get_world_size()
             current.prepared(self._target_steps, ranks, self._device)
             current.job.settings.describe_step(self._batch_size, self._tokens, self._flops)
+        self._loads_done = 0
         error = (yield).error
         if error is None:
-            # A subclass may have taken it in a way of its own.
-            current.start_step(step)
             current.note_steps_done(step + 1)
         elif type(error).__name__ == "DataloaderExhaustedError":
             current.note_complete(step)
 
+    def _load(self, batches: object) -> Watch:
+        """A step starts once it has its data. If that runs out, the step is cancelled."""
+        current = recording.of(self)
+        current.recorder.record_data_loading_start_time()
+        result = yield
+        current.recorder.record_data_loading_end_time()
+        self._loads_done += result.error is None
+        if self._loads_done == self._loads:
+            current.start_step(self._next_step())
+
     def _forward_backward(self, *args: Any, **kwargs: Any) -> Watch:
-        """The step starts here, since it is cancelled if the data runs out in its loads."""
+        # A subclass may load as it goes.
         recording.of(self).start_step(self._next_step())
         value = (yield).value
         recording.of(self).note_loss(getattr(value, "loss", value))
@@ -131,16 +140,12 @@ class _Run:
         return checkpoints.saving(recording.of(self).job, curr_step)
 
 
-def _with_timed_loads(generator: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
+def _with_watched_loads(generator: Callable[..., Any], watcher: Callable[..., Watch]) -> Any:
     @wraps(generator)
     def batches(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        return map(watched(next, _load), repeat(generator(*args, **kwargs)))
+        return map(watched(next, watcher), repeat(generator(*args, **kwargs)))
 
     return batches
-
-
-def _load(batches: object) -> Watch:
-    return recording.current().loading()
 
 
 def _restore(*args: Any, **kwargs: Any) -> Watch:
