@@ -4,18 +4,29 @@ import contextlib
 import gc
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
+import pytest
 import typer
 from typer.testing import CliRunner
 
 from goodstream.cli.commands.replay import replay
 from support.commands import GOODSTREAM
+from support.trainers import Event, of_kind, read_events, wait_until
 
 COMPILING, DATA = "PROGRAM_STARTUP", "DATA_LOADING_SYNC"
 SAVING, RESTORING = "UNPRODUCTIVE_CHECKPOINT_SAVE_TIME", "UNPRODUCTIVE_CHECKPOINT_RESTORE_TIME"
+TORCHRUN = [
+    *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"),
+    *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+]
+# Where the packages of tests/pytorch/requirements-apart.txt are.
+APART = Path(sys.prefix, "apart")
 
 
 def under_exec(destination, *flags):
@@ -95,3 +106,44 @@ def assert_agrees_with_recording(path, *logs):
     allowed_steps = max(0.5 / recorded["step_seconds"], 2)
     assert abs(read["steps_lost"] - recorded["steps_lost"]) <= allowed_steps
     assert abs(read["goodput_percent"] - recorded["goodput_percent"]) <= 5
+
+
+def timers(output, name):
+    """The lines in which a script has printed that figure of its own."""
+    found = map(json.loads, re.findall(r"^TIMER (.*)", output, re.MULTILINE))
+    return [each for each in found if name in each]
+
+
+def values(output, name):
+    return [each[name] for each in timers(output, name)]
+
+
+def kill_after(steps, command, path, **options):
+    """Kills the first rank once it waits there, and all its steps are in the file."""
+    with started(*command, f"--stop-at={steps}", **options) as process:
+        output = ""
+        while not (pids := values(output, "waiting")):
+            line = process.stdout.readline()
+            assert line, output[-5_000:]
+            output += line
+        wait_until(lambda: len(of_kind(read_events(path), Event.STEP_DONE)) >= steps)
+        os.kill(pids[0], signal.SIGKILL)
+        return output + process.stdout.read()
+
+
+def assert_agrees_with_own_clock(job, *outputs):
+    """The outputs are those of its attempts. Each step has printed its start, work and loads."""
+    whole, output = job["cumulative"], "".join(outputs)
+    kept = {each["step"]: each["work"] for each in timers(output, "work")}
+    steps = [timers(each, "work") for each in outputs]
+    training = sum(each[-1]["at"] + each[-1]["work"] - each[0]["at"] for each in steps)
+    # What an attempt's first step takes beyond the others is start-up.
+    recorded = whole["productive_seconds"] + whole["badput_seconds"].get(COMPILING, 0)
+    # As shares of the time of training. The imports would hide an error.
+    percent, own_percent = 100 * recorded / training, 100 * sum(kept.values()) / training
+    print(f"{percent:.2f}% of {training:.1f} s, and by its own clock {own_percent:.2f}%")
+    assert percent == pytest.approx(own_percent, abs=2)
+    assert whole["badput_seconds"][DATA] == pytest.approx(sum(values(output, "data")), rel=0.25)
+    evaluating = sum(values(output, "eval"))
+    assert whole["custom_badput_seconds"]["eval"] == pytest.approx(evaluating, rel=0.25)
+    assert {SAVING, RESTORING} <= whole["badput_seconds"].keys()
