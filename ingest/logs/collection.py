@@ -17,7 +17,7 @@ from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.metrics.untimed import is_untimed, runs_without_times
 from goodstream.ingest.logs.path_names import is_within, no_logs_among, wandb_run_of, without_stream
-from goodstream.ingest.logs.sources import Source, TextOptions, UnnamedLog
+from goodstream.ingest.logs.sources import LastRead, Source, TextOptions, UnnamedLog
 from goodstream.ingest.logs.text.reader import TextLog
 from goodstream.ingest.logs.text.zones import Zones
 from goodstream.ingest.reader import LogError, Notes
@@ -60,6 +60,7 @@ class Logs:
         # Files that are gone or have been replaced, until their last events have been given.
         self._retired: list[Source] = []
         self._left_out: set[Identity] = set()
+        self._last_read: LastRead = {}
 
     def leave_out(self, path: Path) -> None:
         """A file that is being written from these, though it may lie among them."""
@@ -147,10 +148,12 @@ class Logs:
         partners = {partner for each in self._partners().values() for partner in each}
         for log in self._texts():
             # That is W&B's copy of the output, which the run's own file has too.
-            if not log.file.is_named and wandb_run_of(log.file.path):
+            path = log.file.path
+            if not log.file.is_named and (wandb_run_of(path) or path.match("files/output.log")):
                 continue
             is_unused = not (log.format or log in partners)
-            if log.problem or (is_unused and (log.file.is_named or log.errors.found)):
+            may_be_a_log = log.file.is_named or log.file.has_a_logs_name or log.errors.found
+            if log.problem or (is_unused and may_be_a_log):
                 yield log.file, log.problem
 
     def without_times(self) -> dict[str, list[Path]]:
@@ -174,7 +177,7 @@ class Logs:
                 yield file
 
     def _read(self, file: LogFile, on_read: Callable[[int], None]) -> Iterator[JobEvent]:
-        new = Source(file, self.options, self.notes, self.keep)
+        new = Source(file, self.options, self.notes, self.keep, self._last_read)
         source = self._sources.setdefault(file.identity, new)
         source.file.path, source.file.status = file.path, file.status
         try:

@@ -38,7 +38,8 @@ _WANDBS_OWN_LOG = re.compile(r"debug(?:-internal|-core|-cli\..*)?\.log")
 _DIGITS = re.compile(r"\d+")
 # What differs between the names of an attempt's standard output and its standard error.
 _STREAM_WORDS = re.compile(
-    r"(?<![a-z])(?:std)?(?:out|err)(?:put|or)?s?(?![a-z])|\.(?:gz|log|txt)\b|\.[oe](?=\d)|[._-]"
+    r"(?<![a-z])(?:std)?(?:out|err)(?:put|or)?s?(?![a-z])"
+    r"|\.(?:gz|bz2|xz|zst|log|txt)\b|\.[oe](?=\d)|[._-]"
 )
 
 

@@ -47,8 +47,10 @@ class TextOptions:
     format: TextFormat | None = None
     chips: int = 0
     labels: dict[str, str] = field(default_factory=dict)
-    # The last text that was read of each rotated log, of each job, and of each pair of streams.
-    last_read: dict["Path | Folder | str", "Source"] = field(default_factory=dict)
+
+
+# The last text that was read of each rotated log, of each job, and of each pair of streams.
+LastRead = dict[Path | Folder | str, "Source"]
 
 
 class Source:
@@ -58,10 +60,16 @@ class Source:
     """
 
     def __init__(
-        self, file: LogFile, options: TextOptions, notes: Notes, keep: Callable[[Allocation], None]
+        self,
+        file: LogFile,
+        options: TextOptions,
+        notes: Notes,
+        keep: Callable[[Allocation], None],
+        last_read: LastRead,
     ) -> None:
         """`keep` gets what a scheduler said, which is no one trainer's event."""
         self.file, self._options, self._notes, self._keep = file, options, notes, keep
+        self._last_read = last_read
         self.reader: JsonLog | UnnamedLog | SchedulerLog | None = None
         self.is_no_log = False
         self._is_new = True
@@ -133,15 +141,15 @@ class Source:
         if isinstance(self.reader, TextLog) and text:
             self.reader.feed(text)
             if self.reader.attempts:
-                self._options.last_read[self.file.folder] = self
-                self._options.last_read[without_stream(str(self.file.path))] = self
+                self._last_read[self.file.folder] = self
+                self._last_read[without_stream(str(self.file.path))] = self
         elif isinstance(self.reader, SchedulerLog):
             self.reader.feed(text, is_last)
         return []
 
     def _join_earlier_text(self, new: TextLog, head: str) -> str:
         """The rest of a rotated log takes over its reader, and the line that it was cut in."""
-        last_read, path = self._options.last_read, self.file.unrotated_path
+        last_read, path = self._last_read, self.file.unrotated_path
         earlier, last_read[path] = last_read.get(path), self
         if earlier and isinstance(log := earlier.reader, TextLog):
             joined = as_lines(earlier._lines.rest) + head

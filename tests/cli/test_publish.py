@@ -51,7 +51,7 @@ def test_the_table_and_the_report_list_earlier_runs_and_the_format(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ([], "torchtitan output, MaxText output, TensorBoard files"),
+        ([], "torchtitan output, MaxText output, Hugging Face output, TensorBoard files"),
         ([], "--pattern '"),
         (["--pattern", "(?P<time>"], "--pattern: not a regular expression: missing )"),
         (["--pattern", "(?P<time>.)"], "no group named step"),

@@ -150,6 +150,23 @@ def test_a_file_that_may_be_a_log_is_named_if_it_is_left_out(tmp_path):
     assert [each.partition(": ")[0] for each in said] == [f"left out {tmp_path / '1.log.lz4'}"]
 
 
+def test_text_that_may_be_a_log_is_named_if_it_has_no_steps(tmp_path):
+    for name in "1.log", "notes.txt":
+        (tmp_path / name).write_text("it 1 done\n")
+    Titan().start().train(9).write(tmp_path / "2.log")
+    logs = open_logs(tmp_path, zone=UTC)
+    list(logs.read())
+    assert [file.path.name for file, _ in logs.without_steps()] == ["1.log"]
+
+
+def test_compressed_standard_error_belongs_to_its_plain_output(tmp_path):
+    output = Titan().start().train(30)
+    output.write(tmp_path / "7.out")
+    (tmp_path / "7.err.xz").write_bytes(lzma.compress("\n".join(OOM).encode()))
+    output.wait(300).start().train(30).write(tmp_path / "8.out")
+    assert read(tmp_path)["recent_disruptions"][0]["reason"] == "out_of_memory"
+
+
 @pytest.mark.parametrize("error", [OOM, OOM[-1:]])
 def test_standard_error_may_begin_with_a_line_of_json(tmp_path, error):
     output = Megatron().start().train(9)
