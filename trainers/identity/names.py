@@ -76,7 +76,8 @@ def _literal(source: str, name: str) -> str:
     It is not parsed, since a syntax error may be why the script fails.
     """
     found = re.findall(rf"""[(,]\s*{name}\s*=\s*(?:(["'])([^"'\\\n]*)\1\s*[,)])?""", source)
-    values = {text for _, text in found}
+    # That is `runpy`'s `run_name`.
+    values = {text for _, text in found} - {"__main__"}
     return str(values.pop()) if len(values) == 1 else ""
 
 

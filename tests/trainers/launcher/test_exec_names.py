@@ -90,6 +90,15 @@ def test_a_crash_before_the_job_starts_gets_the_name_that_the_script_spells_out(
     assert states(path) == {"mine": "finished"}
 
 
+@pytest.mark.slow
+def test_a_script_that_runs_another_is_not_named_after_runpys_argument(path):
+    script = 'import runpy\nrunpy.run_module("math.nothing", run_name="__main__")'
+    folder = project(path.parent / "llama", script)
+    run(*under_exec(path), sys.executable, "train.py", cwd=folder, status=1)
+    (name,) = states(path)
+    assert name.startswith("llama-train-")
+
+
 @pytest.fixture
 def computing(path):
     """Runs a script whose name cannot be read from it."""
