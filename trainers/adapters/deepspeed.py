@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from goodstream.trainers.adapters import patches, plain_loop, pytorch
 from goodstream.trainers.adapters.batches import Batches
@@ -32,8 +32,8 @@ class _Engine:
 
 
 _engines: WeakKeyDictionary[Any, _Engine] = WeakKeyDictionary()
-# Those that have loaded their count of steps since the last step.
-_restored: WeakSet[Any] = WeakSet()
+# The ids of those that have loaded their count of steps since the last step.
+_restored: set[int] = set()
 
 
 def attach() -> None:
@@ -78,7 +78,7 @@ def _made(engine: Any, *args: Any, **kwargs: Any) -> Watch:
 def _forward(engine: Any, *inputs: Any, **kwargs: Any) -> Watch:
     known = _engines.get(engine)
     if known and known.batches and sys.modules["torch"].is_grad_enabled():
-        known.batches.add(kwargs or next(iter(inputs), None))
+        known.batches.add(inputs[0] if inputs and not kwargs else kwargs)
     yield
 
 
@@ -89,20 +89,20 @@ def _backward(engine: Any, loss: Any = None, *args: Any, **kwargs: Any) -> Watch
 
 def _step(engine: Any, *args: Any, **kwargs: Any) -> Watch:
     """It is called for each microbatch. The engine counts a step that it skips, and so do we."""
-    if not (loop := _loop_of(engine)):
+    loop, known = plain_loop.current(), _engines.get(engine)
+    if loop is None or known is None:
         return
     steps_done = engine.global_steps
     result = yield from loop.ignoring_optimizers()
     if result.error is not None or engine.global_steps == steps_done:
         return
-    if engine in _restored:
+    if id(engine) in _restored:
         # Not at the restore, since a script that fine-tunes may then set it back.
         loop.resume_at(steps_done)
     _restored.clear()
     # A pipeline's `train_batch` returns the loss, which only its last stage had.
     loop.note_loss(result.value)
     if loop.count_update(id(engine)) and loop.job is not None:
-        known = _engines[engine]
         if known.batches is None:
             known.batches = Batches(loop.job.settings)
         else:
@@ -123,7 +123,7 @@ def _restore(engine: Any, *args: Any, **kwargs: Any) -> Watch:
     if result.error is None and result.value[0] is not None:
         loop.note_restore(began, None, None)
         if not kwargs.get("load_module_only"):
-            _restored.add(engine)
+            _restored.add(id(engine))
 
 
 _WATCHERS: dict[str, Callable[..., Watch]] = {
