@@ -72,7 +72,8 @@ $(TUNIX): tests/tunix/requirements.lock setup.py $(MARKERS)
 	touch $@
 
 test-tunix: $(TUNIX)
-	.venv-tunix/bin/pytest tests/tunix
+	.venv-tunix/bin/pytest tests/tunix -m 'not clock'
+	$(call by_the_clock,.venv-tunix/bin/pytest tests/tunix,clock)
 
 # So does MaxText. Its tests compile the bytecode that they need.
 $(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
@@ -82,12 +83,15 @@ $(MAXTEXT): tests/maxtext/requirements.lock setup.py $(MARKERS)
 	touch $@
 
 test-maxtext: $(MAXTEXT)
-	.venv-maxtext/bin/pytest tests/maxtext
+	.venv-maxtext/bin/pytest tests/maxtext -m 'not clock'
+	$(call by_the_clock,.venv-maxtext/bin/pytest tests/maxtext,clock)
 
 # Not locked, since what PyTorch needs depends on the build that pip finds.
-$(TORCH): tests/pytorch/requirements.txt setup.py $(MARKERS)
+$(TORCH): tests/pytorch/requirements.txt tests/pytorch/requirements-apart.txt setup.py $(MARKERS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --requirement $< --editable .
+	$(@D)/bin/pip install --quiet --no-compile --no-deps --upgrade --target $(@D)/apart \
+		--requirement tests/pytorch/requirements-apart.txt
 	touch $@
 
 # The ranks' tests fill the machine by themselves.
@@ -98,10 +102,11 @@ test-torch: $(TORCH)
 	$(call by_the_clock,.venv-torch/bin/pytest tests/pytorch,clock)
 
 # One at a time: make bench BENCHMARKS=accounting
-BENCHMARKS ?= accounting ranks logs sacct history recorder launcher rank_timing gate gate_optax \
-	shards dashboard fleet soak
+BENCHMARKS ?= accounting ranks logs sacct history recorder launcher rank_timing adapters gate \
+	gate_optax shards dashboard fleet soak
 bench: $(INSTALLED) $(if $(filter launcher,$(BENCHMARKS)),$(MAXTEXT)) \
-		$(if $(filter rank_timing,$(BENCHMARKS)),$(TORCH))
+		$(if $(filter rank_timing adapters,$(BENCHMARKS)),$(TORCH))
+	$(BIN)/python -m compileall -q $(FOLDERS)
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status

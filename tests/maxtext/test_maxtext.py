@@ -85,6 +85,7 @@ def assert_true_to_the_logs(path, killed, resumed):
     return whole
 
 
+@pytest.mark.clock
 def test_pre_training_is_killed_and_resumed_and_looks_for_no_cloud(path):
     words = command(
         path,
@@ -124,6 +125,7 @@ def test_pre_training_is_killed_and_resumed_and_looks_for_no_cloud(path):
     assert "CloudLogger" not in log
 
 
+@pytest.mark.clock
 def test_slow_data_is_a_wait_and_a_data_error_is_no_success(path):
     words = command(path, [HERE / "bad_input.py"], steps=1_000, goodput_upload_interval_seconds=0)
     log = run(*words, env=ENVIRONMENT)
@@ -151,6 +153,7 @@ def test_reaching_the_target_loss_is_a_success(path):
     assert snapshots(path.parent / "output.txt")[0]["state"] == "finished"
 
 
+@pytest.mark.clock
 def test_supervised_fine_tuning_is_killed_and_resumed(path):
     words = command(
         path,

@@ -1,8 +1,6 @@
 """Hugging Face's Trainer and Lightning's, held against their scripts' own timers."""
 
-import json
 import os
-import re
 import signal
 import statistics
 import sys
@@ -15,19 +13,19 @@ from support.launched import (
     DATA,
     RESTORING,
     SAVING,
+    TORCHRUN,
     assert_agrees_with_recording,
     run,
     share_of_other,
     snapshots,
     under_exec,
+    values,
 )
 from support.trainers import Event, of_kind, read_events
 
 HERE = Path(__file__).parent
 HUGGING_FACE, LIGHTNING = HERE / "hugging_face_job.py", HERE / "lightning_job.py"
 both = pytest.mark.parametrize("script", [HUGGING_FACE, LIGHTNING], ids=lambda path: path.stem)
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
@@ -45,11 +43,6 @@ def train(script, path):
         return output
 
     return train
-
-
-def timers(output, name):
-    found = map(json.loads, re.findall(r"^TIMER (.*)", output, re.MULTILINE))
-    return [each[name] for each in found if name in each]
 
 
 def summary(path):
@@ -70,16 +63,16 @@ def test_a_job_is_killed_and_resumed(train, path):
     whole, output = job["cumulative"], killed + resumed
     settings = job["settings"]
     assert (settings["target_steps"], settings["chips"], job["device_clock"]) == (60, 0, True)
-    steps_lost = max(timers(killed, "steps")) + 1 - min(timers(resumed, "steps"))
-    step_seconds = statistics.median(b - a for a, b in pairwise(timers(killed, "at")))
-    evaluating, loading = sum(timers(output, "eval")), sum(timers(output, "data"))
+    steps_lost = max(values(killed, "steps")) + 1 - min(values(resumed, "steps"))
+    step_seconds = statistics.median(b - a for a, b in pairwise(values(killed, "at")))
+    evaluating, loading = sum(values(output, "eval")), sum(values(output, "data"))
     print(f"lost {steps_lost} at {step_seconds:.3f} s, eval {evaluating:.2f}, data {loading:.2f}")
     print(f"other {share_of_other(job):.1%}", whole)
     assert steps_lost == 18
     assert whole["steps_lost"] == pytest.approx(steps_lost, abs=max(0.5 / step_seconds, 1))
     assert whole["custom_badput_seconds"]["eval"] == pytest.approx(evaluating, rel=0.2)
     assert whole["badput_seconds"][DATA] == pytest.approx(loading, rel=0.2)
-    assert whole["checkpoint_saves"] == len(timers(output, "save")) >= 3
+    assert whole["checkpoint_saves"] == len(values(output, "save")) >= 3
     assert whole["badput_seconds"][SAVING] > 0
     assert whole["badput_seconds"][RESTORING] > 0
     assert share_of_other(job) < 0.05
@@ -98,7 +91,7 @@ def test_its_tensorboard_files_tell_the_same(train, path):
 @both
 def test_steps_after_the_weights_turn_nan_are_diverged(train, path):
     output = train("--tensorboard", "--data-seconds=0", "--steps=18", "--nan-at=6")
-    done_at = timers(output, "at")
+    done_at = values(output, "at")
     for source in path, path.parent / "saved":
         (job,) = snapshots(source)
         # It is the start of the seventh step.
@@ -109,7 +102,7 @@ def test_steps_after_the_weights_turn_nan_are_diverged(train, path):
 @pytest.fixture
 def two_ranks(script, path):
     """With the launcher outside `torchrun` for one script, and inside for the other."""
-    torchrun = [*TORCHRUN, *ON_LOOPBACK, "--no-python"]
+    torchrun = [*TORCHRUN, "--no-python"]
     return [*under_exec(path), *torchrun] if script == HUGGING_FACE else torchrun + under_exec(path)
 
 

@@ -46,6 +46,7 @@ def make_cluster(directory):
     )
 
 
+@pytest.mark.clock
 def test_rollouts_are_training_and_evaluation_is_badput(settings, path, replay, tmp_path):
     scored_at, evaluations = [], {}
 

@@ -80,6 +80,7 @@ def train(settings, directory, stopwatch):
             trainer.checkpoint_manager.close()
 
 
+@pytest.mark.clock
 def test_accumulation_evaluation_and_a_resume(settings, path, replay, tmp_path):
     first, second = Stopwatch(crash_at=CRASH_AT), Stopwatch()
     with pytest.raises(MemoryError):
