@@ -106,4 +106,7 @@ def test_a_flood_of_rejects_does_not_keep_figures_from_a_slow_bucket(tmp_path):
         running.sinks.expect(job)
         assert len(running.objects(layout.REJECTS)) < 2_000
         running.storage.fault = lambda name: None
-        eventually(lambda: len(running.objects(layout.REJECTS)) == 2_000, 240)
+        # How long they all take depends on the machine, but none may be lost.
+        while (count := len(running.objects(layout.REJECTS))) < 2_000:
+            eventually(lambda count=count: len(running.objects(layout.REJECTS)) > count)
+        assert count == 2_000
