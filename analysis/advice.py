@@ -414,10 +414,11 @@ def _unexplained(snapshot: JobSnapshot, run: _Period) -> Iterator[Advice]:
             "saves, evaluations and waits for data are measured."
         )
     elif snapshot.device_clock:
+        saves = "put checkpoints in `with recorder.saving(step):`, "
         how = (
-            "The device had no step to run then. In a loop of your own, put checkpoints in "
-            "`with recorder.saving(step):` and `with recorder.restoring():`, record each load, "
-            "and record the rest as custom events."
+            "The device had no step to run then, as between steps or after the last. In a loop of "
+            f"your own, {'' if figures.checkpoint_saves else saves}record each load, and record "
+            "the rest as custom events."
         )
     else:
         how = (

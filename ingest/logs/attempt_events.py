@@ -6,6 +6,7 @@ N, which in a count from zero is the next one. The entry before the first line i
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item, Series
@@ -206,6 +207,18 @@ class AttemptEvents:
     def evaluate(self, start_ms: int, end_ms: int) -> None:
         self.start_evaluating(start_ms)
         self.stop_evaluating(end_ms)
+
+    def take_back_entry(self) -> None:
+        """The step after the newest was never begun, so the newest gets its own entry instead."""
+        self.close()
+        if len(self._steps) > 1 and self._steps[-1] == self.last_step:
+            # The quickest of the last few intervals is the least likely to hold a pause.
+            newest = pairwise(zip(self._times[-4:], self._steps[-4:], strict=True))
+            step_ms = min(((t - s) // (b - a) for (s, a), (t, b) in newest if b > a), default=0)
+            time_ms, number = self._times.pop(), self._steps.pop()
+            if number - self._steps[-1] > 1:
+                self._times.append(time_ms - step_ms)
+                self._steps.append(number - 1)
 
     def finish(self, time_ms: int, steps: int) -> None:
         """It has succeeded after so many steps, whatever its target was."""

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 import torch._dynamo  # The first optimizer would import it, in each fork.
+from safetensors.torch import load_file, save_file
 from torch import load, nn, save
 from torch.optim import SGD, Adam
 from torch.utils.data import DataLoader
@@ -63,6 +64,23 @@ def resumes(kind=SGD, keeps=(), then=None, **counters):
     return [first, second]
 
 
+def in_safetensors():
+    def first():
+        model, optimizer = model_and_optimizer()
+        train(model, optimizer, 6)
+        save_file(model.state_dict(), filename="saved")
+        train(model, optimizer, 2)
+        raise SystemExit(1)
+
+    def second():
+        saved = load_file("saved")
+        model, optimizer = model_and_optimizer()
+        model.load_state_dict(saved)
+        train(model, optimizer, 4)
+
+    return [first, second]
+
+
 def lose_attribute():
     shutil.copyfile("saved", "copy")
     Path("copy").replace("saved")
@@ -80,6 +98,7 @@ def lose_notes():
 OPTIMIZER, BOTH = ["optimizer"], ["optimizer", "scheduler"]
 CASES |= {
     "weights_alone": resumes(),
+    "safetensors": in_safetensors(),
     "copied": resumes(then=lose_attribute),
     "new_home": resumes(then=lose_home),
     "adam": resumes(Adam, OPTIMIZER, lose_notes, step=5),

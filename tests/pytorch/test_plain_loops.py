@@ -103,7 +103,7 @@ def has_attributes(folder):
 @pytest.mark.parametrize(
     "name",
     [
-        *("weights_alone", "copied", "new_home", "saved_in_background", "rollback"),
+        *("weights_alone", "safetensors", "copied", "new_home", "saved_in_background", "rollback"),
         *("adam", "step", "last_step_and_scheduler", "epoch_and_scheduler"),
     ],
 )

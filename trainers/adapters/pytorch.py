@@ -165,6 +165,14 @@ def _load(f: Any, *args: Any, **kwargs: Any) -> Watch:
             loop.note_restore(began, saved_steps.find(f), result.value)
 
 
+def _save_tensors(tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> Watch:
+    return _save(tensors, filename)
+
+
+def _load_tensors(filename: Any, *args: Any, **kwargs: Any) -> Watch:
+    return _load(filename)
+
+
 def _save_shards(state_dict: Any, storage_writer: Any = None, *args: Any, **kwargs: Any) -> Watch:
     if loop := _free_loop():
         result = yield from loop.saving()
@@ -203,6 +211,8 @@ _STAND_INS: dict[str, Callable[..., Watch]] = {
     "torch.optim.optimizer.Optimizer.__init__": _made,
     "torch.serialization.save": _save,
     "torch.serialization.load": _load,
+    "safetensors.torch.save_file": _save_tensors,
+    "safetensors.torch.load_file": _load_tensors,
     **{f"{_SAVER}.{name}": _save_shards for name in ("save", "async_save", "save_state_dict")},
     **{f"{_LOADER}.{name}": _load_shards for name in ("load", "load_state_dict")},
 }

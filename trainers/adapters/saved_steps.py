@@ -32,7 +32,15 @@ _MOST_DEPTH, _MOST_ITEMS = 3, 40
 _GLOBAL_KEYS = ("global_step", "global_steps", "completed_steps", "num_updates")
 # Beside an epoch, these may count from its start.
 _STEP_KEYS = ("step", "iter_num", "iteration", "iter")
-_CHECKPOINT_KEYS = {"model", "optimizer", "param_groups", "epoch", *_GLOBAL_KEYS, *_STEP_KEYS}
+_CHECKPOINT_KEYS = {
+    "model",
+    "optimizer",
+    "param_groups",
+    "epoch",
+    "bias",
+    *_GLOBAL_KEYS,
+    *_STEP_KEYS,
+}
 
 
 def is_checkpoint(value: object) -> bool:

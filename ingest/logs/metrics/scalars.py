@@ -286,6 +286,7 @@ class Scalars:
             return
         if tag == tags.TRAINING_SECONDS:
             self._give_spare()
+            events.take_back_entry()
             events.finish(time_ms, events.last_step or 0)
         elif tag in tags.LENGTHS or tags.is_eval_seconds(tag):
             self._pause(time_ms, step, tag, _length_ms(number))

@@ -91,6 +91,10 @@ class WandbLog(MetricsLog):
             self._notes.warn_once(
                 "W&B tells how many GPUs a host has, but not how many a run uses; --chips says so"
             )
+        if self._step_key == _WANDBS_STEP and self._row_count:
+            self._notes.warn_once(
+                "a W&B run has no key such as global_step, so each of its rows counts as a step"
+            )
         return super().take()
 
     def _open(self, opened_ms: int) -> None:

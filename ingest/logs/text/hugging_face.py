@@ -301,7 +301,11 @@ class HuggingFaceLines:
             run.attempt.open_save = run.attempt.open_save[0], run.attempt.advance(time_ms)
 
     def _on_completion(self, match: re.Match[str]) -> None:
-        if (run := self._run) is None or self._is_launching or run.attempt.is_past_steps:
+        if (run := self._run) is None:
+            # It may have ended before it logged a loss.
+            self._lacks_times |= not any(bar.opened_ms for bar in self._bars.values())
+            return
+        if self._is_launching or run.attempt.is_past_steps:
             return
         if time_ms := self._newest_ms(match.start()):
             if run.bar is None:

@@ -99,7 +99,7 @@ def test_hugging_faces_job_has_the_name_of_its_run(tmp_path, run_name, job):
 
 
 def test_checkpoints_and_wandbs_own_logs_are_not_read(tmp_path):
-    run, said, sizes = Wandb().train(range(9)).write(tmp_path), [], []
+    run, said, sizes = Wandb().train(range(1, 9)).write(tmp_path), [], []
     for name in "a/model.safetensors", "a/optimizer.pt", "9/_CHECKPOINT_METADATA", "9/items/d/0f":
         write(tmp_path / name, "text\n")
     write(run.parent / "logs/debug-internal.log", "\n".join(traceback("OSError: offline")))

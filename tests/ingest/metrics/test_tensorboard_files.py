@@ -50,6 +50,12 @@ def test_compression_damage_and_a_cut_off_record_do_no_harm(folder):
     assert said == [f"{folder / 'c'}: skipped bytes that are damaged"]
 
 
+@pytest.mark.parametrize("logging_steps", [1, 10, 25])
+def test_a_run_by_epochs_has_no_step_after_its_last(tmp_path, logging_steps):
+    job = read(Trainer(logging_steps=logging_steps).train(60).finish().board(tmp_path / "a"))
+    assert (job["steps_done"], job["cumulative"]["steps_completed"]) == (60, 60)
+
+
 def test_hugging_faces_evaluations_and_end(tmp_path):
     points = [
         *((EPOCH + 10 + step, step, "train/loss", 2.0) for step in range(1, 21)),

@@ -61,6 +61,14 @@ def test_how_a_run_ended(tmp_path, run, state, reason):
     assert "secret" not in json.dumps(job)
 
 
+def test_rows_that_stand_in_for_steps_cost_a_warning(tmp_path):
+    for row, count in ({"loss": 2.0}, 1), ({"loss": 2.0, "global_step": 0}, 0):
+        said, run = [], Wandb()
+        run.train(range(9), lambda step, row=row: dict.fromkeys(row, step + 1))
+        read(run.write(tmp_path), said=said)
+        assert sum("each of its rows counts as a step" in each for each in said) == count
+
+
 def test_verls_exit_code_of_zero_is_no_proof(tmp_path):
     assert read(verl(5, target=25).exit().write(tmp_path))["state"] == "down"
     assert read(verl(5).say(*traceback("MemoryError")).exit().write(tmp_path))["state"] == "failed"
@@ -160,7 +168,7 @@ def test_a_hosts_gpus_count_only_if_they_are_the_runs(
     run, said, host = Wandb(), [], {"gpu_count": count, "slurm": slurm}
     if not is_in_metadata:
         run.add(environment=host | {"gpu_type": "NVIDIA L4"})
-    folder = run.train(range(9)).write(tmp_path).parent / "files"
+    folder = run.train(range(1, 9)).write(tmp_path).parent / "files"
     if is_in_metadata:
         folder.mkdir()
         (folder / "wandb-metadata.json").write_text(json.dumps(host | {"gpu": "NVIDIA L4"}))

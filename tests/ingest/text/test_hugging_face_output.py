@@ -99,6 +99,13 @@ def test_with_no_time_at_all_it_says_which_files_have_times(tmp_path):
     assert "they have no times; the run's TensorBoard files" in " ".join(done.stderr.split())
 
 
+def test_so_is_output_that_ended_before_it_logged_a_loss(tmp_path):
+    lines = "{'train_runtime': '8.311', 'epoch': '3'}", "100%|##| 60/60 [00:08<00:00,  7.22it/s]"
+    (tmp_path / "output.log").write_text("\n".join([*lines, ""]))
+    done = goodstream("replay", tmp_path / "output.log")
+    assert "they have no times" in " ".join(done.stderr.split())
+
+
 @pytest.mark.parametrize("prefix", ["", "[rank2]: ", " 0: [rank2]: "])
 def test_a_traceback_begins_on_the_bars_line(tmp_path, prefix):
     output = HuggingFace().start().train(30)

@@ -28,6 +28,7 @@ _TELLING = ("jax", "torch", "goodstream.trainers")
 _TORCH_FUNCTIONS = {
     "torch.optim.optimizer": {"Optimizer.__init__": True},
     "torch.serialization": {"load": True, "save": False},
+    "safetensors.torch": {"load_file": True, "save_file": False},
     "torch.distributed.checkpoint.state_dict_loader": {"load": True, "load_state_dict": True},
     "torch.distributed.checkpoint.state_dict_saver": dict.fromkeys(
         ("save", "async_save", "save_state_dict"), False
