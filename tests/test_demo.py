@@ -27,6 +27,28 @@ def assert_left_no_process(demo):
         os.killpg(demo.pid, signal.SIGKILL)
 
 
+def assert_shows_the_simulated_fleet(output, bucket):
+    def usage(by):
+        printed = goodstream("usage", "--bucket", bucket, "--by", by, "--json").stdout
+        return {row["group"]: row for row in map(json.loads, printed.splitlines())}
+
+    jobs, hosts = usage("job"), usage("host")
+    assert all(name.startswith("simulated-") for name in jobs.keys() - {"demo-pretrain"})
+    # The scheduler's record gives a trainer's job its wait, and is no second job.
+    assert [name for name in jobs if "straggler" in name] == ["simulated-straggler"]
+    assert jobs["simulated-straggler"]["queued_hours"] > 1
+    assert jobs["simulated-straggler"]["chip_hours"] == pytest.approx(128 * 12 * 24, rel=0.001)
+    assert jobs["simulated-sweep-1000"]["monitored_percent"] == 0
+    assert [name for name, row in hosts.items() if row["fails_too_often"]] == ["gpu-027"]
+
+    ending = " ".join(output.partition("A simulated fleet")[2].split())
+    assert f"Total {sum(jobs[e]['chip_hours'] for e in jobs if 'simulated' in e):,.0f}" in ending
+    assert all(part in ending for part in ("Queued", "Unmonitored", "Down", "Slow", "Productive"))
+    assert "Straggler: in simulated-straggler, rank 11 on gpu-084 took 3" in ending
+    assert f"Bad host: gpu-027 had {hosts['gpu-027']['hardware_failures']} hardware" in ending
+    assert f"goodstream dashboard --bucket {bucket}" in ending
+
+
 @pytest.mark.slow
 @pytest.mark.clock
 def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
@@ -68,6 +90,7 @@ def test_the_sinks_agree_with_the_trainers_own_clock(tmp_path):
     assert all(name in (tmp_path / "report.html").read_text() for name in (job["job"], "demo-unit"))
     simulated = json.loads((tmp_path / "bucket/jobs/simulated-outage.json").read_text())
     assert len({round(w["goodput_percent"]) for w in simulated["windows"].values()}) == 4
+    assert_shows_the_simulated_fleet(output, tmp_path / "bucket")
     baseline = json.loads((tmp_path / "bucket/baselines/demo-unit.json").read_text())
     assert baseline["demo-unit::test_sample.test_sorting_orders_numbers"] > 0
 

@@ -16,16 +16,16 @@ def demo(
         typer.Option("--dir", help="A new or empty folder.", show_default="a temporary one"),
     ] = None,
 ) -> None:
-    """Run the whole system on this machine, with a real trainer and real tests."""
+    """Run the whole system on this machine, with a real trainer and a simulated fleet."""
     require_extra("demo")
 
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
-    from goodstream.analysis.fleet import fleet_of
     from goodstream.analysis.past import BucketPast
     from goodstream.cli.demo.scenario import Scenario
-    from goodstream.cli.views.job import job_details, jobs_table
+    from goodstream.cli.demo.summary import print_fleet
+    from goodstream.cli.views.job import job_details
     from goodstream.cli.views.suite import suites_table
     from goodstream.storage.results import Results
 
@@ -42,14 +42,14 @@ def demo(
         outcome = Scenario(folder, progress).run()
 
     Console().print("", job_details(outcome.job), suites_table(outcome.suites))
-    print("A simulated fleet, with made-up history:")
-    hours_of = BucketPast(Results(str(folder / "bucket"))).hours
-    Console().print(jobs_table(fleet_of(outcome.simulated_jobs, hours_of)))
     metrics = len({point.metric for point in outcome.points})
-    print(f"Monitoring took {len(outcome.points):,} points of {metrics} metrics.")
-    print(f"To look again: goodstream status --bucket {shlex.quote(str(folder / 'bucket'))}")
-    report = folder / "report.html"
+    print(f"Monitoring took {len(outcome.points):,} points of {metrics} metrics.\n")
+    print_fleet(outcome.simulated_jobs, BucketPast(Results(str(folder / "bucket"))))
+    bucket, report = shlex.quote(str(folder / "bucket")), folder / "report.html"
     report.write_bytes(outcome.report)
+    print("\nTo look again:")
+    for command in "dashboard", "status", "usage --by label:team", "usage --by host":
+        print(f"  goodstream {command} --bucket {bucket}")
     print(f"Open the report: {report}")
 
 

@@ -17,6 +17,7 @@ from goodstream.cli.demo.processes import Child, Processes
 from goodstream.cli.errors import UsageError, warn
 from goodstream.dashboard.report import bucket_report_page
 from goodstream.local.points import Point, read_points
+from goodstream.pipeline.scheduler_day import by_day
 from goodstream.protos.limits import DEFAULT_WINDOWS_SECONDS
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.suite_pb2 import SuiteSnapshot
@@ -69,11 +70,11 @@ class Scenario:
                 self._train(task)
             # The pipeline counts these while the tests run.
             with self._stage("Publishing a simulated fleet with a month of history"):
-                self._publish_simulation()
+                scheduler_days = self._publish_simulation()
             with self._stage("Running a test suite and publishing its reports", _TEST_RUNS) as task:
                 self._test(task)
             with self._stage("Reading the bucket and Monitoring"):
-                return self._read_sinks(services)
+                return self._read_sinks(services, scheduler_days)
 
     @contextmanager
     def _stage(self, description: str, total: int = 1) -> Iterator[TaskID]:
@@ -127,18 +128,22 @@ class Scenario:
             self._processes.run("publish", "goodstream.cli", "publish-tests", junit_dir)
             self._progress.advance(task)
 
-    def _publish_simulation(self) -> None:
-        environment = self._processes.environment
+    def _publish_simulation(self) -> set[str]:
+        """Gives the days that the scheduler's records touch."""
+        environment, batches = self._processes.environment, simulated.simulated_batches(time.time())
+        days: set[str] = set()
         # The only way to point the client at the local broker.
         os.environ["PUBSUB_EMULATOR_HOST"] = environment["PUBSUB_EMULATOR_HOST"]
         try:
             with closing(open_destination(environment["GOODSTREAM_DESTINATION"])) as topic:
-                for batch in simulated.simulated_batches(time.time()):
+                for batch in batches:
                     topic.send(batch, _TIMEOUT_SECONDS)
+                    days.update(day for day, _ in by_day(batch))
         except DestinationError as error:
             raise UsageError(str(error)) from None
+        return days
 
-    def _read_sinks(self, services: Child) -> Outcome:
+    def _read_sinks(self, services: Child, scheduler_days: set[str]) -> Outcome:
         results = Results(str(self._folder / "bucket"))
         host = self._processes.environment["GOODSTREAM_MONITORING_HOST"]
 
@@ -160,6 +165,9 @@ class Scenario:
         wait_for("the job's end", lambda: real_job().state == "finished")
         wait_for("the simulated fleet", lambda: len(results.jobs()) > simulated.JOB_COUNT)
         wait_for("its history", lambda: all(results.ledger(each.job) for each in results.jobs()))
+        wait_for(
+            "the scheduler's records", lambda: scheduler_days <= set(results.allocation_days())
+        )
         job = real_job()
         wait_for(
             "the job's last point",
