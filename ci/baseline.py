@@ -12,6 +12,7 @@ from goodstream.ci.gate.slowdowns import lasting_slowdowns
 from goodstream.ci.history import DEFAULT_WINDOW_SECONDS, IMPORTED_RUN_ID, History
 from goodstream.ci.plain_entries import HISTORY_KEY, parse_json, plain_entries
 from goodstream.ci.runs import Run
+from goodstream.ci.xdist_groups import without_group
 from goodstream.protos.events_pb2 import EventBatch
 from goodstream.protos.limits import MAX_BASELINE_BYTES
 from goodstream.protos.versions import BASELINE_VERSION, require_version
@@ -112,12 +113,23 @@ def _dump_history(history: History) -> dict[str, Any]:
 
 def _with_names(stored: Any) -> Any:
     try:
-        names = dict(enumerate(stored["tests"]))
+        names = dict(enumerate(map(without_group, stored["tests"])))
         for each in _lists_of_tests(stored):
             each[:] = [names[index] for index in each]
-    except (AttributeError, KeyError, TypeError):
+        _remove_groups(stored)
+    except (AttributeError, LookupError, TypeError):
         raise ValueError("its runs do not match its list of tests") from None
     return stored
+
+
+def _remove_groups(stored: dict[str, Any]) -> None:
+    """From the names that are stored outside `tests`."""
+    older = stored.get("older_seconds", {})
+    stored["older_seconds"] = {without_group(test): older[test] for test in older}
+    for slowdown in stored.get("slowdowns", []):
+        slowdown[0] = without_group(slowdown[0])
+    for run in stored.get("failed_runs", []):
+        run["slow"] = [without_group(test) for test in run.get("slow", [])]
 
 
 def _lists_of_tests(stored: dict[str, Any]) -> Iterator[list[Any]]:

@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from goodstream.ci.xdist_groups import without_group
 from goodstream.common.text import to_text
 from goodstream.protos.limits import MAX_BASELINE_BYTES, MAX_TEST_SECONDS
 
@@ -39,7 +40,7 @@ def plain_entries(document: Any, what: str) -> tuple[dict[str, dict[str, float]]
     for key, value in document.items():
         head, _, test = key.partition("::")
         if head and test and type(value) in (int, float) and 0 <= value <= MAX_TEST_SECONDS:
-            entries[head][test] = float(value)
+            entries[head][without_group(test)] = float(value)
         elif key != HISTORY_KEY:
             left_out.append(key)
     return dict(entries), left_out

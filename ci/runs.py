@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple, Self, TypeVar
 from pydantic import Field, PlainSerializer
 
 from goodstream.protos.events_pb2 import EventBatch
+from goodstream.protos.limits import MAX_TIME_SECONDS
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Whole = Annotated[int, Field(ge=0, lt=2**63)]
@@ -77,7 +78,7 @@ class Run:
     """The shards that have arrived, by name. `time` is in seconds since the Unix epoch."""
 
     id: str
-    time: Seconds
+    time: Annotated[Seconds, Field(le=MAX_TIME_SECONDS)]
     commit: str
     shards: dict[str, Shard]
 

@@ -4,6 +4,7 @@ junitparser is no help here: it reads `0,03` as 3, and builds a tree that holds 
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,9 +12,11 @@ from xml.etree.ElementTree import ParseError, XMLParser
 
 from goodstream.ci.junit import properties
 from goodstream.ci.junit.plans import Plan
+from goodstream.ci.junit.subtests import GO_NAME, seconds_outside_subtests
 from goodstream.ci.junit.times import decimal_mark, seconds_of
 from goodstream.ci.runs import NO_SPLIT, Split, split_sum
 from goodstream.ci.shard import MAX_TEST_NAME_CHARS, MAX_TESTS
+from goodstream.ci.xdist_groups import without_group
 from goodstream.protos.limits import MAX_TEST_SECONDS
 
 MAX_FILE_BYTES = 200_000_000
@@ -21,8 +24,8 @@ MAX_FILE_BYTES = 200_000_000
 _NOT_PASSED_ELEMENTS = {"failure", "error", "skipped"}
 # The last two are the failed tries of a test that then passed, in Surefire's format.
 _FAILED_ELEMENTS = {"failure", "error", "flakyFailure", "flakyError"}
-# GoogleTest and CTest mark a disabled test by this attribute alone.
-_NOT_RUN_STATUSES = {"notrun", "disabled"}
+# GoogleTest and CTest may mark a test that did not run only by its `status` or its `result`.
+_NOT_RUN = {"notrun", "disabled", "skipped", "suppressed"}
 _PYTEST_SUITE_NAMES = {"pytest", "pytest tests"}
 _SPLIT_PROPERTIES = (properties.COMPILE_SECONDS, properties.FIXTURE_SECONDS)
 
@@ -87,6 +90,7 @@ class _Case:
     time: str
     passed: bool
     from_pytest: bool
+    from_go: bool
     has_failed: bool = False
     markers: set[str] = field(default_factory=set)
     split: dict[str, str] = field(default_factory=dict)
@@ -146,7 +150,9 @@ class _Collector:
     def _start_case(self, attributes: Mapping[str, str]) -> None:
         if len(self.cases) == MAX_TESTS:
             raise ValueError(f"it has more than {MAX_TESTS:,} tests")
-        name = ".".join(filter(None, (attributes.get("classname"), attributes.get("name"))))
+        own_name = without_group(attributes.get("name", ""), self._from_pytest[-1])
+        # A group with `::` in it begins in the classname.
+        name = without_group(".".join(filter(None, (attributes.get("classname"), own_name))))
         # The test in which pytest was stopped has no name. The other name is for its own crash.
         if (self._from_pytest[-1] or self.cut_short) and name in ("", "pytest.internal"):
             self.cut_short = True
@@ -154,8 +160,9 @@ class _Collector:
         self._case = _Case(
             name=shorten(name or "unnamed", MAX_TEST_NAME_CHARS),
             time=_time(attributes),
-            passed=attributes.get("status") not in _NOT_RUN_STATUSES,
+            passed=_NOT_RUN.isdisjoint((attributes.get("status"), attributes.get("result"))),
             from_pytest=self._from_pytest[-1],
+            from_go=bool(GO_NAME.fullmatch(own_name)),
         )
         self.cases.append(self._case)
         self.times.add(self._case.time)
@@ -195,6 +202,9 @@ def _merged(collector: _Collector) -> JUnitFile:
         if test.seconds > MAX_TEST_SECONDS:
             raise ValueError(f"test {case.name!r} took more than {MAX_TEST_SECONDS // 86_400} days")
         passed[case.name] = test
+    for name, seconds in seconds_outside_subtests(_go_seconds(cases, mark)).items():
+        if name in passed:
+            passed[name] = replace(passed[name], seconds=min(seconds, passed[name].seconds))
     return JUnitFile(
         passed,
         not_passed=frozenset(case.name for case in cases).difference(passed),
@@ -206,6 +216,15 @@ def _merged(collector: _Collector) -> JUnitFile:
             _split(case) or NO_SPLIT for case in last_tries.values() if not case.passed
         ),
     )
+
+
+def _go_seconds(cases: list[_Case], mark: str | None) -> dict[str, float]:
+    """Passed or not, as a parent waits for both."""
+    seconds: dict[str, float] = defaultdict(float)
+    for case in cases:
+        if case.from_go:
+            seconds[case.name] += seconds_of(case.name, case.time, mark) or 0
+    return seconds
 
 
 def _split(case: _Case) -> Split | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from goodstream.ci.plain_entries import check_size, parse_json, plain_entries
 from goodstream.ci.plugin.split import parse_node_id
+from goodstream.ci.xdist_groups import without_group
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Durations:
         """The flavor that was read, if any, and the seconds of the tests that the file has."""
         by_node_id = {}
         for node_id in node_ids:
-            path, _, rest = node_id.partition("::")
+            path, _, rest = without_group(node_id).partition("::")
             if rest in self.entries.get(path, ()):
                 by_node_id[node_id] = self.entries[path][rest]
 
@@ -63,5 +64,6 @@ def _is_pair(entry: object) -> bool:
 
 
 def _junit_name(node_id: str, prefix: str | None) -> str:
-    path, names = parse_node_id(node_id)
+    path, names = parse_node_id(without_group(node_id))
+    names[-1] = without_group(names[-1], is_pytest=True)
     return ".".join(filter(None, [prefix, path.removesuffix(".py").replace("/", "."), *names]))

@@ -61,6 +61,7 @@ def test_history_builds_on_a_plain_file_until_real_runs_replace_it():
         (b'"version":1', b'"version":2', "version 2"),
         (b'"seconds":[10.0]', b'"seconds":[NaN]', "damaged at 'flavors.unit.runs.0"),
         (b'"seconds":[10.0]', b'"seconds":[]', "damaged"),
+        (b'"time":1780000000.0', b'"time":1780000000000', "damaged at 'flavors.unit.runs.0.time"),
         (b'"passed":[0]', b'"passed":[1]', "damaged"),
     ],
 )

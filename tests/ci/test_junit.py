@@ -149,3 +149,41 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(ValueError, match="larger than 200 MB"):
         read_junit_file(tmp_path / "huge.xml")
+
+
+@pytest.mark.parametrize(
+    ("times", "own"),
+    [
+        ({"TestA/x": 100, "TestA/y/z": 150, "TestA": 300, "TestAB": 9}, [100, 150, 50, 9]),
+        ({"TestA": 10, "TestA/x": 7, "TestA/x/y": 4}, [3, 3, 4]),
+        # A test's time leaves out its parallel subtests, though its own parent waits for them.
+        ({"TestA": 6, "TestA/x": 0, "TestA/x/y": 5}, [1, 0, 5]),
+        ({"GET /a": 5, "GET /a/b": 2}, [5, 2]),
+    ],
+)
+def test_the_time_of_a_subtest_in_go_counts_once(read, times, own):
+    cases = [case(name, time, classname="a.org/b") for name, time in times.items()]
+    assert list(seconds(read(junit(*cases, suite="a.org/b"))).values()) == own
+
+
+@pytest.mark.parametrize(
+    "marks", ["status='run' result='skipped'", "status='notrun'", "result='suppressed'"]
+)
+def test_googletest_marks_a_skip_by_an_attribute(read, marks):
+    ran = "<testcase name='a' status='run' result='completed' time='2'/>"
+    report = read(junit(ran, f"<testcase name='b' {marks} time='0'/>", suite="Matmul"))
+    assert (seconds(report), report.not_passed) == ({"a": 2}, {"b"})
+
+
+@pytest.mark.parametrize(
+    ("suite", "name", "expected"),
+    [
+        ("pytest", "test_a@gpu", "test_a"),
+        ("pytest", "check_a[x@y.z]@tests/a.py", "check_a[x@y.z]"),
+        ("pytest", "test_a[x]@y]", "test_a[x]@y]"),
+        ("renamed", "test_a[1]@gpu", "test_a[1]"),
+        ("mocha", "ada@example.com", "ada@example.com"),
+    ],
+)
+def test_the_group_of_xdist_is_no_part_of_a_name(read, suite, name, expected):
+    assert seconds(read(junit(case(name, 1), suite=suite))) == {f"m.C.{expected}": 1}
