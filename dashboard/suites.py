@@ -9,7 +9,13 @@ from statistics import fmean, median
 from markupsafe import Markup
 
 from goodstream.ci.baseline import load_baseline
-from goodstream.ci.gate.slowdowns import creeping_tests, lasting_slowdowns, times_around, times_of
+from goodstream.ci.gate.slowdowns import (
+    creeping_tests,
+    lasting_slowdowns,
+    steps_of,
+    times_around,
+    times_of,
+)
 from goodstream.ci.history import DEFAULT_WINDOW_SECONDS, IMPORTED_RUN_ID, History
 from goodstream.ci.runs import Run, Split
 from goodstream.common.formatting import format_duration, format_time
@@ -158,21 +164,23 @@ def _notices(rows: list[RunRow], now: float) -> Iterator[str]:
 
 
 def _slowed(flavor: str, history: History) -> Iterator[TestRow]:
-    for each in lasting_slowdowns(flavor, history):
+    slowdowns = lasting_slowdowns(flavor, history)
+    steps = steps_of(slowdowns, history)
+    for each in slowdowns:
         times = [seconds for _, seconds in times_around(each, history)]
         since = _run_in_words(each.run_id, each.commit, each.time)
-        yield _slowed_row(each.test, each.before_seconds, times, f"since {since}")
+        yield _slowed_row(each.test, *steps[each], times, f"since {since}")
     judged = history.as_judged()
     for finding in creeping_tests(flavor, history):
         series = times_of(finding.test, [*judged.landmarks, *judged.runs])
         since = f"little by little since {format_time(series[0][0].time)}"
-        yield _slowed_row(finding.test, finding.usual_seconds, [s for _, s in series], since)
+        times = [seconds for _, seconds in series]
+        yield _slowed_row(finding.test, finding.usual_seconds, median(times[-3:]), times, since)
 
 
-def _slowed_row(test: str, before: float, times: list[float], since: str) -> TestRow:
-    now = median(times[-3:])
-    remark = f"from {format_duration(before)} to {format_duration(now)} {since}"
-    return TestRow(test, now - before, sparkline(times), remark)
+def _slowed_row(test: str, before: float, after: float, times: list[float], since: str) -> TestRow:
+    remark = f"from {format_duration(before)} to {format_duration(after)} {since}"
+    return TestRow(test, after - before, sparkline(times), remark)
 
 
 def _run_in_words(run_id: str, commit: str, time: float) -> str:

@@ -81,3 +81,43 @@ def test_flawed_runs_are_marked_and_are_no_speed_up(page, newest, flaw):
 
 def test_old_runs_are_said_to_be(page):
     assert "The newest run is 42d" in page([shard(NOW_HOUR - 42 * 24, TESTS)])
+
+
+def slowed(page, **times):
+    """The page's slowdowns, for tests of one module and their times in runs four hours apart."""
+    runs = [
+        dict(zip((f"m.{name}" for name in times), each, strict=True))
+        for each in zip(*times.values(), strict=True)
+    ]
+    events = [shard(NOW_HOUR - 4 * (len(runs) - n), x, commit=f"c{n}") for n, x in enumerate(runs)]
+    return re.findall(r"m\.(\w+) from (.+?) to (.+?) since .*?commit c(\d+)", page(events))
+
+
+@pytest.mark.parametrize("between", [1, 4, 15, 45])
+def test_each_of_two_slowdowns_has_its_own_commit(page, between):
+    assert slowed(page, a=[20] * 8 + [50] * between + [120] * 4) == [
+        ("a", "50s", "2m", str(8 + between)),
+        ("a", "20s", "50s", "8"),
+    ]
+
+
+def test_a_slowdown_that_was_mended_is_not_blamed_for_the_next(page):
+    times = [20] * 14 + [50] * 10 + [20] * 3 + [55] * 6
+    assert slowed(page, a=times) == [("a", "20s", "55s", "27")]
+
+
+@pytest.mark.parametrize("before", [6, 16])
+def test_a_noisy_test_hides_no_slowdown_in_its_module(page, before):
+    noisy = [90, 150, 30, 110] * 6
+    found = slowed(page, a=[20] * before + [45] * (24 - before), noisy=noisy)
+    assert found == [("a", "20s", "45s", str(before))]
+
+
+def test_time_that_moved_within_a_module_is_no_slowdown(page):
+    assert slowed(page, a=[20] * 8 + [80] * 5, b=[70] * 8 + [10] * 5) == []
+
+
+def test_a_faster_test_excuses_no_more_than_it_saved(page):
+    slower = [20] * 8 + [60] * 5
+    found = slowed(page, a=slower, b=slower, c=[50] * 8 + [10] * 5)
+    assert [test for test, *_ in found] == ["a", "b"]
