@@ -11,7 +11,7 @@ from goodstream.ci.junit import properties
 from goodstream.ci.junit.plans import Plan
 from goodstream.ci.plugin.durations import Durations, read_durations
 from goodstream.ci.plugin.report import add_suite_property
-from goodstream.ci.plugin.split import PlannedShard, split
+from goodstream.ci.plugin.split import MOST_SLOWDOWN, PlannedShard, slowest_class, split
 from goodstream.ci.plugin.ties import ties_of
 
 # Each narrows the tests differently on each shard, so that some would silently run nowhere.
@@ -43,10 +43,14 @@ class ShardSelector:
         node_ids = sorted({item.nodeid for item in items})
         flavor, seconds = self._seconds(node_ids)
         cut_classes = self._config.option.goodstream_cut_classes
-        plan = split(node_ids, seconds, self._shards, cut_classes, ties_of(items))
+        ties = ties_of(items)
+        plan = split(node_ids, seconds, self._shards, cut_classes, ties)
         digest = hashlib.sha256(json.dumps([shard.node_ids for shard in plan]).encode())
         self._plan = str(Plan(self._number, self._shards, digest.hexdigest()[:8]))
         self._summary = self._describe(plan, len(seconds), flavor)
+        if seconds and not cut_classes and (name := slowest_class(plan)):
+            cut_plan = split(node_ids, seconds, self._shards, cut_classes=True, ties=ties)
+            self._summary += _gain_from_cutting(name, max(plan).millis, max(cut_plan).millis)
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput[_WORKER_KEY] = self._plan, self._summary
 
@@ -107,6 +111,15 @@ class ShardSelector:
                 "path, so it may have missed its settings and renamed the tests"
             )
         return lines
+
+
+def _gain_from_cutting(name: str, millis: int, cut_millis: int) -> list[str]:
+    if millis <= MOST_SLOWDOWN * cut_millis:
+        return []
+    return [
+        f"{name} alone takes about {millis / 1000:,.0f} s, and sets the pace; with "
+        f"--goodstream-cut-classes the slowest shard would take about {cut_millis / 1000:,.0f} s"
+    ]
 
 
 def _may_have_moved_rootdir(config: pytest.Config) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 # A shard may be this much over its fair share to keep a module whole.
 _SLACK = 1.03
 # Tests stay together unless that makes the slowest shard this much slower.
-_MOST_SLOWDOWN = 1.1
+MOST_SLOWDOWN = 1.1
 
 _Item = TypeVar("_Item")
 
@@ -93,7 +93,7 @@ def split(
 
     by_total, by_longest = attrgetter("millis"), attrgetter("longest_millis")
     plan = _deal(units, shards, by_total, most_cuts=0)
-    most_millis = _MOST_SLOWDOWN * max(own_shards + plan).millis
+    most_millis = MOST_SLOWDOWN * max(own_shards + plan).millis
     # The first way cuts no more than consecutive shards would. The last cuts the most, but does
     # not leave a long class until the shards are full.
     for size, most_cuts in (by_total, shards - 1), (by_total, inf), (by_longest, inf):
@@ -102,6 +102,13 @@ def split(
             plan = closer_plan
             break
     return [replace(shard, number=number) for number, shard in enumerate(own_shards + plan, 1)]
+
+
+def slowest_class(plan: Sequence[PlannedShard]) -> str | None:
+    """The node ID of the class that has the slowest shard to itself, if one has."""
+    tests = max(plan).node_ids
+    classes = {_outermost_class(test) for test in tests}
+    return "::".join(classes.pop()) if len(classes) == 1 and len(tests) > 1 else None
 
 
 def module_path(node_id: str) -> str:

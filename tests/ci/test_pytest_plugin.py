@@ -156,3 +156,17 @@ def test_it_loads_no_dependency_and_when_unused_only_its_options(project, used):
     assert not packages & {"apache_beam", "google", "jax", "orjson", "pydantic"}
     assert "goodstream.ci.pytest_plugin" in modules
     assert ("goodstream.ci.plugin.shard" in modules) == used
+
+
+def test_a_class_that_sets_the_pace_is_named_with_the_gain_from_cutting_it(project):
+    methods = "".join(f"    def test_{name}(self): pass\n" for name in "abc")
+    project.makepyfile(test_m=f"class TestBig:\n{methods}def test_d(): pass")
+    times = {f"test_m.py::TestBig::test_{name}": 100 for name in "abc"}
+    options = durations(project, times | {"test_m.py::test_d": 100})
+    assert (
+        "test_m.py::TestBig alone takes about 300 s, and sets the pace; "
+        "with --goodstream-cut-classes the slowest shard would take about 200 s"
+    ) in run_shard(project, "2/2", *options)[1]
+    assert "sets the pace" not in run_shard(project, "2/2", *options, "--goodstream-cut-classes")[1]
+    options = durations(project, times | {"test_m.py::test_d": 290})
+    assert "sets the pace" not in run_shard(project, "2/2", *options)[1]
