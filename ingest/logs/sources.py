@@ -28,6 +28,7 @@ from goodstream.ingest.schedulers.sacct_text import SacctText, is_sacct_text
 from goodstream.storage import archive
 
 _HEAD_BYTES = 4_096
+_MOST_LINES_ABOVE = 50
 _NOT_TEXT = re.compile("[\0-\x06\udc80-\udcff]")
 # With a larger share of those, a file is taken for a checkpoint or the like.
 _NOT_TEXT_SHARE = 0.1
@@ -179,4 +180,22 @@ class Source:
             )
             if is_json(head) and not (is_output or given or format_of(head, None)):
                 return JsonLog(file.path, head, self._notes, self._keep) if file.is_named else None
+        if (line := _line_of_late_start(head)) and not format_of(head, given):
+            remedy = "is read only if you remove the lines before it"
+            self._notes.warn_once(f"{file.path}: what begins at line {line} {remedy}")
         return TextLog(file, self._options.zone, given, self._notes.warn_once)
+
+
+def _line_of_late_start(head: str) -> int | None:
+    """Where JSON or sacct's table begins, if a banner or a warning was saved above it."""
+    lines = head[:_HEAD_BYTES].split("\n")
+    for index, line in enumerate(lines[1:_MOST_LINES_ABOVE], 1):
+        rest = "\n".join(lines[index:])
+        if line.strip() and is_json(rest):
+            row = line.encode(errors="replace")
+            is_metrics = is_history(row) or is_trainer_log(row)
+            is_known = is_metrics or has_our_entries(rest) or list_format_of(rest)
+            return index + 1 if is_known else None
+        if "|" in line and is_sacct_text(line):
+            return index + 1
+    return None

@@ -429,6 +429,8 @@ class TextLog:
 
 
 def _plain(text: str) -> str:
+    # A log that was copied from a web page has these.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     return _TERMINAL_CODE.sub("", text) if "\x1b" in text else text
 
 

@@ -208,3 +208,28 @@ def test_standard_error_was_rotated_after_its_error(tmp_path):
     output.say(*OOM).write(tmp_path / "7.err.1")
     output.say("srun: error: n1: task 3: Exited with exit code 1").write(tmp_path / "7.err")
     assert read(tmp_path)["last_failure"]["reason"] == "out_of_memory"
+
+
+@pytest.mark.parametrize("trainer", [Megatron, MaxText, Titan, HuggingFace])
+def test_a_log_copied_from_a_web_page_with_no_break_spaces(tmp_path, trainer):
+    clean = crashed_and_resumed(trainer).write(tmp_path / "clean" / "log")
+    (tmp_path / "log").write_text(clean.read_text().replace(" ", "\N{NO-BREAK SPACE}"))
+    assert read(tmp_path / "log") == read(clean)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        '{"job_name": "a", "job_start_time": 1780000000}',
+        '[\n {"jsonPayload": {"job_name": "a", "job_start_time": 1780000000}}\n]',
+        '{"_step": 1, "_timestamp": 1780000000}',
+        '{"current_steps": 1, "elapsed_time": "0:00:01"}',
+        '{\n "apiVersion": "v1",\n "items": []\n}',
+        "JobID|Submit|Start|End|State|AllocTRES",
+    ],
+)
+def test_lines_before_a_commands_output_are_named_as_the_cause(tmp_path, data):
+    (path := tmp_path / "saved").write_text(f"nohup: ignoring input\n\n{data}\n")
+    said = []
+    assert list(open_logs(path, said=said).read()) == []
+    assert said == [f"{path}: what begins at line 3 is read only if you remove the lines before it"]
