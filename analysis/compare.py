@@ -48,7 +48,7 @@ class Comparison:
     first: JobSnapshot
     second: JobSnapshot
     goodput: Difference
-    # The largest first. A percent more step time weighs as much as a point lost to a cause.
+    # The largest first, where the step time weighs the points of time that the slower job loses.
     # Disruptions have no such scale, and come last.
     differences: list[Difference]
 
@@ -83,13 +83,21 @@ def compare(first: JobSnapshot, second: JobSnapshot) -> Comparison:
     weighed.append(
         Difference(STEP_TIME, one.step_seconds or None, other.step_seconds or None, slower)
     )
-    weighed.sort(key=lambda each: -abs(each.difference or 0))
+    step_points = _points_lost_to_slower_steps(one, other)
+    weighed.sort(key=lambda e: -step_points if e.measure == STEP_TIME else -abs(e.difference or 0))
     return Comparison(
         first,
         second,
         _between(GOODPUT, *map(goodput_of, runs)),
         [*weighed, _between(DISRUPTIONS, *(_rate(86_400 * e.disruptions, e) for e in runs))],
     )
+
+
+def _points_lost_to_slower_steps(one: Figures, other: Figures) -> float:
+    quicker, slower = sorted((one, other), key=lambda each: each.step_seconds)
+    if not quicker.step_seconds:
+        return 0
+    return slower.goodput_percent * (1 - quicker.step_seconds / slower.step_seconds)
 
 
 def _rate(amount: float, run: Figures) -> float | None:

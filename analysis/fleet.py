@@ -101,6 +101,20 @@ def fleet_of(
     )
 
 
+def matching(rows: Sequence[FleetRow], search: str) -> list[FleetRow]:
+    """Those with each of its words in their name, state, type of chip or labels."""
+
+    def matches(snapshot: JobSnapshot) -> bool:
+        settings = snapshot.settings
+        labels = (f"{key}={value}" for key, value in settings.labels.items())
+        known = [snapshot.job, state_in_words(snapshot), settings.accelerator_type, *labels]
+        text = " ".join(known).casefold()
+        return all(word in text for word in words)
+
+    words = search.casefold().split()
+    return [row for row in rows if not words or matches(row.snapshot)]
+
+
 def _row(snapshot: JobSnapshot, windows: list[int], now: float, hours: list[Hour]) -> FleetRow:
     goodput: dict[int, Figures | Usage] = {}
     usage = {}

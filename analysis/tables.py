@@ -43,9 +43,14 @@ def failure_rows(days: Iterable[JobDay], prices: Prices) -> list[Row]:
     return [failure_row(each, prices) for each in sorted(found, key=lambda e: (e.at, e.job))]
 
 
+def cost_of(failure: Interruption, prices: Prices) -> float | None:
+    lost = failure.lost_chip_hours
+    cost = prices.cost(lost, failure.accelerator_type) if prices and lost is not None else math.nan
+    return None if math.isnan(cost) else rounded(cost)
+
+
 def failure_row(failure: Interruption, prices: Prices) -> Row:
     lost, recovery = failure.lost_chip_hours, failure.recovery_seconds
-    cost = prices.cost(lost, failure.accelerator_type) if prices and lost is not None else math.nan
     return {
         "job": failure.job,
         "time": format_time(failure.at).replace(" ", "T") + "Z",
@@ -53,7 +58,7 @@ def failure_row(failure: Interruption, prices: Prices) -> Row:
         "host": failure.host or None,
         "rank": failure.rank,
         "lost_chip_hours": rounded(lost),
-        "cost": None if math.isnan(cost) else rounded(cost),
+        "cost": cost_of(failure, prices),
         "hours_to_recover": rounded(recovery and recovery / 3_600),
         "hosts": failure.hosts or None,
     }

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from goodstream.accounting.states import State
-from goodstream.analysis.grouping import LABEL, UNKNOWN, Keys
+from goodstream.analysis.grouping import LABEL, UNKNOWN, Filters, Keys, where
 from goodstream.analysis.past import BucketPast, Past
 from goodstream.analysis.prices import Prices
 from goodstream.analysis.usage import JobDay, Usage, total_of
@@ -38,15 +38,18 @@ class Overview:
     There may be too many days to keep.
     """
 
-    def __init__(self, past: Past, period: Period, prices: Prices) -> None:
+    def __init__(
+        self, past: Past, period: Period, prices: Prices, filters: Filters | None = None
+    ) -> None:
         self._past, self._period, self._prices = past, period, prices
+        self._filters = filters or {}
         self._by_type: dict[str, Usage] = defaultdict(Usage)
         self.label_keys: set[str] = set()
         # These have only trainers' jobs.
         self._counted: set[str] = set()
         self._without_chips: set[str] = set()
         self._uncharged: set[str] = set()
-        self.days = self._noted(past.job_days(period))
+        self.days = self._noted(where(past.job_days(period), self._filters))
 
     def _noted(self, days: Iterator[JobDay]) -> Iterator[JobDay]:
         for day in days:
@@ -73,7 +76,9 @@ class Overview:
             if (begins is None or period.since < begins) and not total.main_hours.unmonitored:
                 yield history_in_words(begins)
         if not self._by_type:
-            yield "No job ran in this period."
+            yield (
+                "Nothing in this period matches." if self._filters else "No job ran in this period."
+            )
         elif self._counted and _divides_an_hour(period):
             yield "These are estimates: an hour that the period divides counts in proportion."
         if names := sorted(self._without_chips):
@@ -104,6 +109,8 @@ class Overview:
 
     def _of_snapshots(self) -> Iterator[str]:
         snapshots = [each for each in self._past.newest() if not each.job.startswith(PROBE_PREFIX)]
+        if self._filters:
+            snapshots = [each for each in snapshots if each.job in self._counted]
         if down := _down_now(snapshots, self._period):
             yield f"Down now: {some_of(down)}. An outage is charged only once a restart ends it."
         if names := [e.job for e in snapshots if e.job in self._counted and _is_doubtful(e)]:

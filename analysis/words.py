@@ -14,6 +14,14 @@ from goodstream.storage.health import STALE, stale_warning
 
 _CAUSES = {cause.value: cause for cause in Cause}
 _NAMES_SHOWN = 5
+_PARTS_IN_WORDS = {
+    "queued": "Queued",
+    "unmonitored": "Unmonitored",
+    "down": "Down",
+    "lost": "Lost while running",
+    "slow": "Slow",
+    "productive": "Productive at full speed",
+}
 AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
 UPPER_BOUND_WORDS = f"{AT_MOST} marks an upper bound: waits for data may be counted as productive."
 HOSTS_IN_WORDS = (
@@ -180,6 +188,8 @@ def format_straggling(usage: Usage) -> str:
 def group_in_words(group: str, by: str) -> str:
     if group == NO_STEPS and by in ("cause", "reason"):
         return "No steps recorded"
+    if by == "part":
+        return _PARTS_IN_WORDS.get(group, group)
     if by == "cause":
         return "Productive" if group == PRODUCTIVE else in_words(group)
     return reason_in_words(group) if by == "reason" else group

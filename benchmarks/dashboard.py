@@ -55,10 +55,11 @@ if __name__ == "__main__":
                 json.dumps(snapshot | {"job": f"job-{number}", "recent_disruptions": few})
             )
         with dashboard(folder) as address, ThreadPoolExecutor(READERS) as pool:
-            urlopen(address).read()
+            large = max(slowest_of_five(address + query) for query in ("", "?find=job-19"))
             crowded = max(pool.map(seconds, [lambda: urlopen(address).read()] * READERS))
 
     targets.at_most(f"the slowest of {READERS} readers of {CROWDED_JOBS} jobs", crowded, 2, " s")
+    targets.at_most(f"the slowest of ten pages of {CROWDED_JOBS} jobs", large, 1, " s")
     print(f"the page: {page / parsing:.1f}x the time that json takes to parse the snapshots")
     targets.at_most("the slowest of five fleet pages, the first included", page, 1, " s")
 

@@ -26,6 +26,10 @@ OrBucket = Annotated[
 ]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and without, this time.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Only that group of `usage --by`. It may be repeated."),
+]
 AskSlurm = Annotated[
     bool,
     typer.Option(

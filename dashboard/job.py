@@ -132,15 +132,16 @@ def _column(sample: Sample) -> Column:
 
 
 def _notes(snapshot: JobSnapshot, span: tuple[float, float]) -> list[tuple[float, str]]:
-    """An outage that goes on, and then the costliest of those that are over."""
+    """The costliest outage first, since a narrow chart has room for only one or two."""
     notes = []
     if snapshot.state in HALTED and span[0] <= stopped_at(snapshot) < span[1]:
-        notes.append((stopped_at(snapshot), "no step since"))
-    shown = [each for each in outages_of(snapshot) if span[0] <= each.first.at <= span[1]]
-    shown.sort(key=lambda each: -each.first.seconds_lost - each.seconds_down)
-    for outage in shown[:_NOTES]:
+        notes.append((span[1] - stopped_at(snapshot), stopped_at(snapshot), "no step since"))
+    for outage in outages_of(snapshot):
         record = outage.first
+        if record.at > span[1] or outage.restarted_at < span[0]:
+            continue
         lost = f"{format_duration(record.seconds_lost)} lost, " if record.seconds_lost else ""
         why = f"{reason_in_words(record.reason)}: " if is_explained(record) else ""
-        notes.append((record.at, f"{why}{lost}{format_duration(outage.seconds_down)} down"))
-    return notes
+        text = f"{why}{lost}{format_duration(outage.seconds_down)} down"
+        notes.append((record.seconds_lost + outage.seconds_down, max(record.at, span[0]), text))
+    return [(at, text) for _, at, text in sorted(notes, reverse=True)[:_NOTES]]

@@ -7,16 +7,19 @@ from typing import Any
 
 from goodstream.analysis.compare import compare
 from goodstream.analysis.fleet import ORDERS, fleet_of
+from goodstream.analysis.grouping import check_keys
 from goodstream.analysis.last_day import last_day
 from goodstream.analysis.past import BucketPast
 from goodstream.analysis.prices import NO_PRICES, Prices
 from goodstream.analysis.usage_notes import archive_in_words
-from goodstream.common.periods import Period, parse_period
+from goodstream.common.periods import Period, parse_period, parse_time
 from goodstream.dashboard.job import job_view
 from goodstream.dashboard.links import Links
+from goodstream.dashboard.outage import outage_view
 from goodstream.dashboard.render import render
 from goodstream.dashboard.suites import matching_tests, stored_baselines, suite_view, test_view
 from goodstream.dashboard.usage import usage_view
+from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.storage.health import freshness, is_stale
 from goodstream.storage.results import Results
 
@@ -50,7 +53,10 @@ def live_page(
     except ValueError as error:
         status = HTTPStatus.BAD_REQUEST
         messages.insert(0, f"This address cannot be used: {error}.")
-    return status, render(links, messages, environment=environment, **views)
+    if not views and path == "compare":
+        views = {"names": {each.job: each for each in results.jobs()}}
+    asks_again = not views and links.has_period and path in ("", "job", "usage")
+    return status, render(links, messages, environment=environment, asks_again=asks_again, **views)
 
 
 def _views(results: Results, links: Links, now: float, prices: Prices) -> dict[str, Any]:
@@ -67,14 +73,18 @@ def _views(results: Results, links: Links, now: float, prices: Prices) -> dict[s
         case "job":
             return _job(past, query.get("name", ""), period, now)
         case "usage" if period:
-            return {"usage": usage_view("Usage", past, period, query.get("by"), prices)}
+            check_keys(list(links.filters))
+            by = query.get("by")
+            return {"usage": usage_view("Usage", past, period, by, prices, links.filters)}
+        case "outage":
+            name, at = query.get("name", ""), parse_time(query.get("at", ""), is_utc=True)
+            if outage := outage_view(past, name, at, prices):
+                return {"outage": outage}
+            raise _NotFound(f"No interruption of {name} is on record at that time.")
         case "compare":
             jobs = {each.job: each for each in results.jobs()}
-            names = [query[key] for key in "ab" if query.get(key)]
-            if unknown := [name for name in names if name not in jobs]:
-                raise _NotFound(f"There is no job named {unknown[0]}.")
-            chosen = [jobs[name] for name in names]
-            return {"names": list(jobs), "comparison": compare(*chosen) if chosen[1:] else None}
+            chosen = [_compared(past, jobs, query, side) for side in "ab" if query.get(side)]
+            return {"names": jobs, "comparison": compare(*chosen) if chosen[1:] else None}
         case "ci":
             return _ci(results, query)
     raise _NotFound("There is no such page.")
@@ -90,6 +100,21 @@ def _job(past: BucketPast, name: str, period: Period | None, now: float) -> dict
         begins = archive_in_words(past.results.archive_begins(name))
         raise _NotFound(f"The archive has no events of {name} {period.in_words()}. {begins}")
     return {"jobs": [job_view(snapshot, past.results.ledger(snapshot.job), now=now)]}
+
+
+def _compared(
+    past: BucketPast, jobs: Mapping[str, JobSnapshot], query: Mapping[str, str], side: str
+) -> JobSnapshot:
+    """The job's present run, unless a period is given for that side."""
+    if (name := query[side]) not in jobs:
+        raise _NotFound(f"There is no job named {name}.")
+    if not (between := query.get(f"{side}_period")):
+        return jobs[name]
+    since, _, until = between.partition("/")
+    period = _period({"since": since, "until": until})
+    if found := past.during(name, period):
+        return found.snapshot
+    raise _NotFound(f"The archive has no events of {name} {period.in_words()}.")
 
 
 def _ci(results: Results, query: Mapping[str, str]) -> dict[str, Any]:

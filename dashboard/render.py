@@ -1,25 +1,35 @@
-"""Pages from templates. Everything is escaped, and a page has no script and loads nothing."""
+"""Pages from templates. Everything is escaped, and a page loads nothing."""
 
+import base64
+import hashlib
 import shlex
 from collections.abc import Sequence
 from functools import cache
 from statistics import median
 
 import jinja2
+from markupsafe import Markup
 
 from goodstream.accounting.states import OVER
 from goodstream.analysis import speed, words
+from goodstream.analysis.fleet import matching
 from goodstream.analysis.usage import Usage
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_duration, format_time, format_window, printable
 from goodstream.dashboard.charts import RANK_SHADES
-from goodstream.dashboard.links import Links
+from goodstream.dashboard.links import Links, between
 from goodstream.dashboard.usage import costliest_causes
 
+# The only script that a page may run. A reload would clear what is being typed.
+_RELOAD = """setInterval(() => {
+  const isInUse = field => field === document.activeElement || field.value !== field.defaultValue;
+  if (![...document.querySelectorAll("input")].some(isInUse)) location.reload();
+}, 30000);"""
 _NO_VIEWS: dict[str, object] = {
     **dict.fromkeys(
-        ["fleet", "last_day", "usage", "names", "comparison", "suites", "matches", "test"]
+        ["fleet", "last_day", "usage", "names", "comparison", "suites", "matches", "test", "outage"]
     ),
+    "asks_again": False,
     "jobs": (),
     "environment": {},
 }
@@ -54,6 +64,8 @@ def _environment() -> jinja2.Environment:
         duration=format_duration,
         goodput=words.format_goodput,
         group=words.key_in_words,
+        value=words.group_in_words,
+        matching=matching,
         divergence=speed.divergence_in_words,
         speed_rows=speed.speed_rows,
         dollars=words.format_dollars,
@@ -76,6 +88,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         all_causes=Cause,
+        between=between,
+        reload_script=Markup(_RELOAD),
+        reload_hash=base64.b64encode(hashlib.sha256(_RELOAD.encode()).digest()).decode(),
         over=OVER,
         rank_shades=RANK_SHADES,
         upper_bound_words=words.UPPER_BOUND_WORDS,

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from goodstream.analysis.grouping import KEYS_IN_WORDS, Keys, order_for, parse_keys, usage_by
+from goodstream.analysis.grouping import (
+    KEYS_IN_WORDS,
+    Keys,
+    order_for,
+    parse_filters,
+    parse_keys,
+    usage_by,
+)
 from goodstream.analysis.hosts import judge_hosts
 from goodstream.analysis.past import BucketPast
 from goodstream.analysis.prices import Prices
@@ -14,7 +21,16 @@ from goodstream.analysis.usage_notes import Overview
 from goodstream.cli.arguments import PriceOption, parse_prices
 from goodstream.cli.errors import blaming, warn
 from goodstream.cli.logs import Chips, JobName, Labels, LogFlags, Pattern, Timezone
-from goodstream.cli.past import AskSlurm, OrBucket, Paths, Since, Until, open_past, parse_period
+from goodstream.cli.past import (
+    AskSlurm,
+    OrBucket,
+    Paths,
+    Since,
+    Until,
+    Where,
+    open_past,
+    parse_period,
+)
 from goodstream.cli.views.rows import AsCsv, AsJson, check_one_format, print_csv, print_json
 
 
@@ -27,6 +43,7 @@ def usage(
     by: Annotated[
         str, typer.Option(metavar="KEY[,KEY]", help=f"One or two of {KEYS_IN_WORDS}.")
     ] = "job",
+    where: Where = None,
     price: PriceOption = None,
     job: JobName = None,
     timezone: Timezone = None,
@@ -38,12 +55,14 @@ def usage(
 ) -> None:
     """Chip-hours, goodput, queue time and interruptions, from a bucket, logs or a scheduler."""
     check_one_format(as_json, as_csv)
+    with blaming("--where"):
+        filters = parse_filters(where or [])
     with blaming("--by"):
-        keys = parse_keys(by)
+        keys = parse_keys(by, filters)
     period, prices = parse_period(since, until, slurm), parse_prices(price)
     flags = LogFlags(job, timezone, pattern, chips, labels)
     with open_past(paths, bucket, flags, period if slurm else None) as past:
-        overview = Overview(past, period, prices)
+        overview = Overview(past, period, prices, filters)
     if as_json:
         print_json(usage_rows(overview.days, keys, prices))
     elif as_csv:

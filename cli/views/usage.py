@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 from rich.table import Table
 
-from goodstream.analysis.grouping import Keys
+from goodstream.analysis.grouping import KEYS_OF_TIME, Keys
 from goodstream.analysis.hosts import HostRow
 from goodstream.analysis.usage import Row, Usage
 from goodstream.analysis.words import (
@@ -51,7 +51,7 @@ def usage_table(groups: Sequence[Usage], total: Usage, keys: Keys, has_prices: b
     table.columns[0].header = literal(", ".join(keys))
     for group in groups[:MOST_ROWS]:
         cells = {heading: cell(group) for heading, cell in columns.items()}
-        if {"cause", "reason"} & set(keys):
+        if KEYS_OF_TIME.intersection(keys):
             # That is a part of the time, with no goodput of its own.
             cells["Goodput"] = ""
         table.add_row(literal(key_in_words(group, keys)), *cells.values())

@@ -127,7 +127,7 @@ def test_replay_reads_the_archive_and_lists_earlier_runs(month):
 
 
 def test_duckdb_runs_the_manuals_query(month):
-    (query,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/history.md").read_text(), re.DOTALL)
+    (query,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)
     settings = {"autoinstall_known_extensions": False, "file_search_path": str(month[0])}
     rows = duckdb.connect(config=settings).sql(query).fetchall()
     expected = hours(lines("usage", "--bucket", month[0], "--by", "label:team"))
@@ -175,7 +175,7 @@ def test_compare_puts_the_largest_difference_first(month):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("usage --by team", "--by: 'team' is not job, cause, reason, host,"),
+        ("usage --by team", "--by: 'team' is not job, part, cause, reason, host,"),
         ("usage --since yesterday", "--since or --until: 'yesterday' is not a time"),
         ("usage --since 2026", "write a date as 2026-01-31"),
         ("usage --until 20260531", "write a date as 2026-01-31"),

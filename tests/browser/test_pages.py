@@ -1,26 +1,17 @@
-"""The report and the live dashboard in headless Chromium, found on PATH or in $CHROMIUM."""
+"""The report and the live dashboard in a browser."""
 
-import os
-import shutil
+import json
 import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from support.bucket import dashboard, store_job, store_runs
 from support.commands import goodstream
+from support.ledgers import event
 from support.simulated.simulator import SimulatedJob, eventful_job
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'</title></svg>&amp;"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "install Chromium, or set CHROMIUM to its path"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture(scope="module", params=["report", "live"])
@@ -43,12 +34,12 @@ def address(request, tmp_path_factory):
 def test_following_the_links(browser, address, scheme, width):
     page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
     complaints, loaded = [], []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda complaint: complaints.append(complaint))
+    for kind in ("console", "pageerror", "dialog"):
+        page.on(kind, lambda complaint: complaints.append(complaint))
     page.on("request", lambda request: loaded.append(request.resource_type))
 
     def check_page():
-        assert page.locator("img, script").count() == 0
+        assert page.locator("img, script:not(#reload)").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
     page.goto(address)
@@ -98,9 +89,9 @@ def test_the_past_usage_and_a_comparison(browser, history, width, scheme):
     def follow(link, heading):
         link.click()
         expect(page.locator("h1")).to_contain_text(heading)
-        assert page.locator("img, script").count() == 0
+        assert page.locator("img, script:not(#reload)").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        for table in page.locator("table.fit:visible").all():
+        for table in page.locator("table.cards:visible").all():
             assert table.bounding_box()["width"] <= width - 32
 
     def link(name):
@@ -108,7 +99,7 @@ def test_the_past_usage_and_a_comparison(browser, history, width, scheme):
 
     page.goto(history[0])
     follow(link("Pause reloading"), "Fleet")
-    assert page.locator("meta[http-equiv=refresh]").count() == 0
+    assert page.locator("#reload").count() == 0
     follow(link("30d"), "Fleet")
     follow(link(HOSTILE), HOSTILE)
     assert "since=30d" in page.url
@@ -124,15 +115,19 @@ def test_the_past_usage_and_a_comparison(browser, history, width, scheme):
     expect(page.locator("main")).to_contain_text("Step 49")
 
     follow(link("Compare with another job"), "Compare")
-    page.get_by_label("Second job").select_option("other")
+    page.get_by_label("Second job", exact=True).select_option("other")
     follow(page.get_by_role("button", name="Compare"), "Compare")
-    expect(page.locator("tbody tr").nth(2)).to_contain_text("Step time")
+    # The run that was chosen is compared, and not the job's present one.
+    expect(page.locator("tbody tr").nth(1)).to_contain_text("1h 42m")
+    page.get_by_label("First job's run").select_option(label="Its present run")
+    follow(page.get_by_role("button", name="Compare"), "Compare")
+    expect(page.locator("tbody tr").nth(1)).not_to_contain_text("1h 42m")
 
     follow(link("Usage"), "Usage")
-    assert page.get_by_role("cell", name=HOSTILE, exact=True).is_visible()
+    assert page.locator(".groups").get_by_role("link", name=HOSTILE, exact=True).is_visible()
     assert page.get_by_role("img", name="Lost chip-hours by day").locator(".stack g").count() > 10
     follow(link("cause"), "Usage")
-    expect(page.locator("tbody tr").first).to_contain_text("Wasted steps")
+    expect(page.locator(".groups tbody tr").first).to_contain_text("Wasted steps")
     page.get_by_label("Since").fill("1d")
     follow(page.get_by_role("button", name="Show"), "Usage")
     assert "by=cause" in page.url
@@ -149,3 +144,42 @@ def test_a_printed_report_has_all_of_it(browser, history):
     swatch = page.locator(".swatch").first
     assert swatch.evaluate("each => getComputedStyle(each).printColorAdjust") == "exact"
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+
+
+def test_a_page_reloads_unless_something_is_being_typed(browser, history):
+    page = browser.new_page()
+    page.clock.install()
+    page.goto(history[0])
+    with page.expect_navigation():
+        page.clock.run_for(31_000)
+    page.wait_for_load_state()
+    page.get_by_label("Since").fill("2026-0")
+    page.locator("h1").click()
+    page.evaluate("window.isSamePage = true")
+    page.clock.run_for(95_000)
+    assert page.evaluate("window.isSamePage")
+    expect(page.get_by_label("Since")).to_have_value("2026-0")
+
+    page.get_by_role("button", name="Show").click()
+    expect(page.locator(".warning")).to_contain_text("'2026-0' is not a time")
+    page.get_by_label("Since").fill("30d")
+    page.get_by_role("button", name="Show").click()
+    expect(page.locator("h1")).to_have_text("Fleet")
+
+
+@pytest.mark.parametrize("width", [1024, 375])
+def test_a_fleet_of_hundreds_fits_and_can_be_searched(browser, tmp_path, width):
+    job = SimulatedJob().start().train(99, save_every=50).crash(900).start(50).train(9)
+    told = event(job.now, "FAILURE", failure={"reason": "collective_timeout"})
+    snapshot = store_job(tmp_path, job.crash(7_000), told, chips=4_096)
+    for number in range(300):
+        name = f"pretraining-llama-70b-long-context-{number}"
+        (tmp_path / f"jobs/{name}.json").write_text(json.dumps(snapshot | {"job": name}))
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    with dashboard(tmp_path) as address:
+        page.goto(address)
+        assert page.locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+        assert page.locator("tbody tr").first.locator("td:visible").count() == 10
+        page.get_by_label("Find jobs").fill("DOWN context-29")
+        page.get_by_role("button", name="Find").click()
+        expect(page.locator("tbody tr")).to_have_count(11)

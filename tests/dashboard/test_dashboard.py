@@ -1,14 +1,17 @@
 """What the pages say. tests/browser checks how they behave in Chromium."""
 
+import html
 import re
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 
+from goodstream.common.periods import parse_time
 from goodstream.protos.events_pb2 import EventBatch
-from support.bucket import dashboard, get, store_job, store_runs, words
+from support.bucket import dashboard, get, store_events, store_job, store_runs, words
 from support.commands import goodstream
-from support.ledgers import event, write_log
+from support.ledgers import event, steps, write_log
 from support.simulated.simulator import EPOCH, SimulatedJob, eventful_job
 
 
@@ -194,6 +197,44 @@ def test_a_long_jobs_outage_comes_first_and_failed_starts_are_one_outage(tmp_pat
     assert re.search(r"What to change 52m \S+ points Find out why", text)
     assert re.search(r"newest first .* restart 0 0s 5h 2m .* 151 starts, the last at 2026", text)
     assert "151 starts" in goodstream("status", "job", "--bucket", tmp_path).stdout
+
+
+@pytest.mark.parametrize("pause_seconds", [0.002, 0.3, 5_000])
+def test_an_earlier_runs_link_opens_that_run(tmp_path, pause_seconds):
+    ended = EPOCH + 60.25
+    events = [event(EPOCH, "JOB_START"), *steps(EPOCH + 10, 0, 50)]
+    events += (
+        event(ended, "JOB_END", outcome="SUCCEEDED"),
+        event(ended + pause_seconds, "JOB_START"),
+    )
+    events += steps(ended + pause_seconds + 10, 0, 200)
+    store_events(tmp_path, events, ended + pause_seconds + 210)
+    with dashboard(tmp_path) as address:
+        page = urlopen(address + "job?name=job").read().decode()
+        link = re.search(r'href="\./([^"]+)"', page.partition("Earlier runs")[2])[1]
+        text = get(address + html.unescape(link))[1]
+    assert ("job finished" in text, "Step 49 " in text) == (True, True)
+
+
+def test_the_worst_outage_is_labelled_on_a_phone_and_each_has_its_end(tmp_path):
+    job = SimulatedJob(step_seconds=36, jitter=0).start().train(100, 100).crash(120).start(100)
+    job.train(900, 100).crash(7_200).start(1_000).train(10).crash(600)
+    store_job(tmp_path, job)
+    with dashboard(tmp_path) as address:
+        page = urlopen(address + "job?name=job").read().decode()
+    narrow = re.search(r'<svg class="chart narrow".*?</svg>', page, re.DOTALL)[0]
+    assert "2h down" in words(narrow)
+    stopped, restarted = re.search(r"Why (.{19}) (.{19}) restart .*? 2h ", words(page)).groups()
+    assert parse_time(restarted, is_utc=True) - parse_time(stopped, is_utc=True) == 7_200
+
+
+def test_a_comparison_puts_the_largest_difference_first(tmp_path):
+    store_job(tmp_path, SimulatedJob("a", step_seconds=10).start().train(1_000))
+    slower = SimulatedJob("b", step_seconds=20).start().train(250, 250).crash(9_000)
+    store_job(tmp_path, slower.start(250).train(250))
+    with dashboard(tmp_path) as address:
+        text = get(address + "compare?a=a&b=b")[1]
+    assert text.index("Outage") < text.index("Step time") < text.index("Compilation")
 
 
 def test_the_first_page_says_what_to_do_and_a_stale_one_what_is_missing(tmp_path):

@@ -55,7 +55,7 @@ def store_runs(folder, flavor, runs):
 def words(page):
     """The visible text, with single spaces."""
     return " ".join(
-        html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", page, flags=re.S)).split()
+        html.unescape(re.sub(r"<(style|script)\b.*?</\1>|<[^>]+>", " ", page, flags=re.S)).split()
     )
 
 
@@ -68,9 +68,9 @@ def get(address, **headers):
 
 
 @contextmanager
-def dashboard(folder):
+def dashboard(folder, *flags):
     """Yields its address."""
-    command = [*GOODSTREAM, "dashboard", "--bucket", folder, "--port", "0"]
+    command = [*GOODSTREAM, "dashboard", "--bucket", folder, "--port", "0", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().strip()
