@@ -179,6 +179,13 @@ def format_usage(usage: Usage, part: str) -> str:
     return " + ".join(shown) or "-"
 
 
+def format_in_unit(usage: Usage, part: str, unit: str) -> str:
+    """As `format_usage`, for a headline. It has no room for plain hours beside chip-hours."""
+    if unit == "chip-hours":
+        usage = Usage(chip_hours=usage.chip_hours)
+    return format_usage(usage, part) if usage.main_hours.total else "0"
+
+
 def format_straggling(usage: Usage) -> str:
     """What a host's stragglers cost their jobs, marked as in `format_usage`."""
     both = (usage.chip_hours.straggling, ""), (usage.hours_without_chips.straggling, " h")

@@ -72,6 +72,7 @@ def _environment() -> jinja2.Environment:
         plain_hours=words.format_hours,
         reliability=words.reliability,
         hours=words.format_usage,
+        in_unit=words.format_in_unit,
         percent=words.goodput_of,
         restarts=words.restarts_of,
         usage=Usage.of,
