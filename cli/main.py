@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from goodstream.cli.errors import BAD_INPUT, UsageError
+from goodstream.cli.help import Command
 from goodstream.ingest.reader import LogError
 from goodstream.storage.bucket import BucketError
 
@@ -66,14 +67,21 @@ def _goodstream(
 
 
 def main() -> None:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_goodstream)
     # Importing only the named command keeps start-up short.
     for name in [name for name in COMMANDS if name in sys.argv[1:2]] or COMMANDS:
         identifier = name.replace("-", "_")
         package = "goodstream.cli.commands" + (".cloud" if name in _OF_THE_CLOUD else "")
         command = getattr(import_module(f"{package}.{identifier}"), identifier)
-        app.command(name, context_settings=_PASS_THROUGH.get(name))(command)
+        # Left to itself, the list of commands would cut each summary short.
+        summary, settings = (command.__doc__ or "").partition("\n")[0], _PASS_THROUGH.get(name)
+        app.command(name, cls=Command, short_help=summary, context_settings=settings)(command)
     try:
         app(prog_name="goodstream")
     except (UsageError, BucketError, LogError) as error:

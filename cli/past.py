@@ -20,7 +20,7 @@ from goodstream.ingest.schedulers.poll_slurm import ask_sacct
 from goodstream.storage.bucket import BUCKET_VARIABLE
 from goodstream.storage.results import Results
 
-Paths = Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help=LOGS_HELP)]
+Paths = Annotated[list[Path] | None, typer.Argument(metavar="PATH", help=LOGS_HELP)]
 OrBucket = Annotated[
     str | None, typer.Option(metavar="B", help=BUCKET_HELP, show_default=f"${BUCKET_VARIABLE}")
 ]

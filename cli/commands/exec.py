@@ -20,7 +20,7 @@ from goodstream.trainers.log import warn
 
 def exec(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the trainer.")
+        list[str], typer.Argument(metavar="-- COMMAND", help="What starts the trainer.")
     ],
     job: Annotated[
         str | None,

@@ -59,7 +59,7 @@ def publish(
     ],
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PATH]...", help=LOGS_HELP, show_default="the spool"),
+        typer.Argument(metavar="PATH", help=LOGS_HELP, show_default="the spool"),
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep reading growing and new files, until Ctrl-C.")

@@ -28,7 +28,7 @@ from goodstream.cli.views.json_lines import print_json_lines
 
 
 def replay(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help=LOGS_HELP)],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help=LOGS_HELP)],
     as_of: AsOf = None,
     job: JobName = None,
     timezone: Timezone = None,
@@ -37,7 +37,11 @@ def replay(
     labels: Labels = None,
     windows: Annotated[
         str | None,
-        typer.Option(metavar="LIST", show_default=f"the job's own, else {DEFAULT_WINDOWS}"),
+        typer.Option(
+            metavar="LIST",
+            help="The sliding windows' sizes.",
+            show_default=f"the job's own, else {DEFAULT_WINDOWS}",
+        ),
     ] = None,
     exclude: Annotated[
         list[str] | None,

@@ -36,7 +36,7 @@ from goodstream.storage.results import Results
 
 
 def report(
-    out: Annotated[Path, typer.Option(metavar="FILE.html")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="Where to write it.")],
     logs: Paths = None,
     bucket: OrBucket = None,
     as_of: AsOf = None,
