@@ -11,7 +11,7 @@ from goodstream.analysis.words import UPPER_BOUND_WORDS
 from goodstream.cli.errors import UsageError
 from goodstream.cli.logs import Chips, JobName, Labels, LogFlags, Pattern, Timezone
 from goodstream.cli.past import OrBucket, Paths, open_past
-from goodstream.common.formatting import format_duration
+from goodstream.common.formatting import format_duration, printable
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
 
@@ -64,12 +64,11 @@ def _folders_named(name: str, paths: list[Path]) -> list[Path]:
 def _print_table(comparison: comparisons.Comparison) -> None:
     from rich.console import Console
 
-    from goodstream.cli.views.text import literal, table_of
+    from goodstream.cli.views.table import Table
+    from goodstream.cli.views.text import literal
 
     jobs = comparison.jobs
-    table = table_of("", "", "", "Difference")
-    for column, snapshot in zip(table.columns[1:], jobs, strict=False):
-        column.header = literal(snapshot.job)
+    table = Table("", *(printable(each.job) for each in jobs), "Difference")
     table.add_row("Elapsed", *(format_duration(each.cumulative.elapsed_seconds) for each in jobs))
     table.add_row(*comparison.goodput_in_words(), style="bold")
     for difference in comparison.differences:

@@ -14,7 +14,7 @@ from goodstream.analysis.usage import Usage, total_of
 from goodstream.analysis.words import format_hours, group_in_words
 from goodstream.cli.demo.simulated import PREFIX
 from goodstream.cli.views.job import jobs_table
-from goodstream.cli.views.text import table_of
+from goodstream.cli.views.table import Table
 from goodstream.common.periods import Period
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 
@@ -42,7 +42,7 @@ def print_fleet(jobs: Sequence[JobSnapshot], past: BucketPast) -> None:
 
 def _print_parts(parts: Sequence[Usage], console: Console) -> None:
     total = total_of(parts).chip_hours.total
-    table = table_of("", "Chip-hours", "Share")
+    table = Table("", "Chip-hours", "Share")
     for part in parts:
         if hours := part.chip_hours.total:
             name = group_in_words(part.group, "part")

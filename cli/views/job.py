@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 
 from rich.console import Console, Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from goodstream.accounting.states import OVER, State
@@ -29,7 +28,8 @@ from goodstream.analysis.words import (
     restarts_of,
     state_in_words,
 )
-from goodstream.cli.views.text import literal, table_of
+from goodstream.cli.views.table import Table
+from goodstream.cli.views.text import literal
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_duration, format_time, format_window, printable
 from goodstream.common.reasons import Reason
@@ -44,7 +44,6 @@ _STATE_STYLES: dict[str, str] = {
     STALE: "red",
 }
 _SHOWN = 5
-_WHOLE_NAME_CHARS = 20
 
 
 def print_jobs(snapshots: Iterable[JobSnapshot]) -> None:
@@ -91,10 +90,10 @@ def job_details(snapshot: JobSnapshot) -> RenderableType:
 
 def jobs_table(fleet: Fleet) -> RenderableType:
     """A row for each job, worst first, with the four windows that most jobs have."""
-    table = table_of("Job", "State", *map(format_window, fleet.windows), "Run", "Largest cause")
-    # Every column counts in a terminal of 80.
-    table.show_edge = table.pad_edge = False
-    table.columns[0].no_wrap = max(len(row.snapshot.job) for row in fleet.rows) <= _WHOLE_NAME_CHARS
+    headings = "Job", "State", *map(format_window, fleet.windows), "Run", "Largest cause"
+    # The shortest window and the longest always show.
+    between = range(len(fleet.windows), 2, -1)
+    table = Table(*headings, left=(0, 1, len(headings) - 1), optional=between)
     table.caption = "Name a job for its breakdown, advice and warnings (!)."
     if fleet.usage.goodput_is_upper_bound:
         table.caption += f" {UPPER_BOUND_WORDS}"
@@ -102,10 +101,11 @@ def jobs_table(fleet: Fleet) -> RenderableType:
         snapshot = row.snapshot
         table.add_row(
             literal(snapshot.job + (" (!)" if snapshot.warnings else "")),
-            _state_and_reason(row),
+            _state(snapshot),
             *map(format_goodput, row.goodput.values()),
             format_goodput(snapshot.cumulative),
             literal(in_words(row.largest_cause or "")),
+            note=_trouble(row),
         )
     return table
 
@@ -114,7 +114,9 @@ def _headline(snapshot: JobSnapshot) -> Text:
     name = literal(snapshot.job)
     name.stylize("bold")
     line = Text.assemble(name, ": ", _state(snapshot))
-    if snapshot.HasField("highest_surviving_step"):
+    # A sparse log's last step may lie short of the end, which the line of progress gives.
+    is_done = snapshot.state == State.FINISHED and snapshot.settings.target_steps
+    if snapshot.HasField("highest_surviving_step") and not is_done:
         line.append(f" at step {snapshot.highest_surviving_step:,}")
         if snapshot.state not in (State.TRAINING, *OVER):
             line.append(
@@ -126,7 +128,7 @@ def _headline(snapshot: JobSnapshot) -> Text:
 def _breakdown(snapshot: JobSnapshot) -> Table:
     sizes = sorted(snapshot.windows)
     columns = [*(snapshot.windows[size] for size in sizes), snapshot.cumulative]
-    table = table_of("", *map(format_window, sizes), "Run")
+    table = Table("", *map(format_window, sizes), "Run")
     if any(figures.goodput_is_upper_bound for figures in columns):
         table.caption = UPPER_BOUND_WORDS
 
@@ -160,7 +162,9 @@ def _breakdown(snapshot: JobSnapshot) -> Table:
 
 
 def _disruptions(snapshot: JobSnapshot) -> Table:
-    table = table_of("Disrupted (UTC)", "Why", "Steps lost", "Work lost", "Down", "To first step")
+    table = Table(
+        "Disrupted (UTC)", "Why", "Steps lost", "Work lost", "Down", "To first step", left=(0, 1)
+    )
     shown = outages_of(snapshot)[-_SHOWN:]
     for outage in shown:
         record, starting = outage.first, outage.seconds_to_first_step
@@ -170,7 +174,7 @@ def _disruptions(snapshot: JobSnapshot) -> Table:
             at_least(record, f"{record.steps_lost:,}"),
             format_duration(record.seconds_lost),
             format_duration(outage.seconds_down)
-            + f"\n{outage.tries:,} starts" * (outage.tries > 1),
+            + f" ({outage.tries:,} starts)" * (outage.tries > 1),
             "-" if starting is None else format_duration(starting),
         )
     if (count := sum(outage.tries for outage in shown)) < restarts_of(snapshot):
@@ -179,7 +183,7 @@ def _disruptions(snapshot: JobSnapshot) -> Table:
 
 
 def _earlier_runs(snapshot: JobSnapshot) -> Table:
-    table = table_of("Earlier run (UTC)", "Its end", "State", "Steps", "Goodput")
+    table = Table("Earlier run (UTC)", "Its end", "State", "Steps", "Goodput")
     for run in snapshot.earlier_runs:
         table.add_row(
             format_time(run.started_at),
@@ -192,13 +196,10 @@ def _earlier_runs(snapshot: JobSnapshot) -> Table:
     return table
 
 
-def _state_and_reason(row: FleetRow) -> Text:
-    lines = [_state(row.snapshot)]
-    if row.halted_seconds is not None:
-        lines.append(Text(f"for {format_duration(row.halted_seconds)}"))
-    if reason := present_reason(row.snapshot):
-        lines.append(literal(reason))
-    return Text("\n").join(lines)
+def _trouble(row: FleetRow) -> Text:
+    """As in "for 5m: out of memory". Empty for a job that trains as it should."""
+    halted = "" if row.halted_seconds is None else f"for {format_duration(row.halted_seconds)}"
+    return literal(": ".join(filter(None, [halted, present_reason(row.snapshot)])))
 
 
 def _state(snapshot: JobSnapshot) -> Text:

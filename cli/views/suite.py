@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 from rich.console import RenderableType
 
-from goodstream.cli.views.text import literal, table_of
+from goodstream.cli.views.table import Table
+from goodstream.cli.views.text import literal
 from goodstream.common.formatting import format_duration, format_window
 from goodstream.protos.suite_pb2 import SuiteFigures, SuiteSnapshot
 
 
 def suites_table(snapshots: Sequence[SuiteSnapshot]) -> RenderableType:
     """A row for each flavor and window."""
-    table = table_of("Flavor", "Window", "Runs", "Last", "Mean", "Median", "p95")
+    table = Table("Flavor", "Window", "Runs", "Last", "Mean", "Median", "p95")
     table.title = "Test suites on main"
     for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.flavor):
         for row, (window, figures) in enumerate(sorted(snapshot.windows.items())):
             flavor = literal(snapshot.flavor if row == 0 else "")
             table.add_row(flavor, format_window(window), *_cells(figures))
-        table.add_section()
     if any(figures.incomplete_runs for each in snapshots for figures in each.windows.values()):
         table.caption = "(+n): incomplete runs, which the durations leave out"
     return table

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from rich.console import Console
-from rich.table import Table
 
 from goodstream.analysis.grouping import KEYS_OF_TIME, Keys
 from goodstream.analysis.hosts import HostRow
@@ -21,7 +20,9 @@ from goodstream.analysis.words import (
     reason_in_words,
     reliability,
 )
-from goodstream.cli.views.text import literal, table_of
+from goodstream.cli.views.table import Table
+from goodstream.cli.views.text import literal
+from goodstream.common.formatting import printable
 
 # `--json` and `--csv` have all.
 MOST_ROWS = 200
@@ -47,8 +48,7 @@ def usage_table(groups: Sequence[Usage], total: Usage, keys: Keys, has_prices: b
         columns["Straggling"] = format_straggling
     if has_prices:
         columns["Cost"] = lambda group: format_dollars(group.costs[0])
-    table = table_of("", *columns)
-    table.columns[0].header = literal(", ".join(keys))
+    table = Table(printable(", ".join(keys)), *columns)
     for group in groups[:MOST_ROWS]:
         cells = {heading: cell(group) for heading, cell in columns.items()}
         if KEYS_OF_TIME.intersection(keys):
@@ -57,16 +57,13 @@ def usage_table(groups: Sequence[Usage], total: Usage, keys: Keys, has_prices: b
         table.add_row(literal(key_in_words(group, keys)), *cells.values())
     table.add_row(total.group, *(cell(total) for cell in columns.values()), style="bold")
     notes = [UPPER_BOUND_WORDS] * total.goodput_is_upper_bound + [_MORE] * bool(groups[MOST_ROWS:])
-    table.caption = " ".join(notes) or None
+    table.caption = " ".join(notes)
     return table
 
 
 def hosts_table(hosts: Sequence[HostRow], total: Usage) -> Table:
     unit = total.unit.capitalize()
-    table = table_of("Host", unit, "Interruptions", "Hardware", "Suspected", "Expected")
-    table.add_column("Straggling", justify="right")
-    # Every column counts in a terminal of 80.
-    table.show_edge = table.pad_edge = False
+    table = Table("Host", unit, "Interruptions", "Hardware", "Suspected", "Expected", "Straggling")
     for host in hosts[:MOST_ROWS]:
         table.add_row(
             literal(host.usage.group + (" (!)" if host.fails_too_often else "")),
@@ -80,7 +77,9 @@ def hosts_table(hosts: Sequence[HostRow], total: Usage) -> Table:
 
 
 def print_failures(rows: Sequence[Row]) -> None:
-    table = table_of("Time (UTC)", "Job", "Reason", "Host", "Chip-hours lost", "Cost", "Recovery")
+    headings = "Time (UTC)", "Job", "Reason", "Host", "Chip-hours lost", "Recovery"
+    has_costs = any(row["cost"] is not None for row in rows)
+    table = Table(*headings, *["Cost"] * has_costs, left=range(4))
     for row in rows[-MOST_ROWS:]:
         lost, cost, recovery = row["lost_chip_hours"], row["cost"], row["hours_to_recover"]
         table.add_row(
@@ -89,8 +88,8 @@ def print_failures(rows: Sequence[Row]) -> None:
             literal(reason_in_words(str(row["reason"]))),
             literal(str(row["host"] or "-")),
             "-" if lost is None else format_hours(float(lost)),
-            format_dollars(None if cost is None else float(cost)),
             format_mean(None if recovery is None else float(recovery)),
+            *[format_dollars(None if cost is None else float(cost))] * has_costs,
         )
-    table.caption = _MORE if rows[MOST_ROWS:] else None
+    table.caption = _MORE if rows[MOST_ROWS:] else ""
     Console().print(table)
