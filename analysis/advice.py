@@ -15,6 +15,8 @@ from goodstream.common.formatting import format_duration as duration
 from goodstream.common.formatting import format_time, format_window
 from goodstream.common.periods import Period
 from goodstream.common.reasons import NOTICES, Reason
+from goodstream.ingest.logs.text.formats import MAXTEXT, MEGATRON, TORCHTITAN
+from goodstream.ingest.logs.text.hugging_face import HUGGING_FACE
 from goodstream.protos.snapshot_pb2 import Disruption, Failure, Figures, JobSnapshot
 from goodstream.storage.health import given_up_at
 
@@ -118,7 +120,7 @@ def advise(snapshot: JobSnapshot, period: Period | None = None) -> list[Advice]:
             not_resuming
             or _checkpoint_interval(recent if recent.failures >= _MIN_FAILURES else run)
         ),
-        *_repeated_compilation(recent),
+        *_repeated_compilation(snapshot, recent),
         *_recompiling(recent),
         *_slow_restarts(recent),
         *_input_bound(recent, snapshot.device_clock or snapshot.settings.measures_waits),
@@ -251,7 +253,7 @@ def _checkpoint_interval(period: _Period) -> Iterator[Advice]:
     )
 
 
-def _repeated_compilation(period: _Period) -> Iterator[Advice]:
+def _repeated_compilation(snapshot: JobSnapshot, period: _Period) -> Iterator[Advice]:
     recompiling = sum(each.seconds for each in period.figures.recompilations)
     compiling = period.badput(Cause.PROGRAM_STARTUP) - recompiling
     starts = period.count([r for r in period.disruptions if r.HasField("seconds_to_first_step")])
@@ -260,10 +262,20 @@ def _repeated_compilation(period: _Period) -> Iterator[Advice]:
     if (again := starts - period.has_start) > 0:
         yield from period.advice(
             compiling * again / starts,
-            "Keep compiled programs across restarts, as with jax_compilation_cache_dir.",
+            f"Keep compiled programs across restarts, {_how_to_cache(snapshot)}.",
             f"Over {period.name} the job compiled at {starts:,} starts, for "
             f"{duration(compiling / starts)} each.",
         )
+
+
+def _how_to_cache(snapshot: JobSnapshot) -> str:
+    """Only some logs show which framework a job uses."""
+    log_format = snapshot.settings.log_format
+    if log_format == MAXTEXT.name:
+        return "as with jax_compilation_cache_dir"
+    if log_format in (MEGATRON.name, TORCHTITAN.name, HUGGING_FACE.name):
+        return "as with TORCHINDUCTOR_CACHE_DIR and TRITON_CACHE_DIR on a disk that lasts"
+    return "by putting the compiler's cache on a disk that lasts"
 
 
 def _recompiling(period: _Period) -> Iterator[Advice]:

@@ -8,10 +8,12 @@ from goodstream.analysis.advice import advise
 from goodstream.analysis.past import BucketPast
 from goodstream.common.periods import Period
 from goodstream.storage.results import Results
+from support import in_process
 from support.bucket import store_job
 from support.commands import goodstream
 from support.ledgers import events_of, replayed, settings
 from support.simulated.host_and_device import HostAndDevice
+from support.simulated.outputs import MaxText, Megatron, Titan
 from support.simulated.simulator import SAVE, SimulatedJob
 
 STEP_SECONDS = 20
@@ -194,3 +196,22 @@ def test_a_job_without_saves_is_told_how_its_source_would_show_them(source, word
         job.train(1500).crash(60).start()
     events = [*events_of(job.train(1500)), settings(job.now, **source)]
     assert words in advise(replayed(events, job.now))[0].evidence
+
+
+@pytest.mark.parametrize(
+    ("trainer", "cache"),
+    [(Titan, "TORCHINDUCTOR"), (Megatron, "TORCHINDUCTOR"), (MaxText, "jax_compilation")],
+)
+def test_advice_on_a_log_that_resumed_four_times_fits_its_trainer(tmp_path, trainer, cache):
+    log = trainer(target=10_000)
+    for attempt in range(5):
+        log.start(resumed=200 * attempt)
+        log.train(1, seconds=400)
+        log.train(300, seconds=5)
+        log.wait(60)
+    log.write(tmp_path / "train.log")
+    shown = in_process.goodstream("replay", tmp_path, "--timezone", "UTC").stdout
+    advice = " ".join(shown.partition("Advice")[2].split())
+    assert "This log does not show saves" in advice
+    assert "cloud_logger" not in advice
+    assert re.findall("TORCHINDUCTOR|jax_compilation", advice) == [cache]
