@@ -107,10 +107,11 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
             yield event
     if logs.notes.skipped:
         warn(f"entries skipped because they are not goodput events: {logs.notes.skipped}")
-    unused = []
+    unused, has_problem = [], False
     for file, problem in logs.without_steps():
         if problem:
             warn(f"{file.path}: skipped step lines, since {problem}")
+            has_problem = True
         else:
             unused.append(file.path)
     untimed = [
@@ -122,7 +123,9 @@ def all_events(logs: Logs) -> Iterator[JobEvent]:
     for message in untimed:
         warn(message)
     if is_empty and not logs.has_scheduler:
-        raise UsageError(f"found no goodput events in {_some(logs.paths)}. {_what_is_read(logs)}")
+        # A file of a known format has been given its own reason.
+        hint = "" if has_problem and not unused else f". {_what_is_read(logs)}"
+        raise UsageError(f"found no goodput events in {_some(logs.paths)}{hint}")
     if unused:
         warn(f"found no steps in {_some(unused)}. {_what_is_read(logs)}")
     if logs.given_job and not logs.has_unnamed_files:

@@ -144,3 +144,12 @@ def test_the_table_shows_causes_and_keeps_names_as_text(tmp_path):
     assert r"[red]x[/red]\x1b[2J: finished at step 109" in table
     assert f"{EXPECTED['cumulative']['goodput_percent']:.1f}%" in table
     assert [line.split()[-2:] for line in table.splitlines() if "Outage" in line] == [["3m", "20s"]]
+
+
+def test_a_log_of_a_known_format_gets_its_reason_and_no_list_of_formats(tmp_path):
+    (tmp_path / "hf.log").write_text("{'loss': 2.1, 'learning_rate': 1e-05, 'epoch': 0.1}\n")
+    done = goodstream("replay", tmp_path)
+    assert (done.returncode, "they have no times" in done.stderr) == (2, True)
+    assert "The formats are" not in done.stderr
+    (tmp_path / "other.log").write_text("hello\n")
+    assert "The formats are" in goodstream("replay", tmp_path).stderr
