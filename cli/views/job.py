@@ -114,9 +114,10 @@ def _headline(snapshot: JobSnapshot) -> Text:
     name = literal(snapshot.job)
     name.stylize("bold")
     line = Text.assemble(name, ": ", _state(snapshot))
-    # A sparse log's last step may lie short of the end, which the line of progress gives.
-    is_done = snapshot.state == State.FINISHED and snapshot.settings.target_steps
-    if snapshot.HasField("highest_surviving_step") and not is_done:
+    # A sparse log's last step lies short of the end, and would contradict the line of progress.
+    is_short = snapshot.highest_surviving_step + 1 < snapshot.steps_done
+    is_left_out = is_short and snapshot.state == State.FINISHED and snapshot.settings.target_steps
+    if snapshot.HasField("highest_surviving_step") and not is_left_out:
         line.append(f" at step {snapshot.highest_surviving_step:,}")
         if snapshot.state not in (State.TRAINING, *OVER):
             line.append(
