@@ -10,7 +10,8 @@ from goodstream.common.hosts import hosts_in
 from goodstream.common.reasons import NOTICES, Reason
 from goodstream.protos.events_pb2 import EventBatch
 
-Allocation, Event = EventBatch.Allocation, EventBatch.Event
+Allocation = EventBatch.Allocation
+Event = EventBatch.Event
 
 PREFIX = "simulated-"
 FLAVOR = f"{PREFIX}tpu-unit"
@@ -187,7 +188,8 @@ def _unmonitored_jobs(now: float, chance: random.Random) -> Iterator[Allocation]
             ended = started + chance.uniform(10, 50) * _HOUR
             times = {"submitted": started - chance.uniform(0.5, 12) * _HOUR, "started": started}
             times |= {"ended": ended} if ended < now else {"seen": now}
-            yield _allocation(str(job_id), *next(kinds), hosts, **times)
+            name, team = next(kinds)
+            yield _allocation(str(job_id), name, team, hosts, **times)
             job_id, started = job_id + 1, ended + 60
 
 
