@@ -4,12 +4,15 @@ A run is as in recorded_runs.py. The candidate is a dictionary of seconds with a
 """
 
 import runpy
+import sys
 from datetime import datetime
 from pathlib import Path
 
 from goodstream.ci.gate.policy import Policy
 
-JudgedHistory = runpy.run_path(Path(__file__).parents[1] / "tests/support/gate.py")["JudgedHistory"]
+TESTS = Path(__file__).parents[1] / "tests"
+sys.path.append(str(TESTS))
+JudgedHistory = runpy.run_path(TESTS / "support/gate.py")["JudgedHistory"]
 
 # By flavor: the runs that are in its history, and that history.
 _known = {}
