@@ -32,7 +32,7 @@ demo: $(INSTALLED)
 
 # make deploy SUBSCRIPTION=projects/P/subscriptions/S BUCKET=gs://B REGION=R [FLAGS=--update]
 deploy: $(INSTALLED)
-	$(foreach name,SUBSCRIPTION BUCKET REGION,$(if $($(name)),,$(error Set $(name): see docs/service/deploy.md)))
+	$(foreach name,SUBSCRIPTION BUCKET REGION,$(if $($(name)),,$(error Set $(name): see docs/deploy.md)))
 	$(BIN)/goodstream run --runner DataflowRunner --subscription '$(SUBSCRIPTION)' \
 		--bucket '$(BUCKET)' --region '$(REGION)' $(FLAGS)
 

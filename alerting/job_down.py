@@ -1,4 +1,4 @@
-"""When a job's outage begins and ends for the chat, and what it cost. See docs/watch.md."""
+"""When a job's outage begins and ends for the chat, and what it cost. See docs/monitor.md."""
 
 from collections.abc import Sequence
 from itertools import pairwise

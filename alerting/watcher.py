@@ -1,4 +1,7 @@
-"""Reads the bucket, and tells a webhook what is new."""
+"""Reads the bucket, and tells a webhook what is new.
+
+It remembers what it has told in the bucket, so only a kill just after a post repeats a message.
+"""
 
 import threading
 import time

@@ -1,4 +1,9 @@
-"""The baseline file, for one flavor or many. docs/ci/ci.md describes the format."""
+"""The baseline file, for one flavor or many.
+
+Each top-level entry is the median of a test's recent times, as MaxText's tools expect. The key
+`goodstream` holds the recent runs, as `History` defines them. A file that would grow too large
+keeps fewer runs.
+"""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What `/metrics` says of a bucket. See docs/service/prometheus.md."""
+"""What `/metrics` says of a bucket. See docs/metrics.md."""
 
 import threading
 import time

@@ -1,4 +1,7 @@
-"""Runs the graph in this process, on Beam's BundleBasedDirectRunner with `patches`."""
+"""Runs the graph in this process, on Beam's BundleBasedDirectRunner with `patches`.
+
+It has one thread, so a service that hangs delays the ticks.
+"""
 
 import gc
 import logging

@@ -1,4 +1,10 @@
-"""A tick's policy, as pure functions. docs/architecture.md gives the reason for each rule."""
+"""A tick's policy, as pure functions.
+
+A point in Cloud Monitoring cannot be corrected, so a tick would rather say nothing than something
+false. Ticks follow publish time, so a backlog delays them instead of making every job look dead,
+and one that is far too late reports nothing. One that is ahead of the clock belongs to a drain: it
+saves the ledger and stops. Ticks also stop once a job has finished, or has been silent for a day.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto

@@ -1,4 +1,11 @@
-"""Sliding windows over keyed state. docs/architecture.md says why not `SlidingWindows`."""
+"""Sliding windows over keyed state.
+
+Beam's `SlidingWindows` would copy each event into 13,020 windows. It cannot change a closed window,
+as a rollback must. And it yields nothing for a silent job, which is the one to report on. So each
+job has a ledger in Beam's state, and a looping timer.
+
+A backup that cannot be fetched, or that a newer release wrote, is never overwritten.
+"""
 
 # Beam finds state and timers by their parameters' defaults.
 # ruff: noqa: B008

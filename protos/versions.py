@@ -1,4 +1,12 @@
-"""The versions of the stored formats. See docs/service/formats.md."""
+"""The versions of the stored formats.
+
+Later releases read every earlier version. Adding a field keeps the version, and any other change
+raises it. tests/formats/ has files of each version, which stand for what is in users' buckets:
+never regenerate them, and give a new version a new folder.
+
+A command that meets a newer version says so. The pipeline rejects newer events, leaves a newer
+ledger or baseline alone, and fails on newer Beam state until it is updated again.
+"""
 
 ARCHIVE_VERSION = 1
 BASELINE_VERSION = 1

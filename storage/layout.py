@@ -1,4 +1,23 @@
-"""The names of the objects in the bucket."""
+"""The names of the objects in the bucket.
+
+    jobs/<job>.json                 a job's snapshot: snapshot.proto
+    ledgers/<job>.pb                its ledger: ledger.proto
+    events/<job>/<day>/             its archive: archive.proto. `replay` reads a copy of it.
+    totals/day=<date>/<job>.jsonl   its hourly totals: totals.py
+    allocations/day=<date>/all.gz   schedulers' records: archive.proto
+    suites/<flavor>.json            a flavor's snapshot: suite.proto
+    baselines/<flavor>.json         its baseline: ci/baseline.py
+    health.json                     the pipeline's heartbeat: health.proto
+    settings.json                   the flags of `up` and `run`: stored_settings.py
+    rejects/<date>/                 what the pipeline could not use: rejects.py
+    watchers/                       what `watch` has told: watch_memory.py
+    removed/                        an empty object for each probe that was cleaned up
+    repairs/<job>.pb                a recount on its way to the pipeline: stream.proto
+    replaced/<time>/                what a recount replaced, and `rebuild --all`'s report.jsonl
+
+The schemas are in protos/schemas/. Names are percent-encoded. In a folder that ignores case, names
+that differ only in case share a file.
+"""
 
 import hashlib
 import time

@@ -1,6 +1,25 @@
 """The hourly totals in the bucket: JSON Lines, a file for each day and job.
 
-This is the one place that writes and parses them. docs/history.md has their columns.
+This is the one place that writes and parses them. For BigQuery, load them as newline-delimited
+JSON with Hive partitions and these types. A line that an earlier release wrote may lack a column.
+
+    STRING      job, accelerator_type, scheduler_id, scheduler_attempt
+    TIMESTAMP   run_started_at, started_at, ended_at
+    INT64       version, chips, disruptions, steps_completed, steps_lost, tokens
+    FLOAT64     elapsed_seconds, productive_seconds, uncharged_seconds, queued_seconds,
+                slow_seconds, imbalance_seconds
+    BOOL        has_goodput, goodput_is_upper_bound
+
+These are each an ARRAY of a STRUCT:
+
+    labels          key STRING, value STRING
+    badput          cause STRING, seconds FLOAT64
+    failures        reason STRING, seconds FLOAT64
+    stragglers      rank INT64, host STRING, seconds FLOAT64
+    interruptions   `at` TIMESTAMP, reason STRING, host STRING, rank INT64, lost_seconds FLOAT64,
+                    lost_chip_hours FLOAT64, recovery_seconds FLOAT64
+
+`chips` is null if it is unknown. An outage without chips is in `uncharged_seconds` alone.
 """
 
 from collections.abc import Iterable, Mapping

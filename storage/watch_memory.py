@@ -1,4 +1,4 @@
-"""What a watcher has told its webhook, as it is kept in the bucket. See docs/watch.md."""
+"""What a watcher has told its webhook, as it is kept in the bucket. See docs/monitor.md."""
 
 from collections.abc import Callable
 

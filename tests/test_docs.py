@@ -1,4 +1,9 @@
-"""The manual's links lead somewhere, its flags exist, and what can run locally does."""
+"""The manual's links lead somewhere, its flags exist, and its commands run.
+
+Each shell command runs here as it is written, with stand-ins for the bucket, the topic, the project
+and `sacct`, unless ELSEWHERE names what runs it. Of the Python, the fragments for Tunix and Hugging
+Face are only parsed, since they need a trainer around them.
+"""
 
 import json
 import os
@@ -6,6 +11,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 import tomllib
 from functools import cache
 from itertools import dropwhile, takewhile
@@ -18,25 +24,58 @@ from goodstream.ci.gate.policy import Policy
 from goodstream.cli.main import COMMANDS
 from goodstream.common.causes import Cause
 from goodstream.common.reasons import Reason
-from goodstream.protos.snapshot_pb2 import JobSnapshot
+from goodstream.local.broker import TOPIC, Broker
 from goodstream.trainers import GoodputConfig
+from support.bucket import store_job
 from support.ci import case, junit
 from support.commands import goodstream
 from support.ledgers import write_log
+from support.services.google_project import google_project
 from support.services.local_mode import eventually, up
-from support.simulated.outputs import Megatron
+from support.simulated.outputs import MaxText, Megatron
 from support.simulated.schedulers import pod, pod_list, row, sacct_text
 from support.simulated.simulator import SimulatedJob
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MONITOR = ROOT / "docs/monitor.md"
+DEPLOY = ROOT / "docs/deploy.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# These need Google Cloud or a scheduler, or run until they are stopped. Other tests cover them.
-NOT_LOCAL = re.compile(
-    r"gs://|projects/|gcloud|goodstream (up|demo|dashboard|watch)|--follow|^make |^export "
-    r"|--slurm|collect slurm|sacct --|^kubectl"
-)
+# By how it begins, each command that needs a real service or runs until it is stopped, and the file
+# and the test that run it. Those give it arguments of their own, so its flags are checked here.
+ELSEWHERE = {
+    "make demo": ("tests/test_demo.py", "test_the_sinks_agree_with_the_trainers_own_clock"),
+    "make test": (".ci/run", "make test"),
+    "SLURM_TIME_FORMAT=%s sacct": (
+        "tests/schedulers/test_slurm.py",
+        "test_the_manuals_sacct_command_gives_the_books",
+    ),
+    "goodstream collect slurm": (
+        "tests/schedulers/test_slurm.py",
+        "test_the_service_has_each_reason_and_the_fleets_reliability",
+    ),
+    "goodstream up --events": (
+        "tests/faults/test_shared_folder.py",
+        "test_a_restart_at_any_stage_loses_neither_a_record_nor_its_join",
+    ),
+    "goodstream publish llama/ --follow": (
+        "tests/cli/test_publish.py",
+        "test_up_and_follow_monitor_a_job_live",
+    ),
+    "goodstream watch": (
+        "tests/cli/test_watch.py",
+        "test_it_takes_the_variable_retries_and_ends_on_sigterm",
+    ),
+    "goodstream run --runner DataflowRunner": (
+        "tests/deploy/dataflow/test_submit.py",
+        "test_make_deploy_submits_a_streaming_engine_job_with_the_running_code",
+    ),
+    "goodstream probe": (
+        "tests/faults/test_probe.py",
+        "test_a_sound_deployment_passes_and_keeps_no_trace_but_points",
+    ),
+}
+BUCKET = "gs://B/goodstream"
 
 
 def blocks(page, *languages):
@@ -52,8 +91,12 @@ def commands(page):
     return found
 
 
+def commands_to_run(page):
+    return [command for command in commands(page) if not command.startswith(tuple(ELSEWHERE))]
+
+
 def run(command, folder, variables=None):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{folder}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path} | (variables or {})
     done = subprocess.run(
         command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
@@ -65,6 +108,38 @@ def run(command, folder, variables=None):
 def words_of(command):
     """Without the variables that are set before it."""
     return dropwhile(lambda word: "=" in word, shlex.split(command, comments=True))
+
+
+def write_training_loop(folder):
+    (folder / "train.py").write_text(blocks(ROOT / "docs/recorder.md", "python")[0])
+
+
+def write_inputs(folder):
+    """The files that the commands name, and a `sacct` that answers with one of them."""
+    job = SimulatedJob("my-run", start=1_769_840_000).start().train(100)
+    write_log(folder / "run.jsonl", job.entries)
+    for name in "slurm-1.out", "llama/1.out":
+        Megatron().start().train(9).write(folder / name)
+    MaxText().start().train(9).write(folder / "maxtext.log")
+    (folder / "slurm-1.err").touch()
+    (folder / "train.log").write_text("2026-01-31 09:00:00,250 INFO step 200 loss 2.5\n")
+    yesterday = int(time.time()) - 86_400
+    times = {"Submit": str(yesterday), "Start": str(yesterday + 5), "End": str(yesterday + 3_605)}
+    (folder / "sacct.txt").write_text(sacct_text([row(1, 0, 5, 3_605, **times)]))
+    (folder / "sacct").write_text(f"#!/bin/sh\ncat {shlex.quote(str(folder))}/sacct.txt\n")
+    (folder / "sacct").chmod(0o755)
+    (folder / "pods.json").write_text(json.dumps(pod_list([pod("a")])))
+    (folder / "reports").mkdir()
+    (folder / "reports/test-results-unit-1.xml").write_text(junit(case("a", 1)))
+    (folder / "test_it.py").write_text("def test_a(): pass\n")
+    write_training_loop(folder)
+
+
+def write_bucket(folder):
+    for name in "llama", "vit", "nightly-sft":
+        job = SimulatedJob(name, start=time.time() - 2 * 86_400).start().train(1_000).finish()
+        store_job(folder, job, chips=8, labels={"team": "vision"})
+    return str(folder)
 
 
 def first_column(name, heading):
@@ -105,55 +180,76 @@ def test_the_readme_lists_every_page():
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/recording/trainers.md"])
-def test_the_instrumented_loop_runs(name, tmp_path):
-    (tmp_path / "train.py").write_text(blocks(ROOT / name, "python")[0])
+@pytest.mark.parametrize("start", ELSEWHERE)
+def test_what_is_run_elsewhere_is_in_the_manual_and_has_its_test(start):
+    name, test = ELSEWHERE[start]
+    assert any(command.startswith(start) for page in PAGES for command in commands(page))
+    assert re.search(rf"^(def )?{test}(\(|$)", (ROOT / name).read_text(), re.MULTILINE)
+
+
+def test_the_instrumented_loop_runs(tmp_path):
+    write_training_loop(tmp_path)
     run("GOODSTREAM_DESTINATION=run.jsonl python train.py", tmp_path)
     assert "my-run: finished at step 99" in run("goodstream replay run.jsonl", tmp_path)
 
 
+@pytest.mark.slow
+def test_one_command_gives_each_reader_of_the_readme_a_result(tmp_path):
+    write_inputs(tmp_path)
+    slurm, past_run, maxtext = commands_to_run(PAGES[0])
+    assert re.search(r"vision\s+2\.0\s", run(slurm, tmp_path))
+    run(past_run, tmp_path)
+    assert "Goodput" in (tmp_path / "report.html").read_text()
+    assert re.search(r"Goodput\s+≤?\d", run(maxtext, tmp_path))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=[pytest.mark.slow] if page.name != "README.md" else [])
-        for page in PAGES
-        if page != MONITOR and not all(map(NOT_LOCAL.search, commands(page)))
-    ],
+    [page for page in PAGES[1:] if page not in (MONITOR, DEPLOY) and commands_to_run(page)],
     ids=lambda page: page.name,
 )
-def test_local_commands_run(page, tmp_path):
-    job = SimulatedJob("my-run", start=1_769_840_000).start().train(100)
-    for name in ("run.jsonl", "events.jsonl", "export.json", "logs/a.json.gz"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        write_log(tmp_path / name, job.entries)
-    for name in "slurm-1.out", "llama/1.out":
-        Megatron().start().train(9).write(tmp_path / name)
-    (tmp_path / "sacct.txt").write_text(sacct_text([row(1, 0, 5, 90)]))
-    (tmp_path / "pods.json").write_text(json.dumps(pod_list([pod("a")])))
-    (tmp_path / "slurm-1.err").touch()
-    (tmp_path / "train.log").write_text("2026-01-31 09:00:00,250 INFO step 200 loss 2.5\n")
-    (tmp_path / "reports").mkdir()
-    (tmp_path / "reports/test-results-unit-1.xml").write_text(junit(case("a", 1)))
-    (tmp_path / "baseline.json").write_text("{}")
-    (tmp_path / "train.py").write_text(blocks(PAGES[0], "python")[0])
-    (tmp_path / "test_it.py").write_text("def test_a(): pass\n")
-    for command in commands(page):
-        if not NOT_LOCAL.search(command):
+def test_a_pages_commands_run(page, tmp_path):
+    write_inputs(tmp_path)
+    bucket = write_bucket(tmp_path / "bucket")
+    with Broker(tmp_path) as broker:
+        for shown in commands_to_run(page):
+            command = shown.replace(BUCKET, bucket).replace("projects/P/topics/T", TOPIC)
+            assert not re.search("gs://|projects/P/", command)
             # The examples learn in tests of their own.
             short = " steps=2 width=16 layers=1" if "trainers.examples" in command else ""
-            run(command + short, tmp_path)
+            run(command + short, tmp_path, {"PUBSUB_EMULATOR_HOST": broker.host})
+
+
+@pytest.mark.slow
+def test_the_guide_to_deploying_provisions_a_project(tmp_path):
+    (provision,) = commands_to_run(DEPLOY)
+    named = provision.replace(" P ", " my-proj ").replace("gs://B/", "gs://my-bucket/")
+    with google_project() as project:
+        run(named, tmp_path, project.env)
+    assert "projects/my-proj/topics/goodstream" in project.stored
 
 
 @pytest.mark.slow
 def test_the_guide_to_monitoring_can_be_followed(tmp_path):
-    (tmp_path / "train.py").write_text(blocks(PAGES[0], "python")[0])
-    start, train, status, usage = commands(MONITOR)
+    write_training_loop(tmp_path)
+    start, train, status, usage, check = commands_to_run(MONITOR)
     assert start == "goodstream up"
     with up(tmp_path / "up") as local:
         run(train, tmp_path, local.env)
         eventually(lambda: "finished" in goodstream("status", env=local.env).stdout)
         assert "my-run: finished at step 99" in run(status, tmp_path, local.env)
         eventually(lambda: "vision" in run(usage, tmp_path, local.env))
+    check = check.replace(BUCKET, write_bucket(tmp_path / "bucket"))
+    # A failure would otherwise take the whole wait.
+    assert "PASS" in run(f"{check} --wait 1", tmp_path)
+
+
+def test_the_python_interface_answers(tmp_path):
+    (code,) = blocks(ROOT / "docs/usage.md", "python")
+    names = {}
+    exec(code.replace(BUCKET, write_bucket(tmp_path)), names)
+    assert [each["group"] for each in names["rows"] if each["cost"]] == ["vision"]
 
 
 def test_the_guide_to_a_past_run_shows_real_output(tmp_path):
@@ -177,18 +273,17 @@ def test_the_guide_to_a_past_run_shows_real_output(tmp_path):
 @pytest.mark.parametrize(
     ("page", "heading", "names"),
     [
-        ("recording/trainers.md", "Settings", GoodputConfig.model_fields),
+        ("recorder.md", "Settings", GoodputConfig.model_fields),
         ("failures.md", "Reasons", Reason),
-        ("snapshots.md", "JSON snapshots", {*JobSnapshot.DESCRIPTOR.fields_by_name} - {"version"}),
     ],
-    ids=["settings", "reasons", "fields"],
+    ids=["settings", "reasons"],
 )
 def test_a_table_has_the_codes_names(page, heading, names):
     assert first_column(page, heading) == sorted(names)
 
 
 def test_the_policy_shown_has_every_setting_and_its_default():
-    (text,) = blocks(ROOT / "docs/ci/gate.md", "toml")
+    (text,) = blocks(ROOT / "docs/gate.md", "toml")
     table = tomllib.loads(text)["tool"]["goodstream"]["gate"]
     assert set(table) == set(Policy.model_fields)
     examples = {"shared_seconds", "baseline_branch", "warn_only_modules", "modules"}

@@ -1,4 +1,8 @@
-"""Reads each step's loss without making the training loop wait, and says when it has diverged."""
+"""Reads each step's loss without making the training loop wait, and says when it has diverged.
+
+Only the first rank's loss is seen, on a CPU or CUDA for torch, and of accumulated batches only the
+last one's.
+"""
 
 import contextlib
 import math

@@ -1,4 +1,8 @@
-"""Splits a job's events into attempts: the stretches between one disruption and the next."""
+"""Splits a job's events into attempts: the stretches between one disruption and the next.
+
+Events are ordered by their hosts' clocks, so a restart on a host whose clock is far behind
+interleaves two attempts. The job then gets a warning.
+"""
 
 from itertools import dropwhile
 

@@ -3,6 +3,8 @@
 Such a host logs a burst of steps in moments. If the queue fills, it then keeps the device's pace,
 a full queue ahead. At last it waits, for a loss say, until the device has caught up. So an event in
 a burst is no boundary, and one at a full queue marks an earlier step than it names.
+
+A kill during that wait splits wasted steps and outage wrongly, by one wait at most.
 """
 
 from bisect import bisect_left

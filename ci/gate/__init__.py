@@ -1,1 +1,1 @@
-"""Judges a run's test durations against main's. docs/ci/gate.md explains the rule."""
+"""Judges a run's test durations against main's. docs/gate.md explains the rule."""

@@ -1,1 +1,1 @@
-"""Submitting the graph to Dataflow. See docs/service/deploy.md."""
+"""Submitting the graph to Dataflow. See docs/deploy.md."""

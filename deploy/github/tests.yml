@@ -1,5 +1,5 @@
 # Runs each flavor in shards that all split by one pinned durations file, then judges their times.
-# Copy to .github/workflows/ with test-durations.yml. goodstream's docs/ci/gate-tests.md has the setup.
+# Copy to .github/workflows/ with test-durations.yml. goodstream's docs/gate.md has the setup.
 name: Tests
 
 on:

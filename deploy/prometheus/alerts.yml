@@ -1,4 +1,4 @@
-# Written by `python -m goodstream.deploy.prometheus`. See docs/service/prometheus.md.
+# Written by `python -m goodstream.deploy.prometheus`. See docs/metrics.md.
 groups:
 - name: goodstream
   rules:

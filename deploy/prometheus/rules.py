@@ -8,7 +8,7 @@ from goodstream.alerting.alert import Alert
 from goodstream.alerting.conditions import ALERTS, DEFAULT_MIN_GOODPUT_PERCENT
 from goodstream.analysis.promql import PROMETHEUS
 
-_HEADER = "# Written by `python -m goodstream.deploy.prometheus`. See docs/service/prometheus.md.\n"
+_HEADER = "# Written by `python -m goodstream.deploy.prometheus`. See docs/metrics.md.\n"
 
 
 def rules_yaml() -> str:

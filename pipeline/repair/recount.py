@@ -1,4 +1,10 @@
-"""Counts a job again from its archive, for `rebuild` and for the pipeline's own repair."""
+"""Counts a job again from its archive, for `rebuild` and for the pipeline's own repair.
+
+A run that began before the oldest day in its archive cannot be counted again whole. Its late events
+are then left out, and its warning stays. Its damaged ledger is replaced by one that begins on that
+day, and the earlier totals are kept. The first release kept no archive, so its jobs need their
+logs.
+"""
 
 import math
 from collections.abc import Iterator

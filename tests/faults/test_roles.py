@@ -1,4 +1,4 @@
-"""The roles that docs/service/deploy.md gives to each user of the bucket are enough."""
+"""The roles that docs/deploy.md gives to each user of the bucket are enough."""
 
 import re
 import time
@@ -18,7 +18,7 @@ LOCATION = f"gs://{BUCKET}/goodstream"
 
 def may_write(who):
     """Whoever has no row of their own is a reader."""
-    table = (Path(__file__).parents[2] / "docs/service/deploy.md").read_text()
+    table = (Path(__file__).parents[2] / "docs/deploy.md").read_text()
     rows = dict(re.findall(r"^\| (.+?) \| (.+) \|$", table, re.MULTILINE))
     roles = next((roles for name, roles in rows.items() if who in name), rows["Readers"])
     assert "`storage.object" in roles

@@ -1,4 +1,8 @@
-"""An update matches a running job to the new one by labels, coders and state specs."""
+"""An update matches a running job to the new one by labels, coders and state specs.
+
+Adding to them is safe. After a rename, users must pass `--transform_name_mapping`. They must drain
+and deploy afresh if a coder or the number of sink shards changes, or if state is removed.
+"""
 
 import re
 from pathlib import Path
@@ -46,7 +50,6 @@ def layout():
 
 def test_the_dataflow_job_can_update_a_running_one_and_pickles_no_data():
     lines = sorted(set(layout()))
-    # docs/service/formats.md says which changes are safe.
     assert lines == sorted([*LAYOUT.read_text().splitlines(), *ADDED.read_text().splitlines()])
     assert [line for line in lines if re.search(" (reads|keeps) .*(Pickle|Primitives)", line)] == []
     # The shard is the key of a sink's state.

@@ -1,4 +1,4 @@
-"""Files that version 1 wrote. They are never regenerated: see docs/service/formats.md.
+"""Files that version 1 wrote. They are never regenerated: see protos/versions.py.
 
 The job took 345 steps of 30 minutes that were kept and 20 that were lost to a crash, over seven
 days, so its ledger has time at every resolution. The ledger stops five steps before the end.

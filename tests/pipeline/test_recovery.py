@@ -1,4 +1,4 @@
-"""The procedures of docs/service/operations.md. A seek is a backlog of messages read before."""
+"""The procedures of docs/operations.md. A seek is a backlog of messages read before."""
 
 import shutil
 

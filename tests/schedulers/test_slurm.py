@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -209,6 +211,13 @@ def test_sacct_s_own_files_give_the_same(slurm, service, tmp_path, form):
     jobs = Jobs.from_logs(tmp_path / "sacct", *files, timezone="UTC")
     assert disagreements(jobs, service[0]) == []
     assert last_reasons(jobs, "bare") == BARE
+
+
+def test_the_manuals_sacct_command_gives_the_books(slurm, service):
+    page = (Path(__file__).parents[2] / "docs/schedulers.md").read_text()
+    slurm.run("sh", "-c", re.search(r"SLURM_TIME_FORMAT=.*?> sacct\.txt", page, re.DOTALL)[0])
+    (usage,) = Jobs.from_logs(slurm.folder / "sacct.txt").usage(by="label:user")
+    assert usage["chip_hours"] * 3_600 == pytest.approx(sum(own[0] for own in service[0].values()))
 
 
 def test_one_command_reports_the_whole_cluster(slurm, service):

@@ -1,6 +1,8 @@
 """Lightning's Trainer, under either of its package's names.
 
 Its callbacks hear of steps and evaluations. Loads, saves and restores are watched.
+
+On a GPU, loads between microbatches may count as waits while the device is still busy.
 """
 
 import sys

@@ -2,6 +2,10 @@
 
 A step lasts from one update of the weights to the next. Only that next update shows that the loop
 has not ended, so the step's start is recorded then, with the earlier time.
+
+So SIGKILL takes the newest reports with it. An update that `GradScaler` skips still counts, and a
+critic that updates five times for each of the generator's takes five steps. An evaluation without a
+`DataLoader` is known only once it ends, so a long one shows as a stall meanwhile.
 """
 
 import atexit

@@ -3,6 +3,8 @@
 A note names the job and the file's contents, so it holds after a rename or a copy, and never for
 another job's file. It is kept twice: in an extended attribute of the file, which outlives a
 container, and in the user's home, for file systems without them.
+
+A `global_step` or the like is one too low if the script saves its last step's index.
 """
 
 import contextlib

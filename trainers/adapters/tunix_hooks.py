@@ -1,4 +1,12 @@
-"""Training hooks for Tunix, with the arguments of MaxText's. Tunix is not imported."""
+"""Training hooks for Tunix, with the arguments of MaxText's. Tunix is not imported.
+
+Beside MaxText's own hooks, build those with `goodput_recorder=None`. Tunix has no hook that would
+tell these cases apart:
+
+- Steps that are still in flight when an evaluation starts count as part of it.
+- Rollouts for an RL learner's `eval_ds` count as training.
+- If an RL run's data ends before `max_steps`, one step too many is counted.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""The model that post-training starts from. Nothing is downloaded."""
+"""The model that post-training starts from. Nothing is downloaded.
+
+A job that resumes reads `base_checkpoint_dir` again, so that folder must be kept.
+"""
 
 from typing import Self
 

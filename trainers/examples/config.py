@@ -75,7 +75,7 @@ class TrainConfig(GoodputConfig):
                 "Give a setting as name=value, or in the environment as GOODSTREAM_<NAME> or "
                 "M_<NAME>. The defaults:",
                 *("", "Training", *training),
-                *("", "Goodput (see docs/recording/trainers.md)", *goodput),
+                *("", "Goodput (see docs/recorder.md)", *goodput),
                 "\nTo record, add: run_name=NAME goodput_destination=events.jsonl",
             ]
         )

@@ -1,4 +1,10 @@
-"""Runs the trainer's command as if there were no launcher between it and its caller."""
+"""Runs the trainer's command as if there were no launcher between it and its caller.
+
+The command can still tell. It is a child, so it has another process id and does not lead its group,
+and SIGKILL and SIGSTOP cannot be passed on. A signal that is sent to the launcher and then to the
+command alone reaches it twice. SIGPIPE and SIGXFSZ have their default actions, since Python does
+not say whether the caller ignored them.
+"""
 
 import contextlib
 import ctypes

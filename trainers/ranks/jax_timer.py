@@ -2,6 +2,8 @@
 
 A step's collectives are inside its compiled program, so computing and waiting for the others look
 alike. A host that is slow while its devices still have work holds nobody up, and adds nothing.
+
+The other hosts' own times are near zero, so a late one's `excess_percent` can be huge.
 """
 
 import sys

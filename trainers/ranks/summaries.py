@@ -1,4 +1,7 @@
-"""Turns ranks' own times into a summary for each period, so that no rank sends an event a step."""
+"""Turns ranks' own times into a summary for each period, so that no rank sends an event a step.
+
+A rank that is killed takes its last period with it.
+"""
 
 import heapq
 import math

@@ -73,7 +73,7 @@ def test_every_figure_has_a_metric_and_every_metric_is_written_and_documented(ho
     assert {f"job/{name}" for name in every_figure(Figures)} <= set(METRICS)
     assert {f"suite/{name}" for name in every_figure(SuiteFigures)} <= set(METRICS)
     assert {point.labels.get("window") for point in points} == {None, "1h", "1d", "life"}
-    page = (Path(__file__).parents[3] / "docs/service/metrics.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/metrics.md").read_text()
     assert set(re.findall(r"^\| `(\w+/\w+)`", page, re.MULTILINE)) == set(METRICS)
 
 
