@@ -101,7 +101,9 @@ def _with_value(days: Iterable[JobDay], key: str, value: str) -> Iterator[JobDay
         if divide is None:
             if value_of(day) == value:
                 yield day
-        elif (part := divide(day.usage, value_of(day)).get(value)) and not part.is_empty:
+            continue
+        part = divide(day.usage, value_of(day)).get(value)
+        if part and (part.running_hours or not part.is_empty):
             is_of_one_host = key == "host" and day.hosts
             yield replace(day, usage=part, hosts=value if is_of_one_host else day.hosts)
 
@@ -171,6 +173,8 @@ def _by_host(whole: Usage, host_list: str) -> dict[str, Usage]:
     held.hours_without_chips = replace(whole.hours_without_chips, by_straggler={})
     for host in hosts:
         parts[host].add(held, 1 / len(hosts))
+        # Each of them ran for all of that time.
+        parts[host].running_hours = whole.running_hours
     parts[UNKNOWN].queued_hours = whole.queued_hours
     for each in whole.interruptions:
         blamed = parts.setdefault((each.reason not in NOTICES and each.host) or UNKNOWN, Usage())

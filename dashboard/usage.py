@@ -38,6 +38,8 @@ _FEWEST_DAYS = 7
 _CAUSES_IN_A_TOOLTIP = 3
 _MOST_ROWS = 2_000
 _MOST_OUTAGES, _MOST_OUTAGES_OF_ONE = 10, 200
+# These keys select a share of a job's losses.
+_DIVIDING = KEYS_OF_TIME | {"host"}
 # The labels that are likeliest to name a team.
 _TEAMS = ("team", "account", "namespace")
 
@@ -95,6 +97,11 @@ def usage_view(
     keys = parse_keys(by, filters) if by else (_next_key(days, labels, filters),)
     groups = heapq.nsmallest(_MOST_ROWS + 1, usage_by(days, keys, prices), key=order_for(keys))
     notes = list(overview.notes(keys))
+    if "host" in filters:
+        notes.append(
+            "A host has an even share of its jobs' chip-hours. What its failures and its slow "
+            "ranks cost those jobs in all is listed below."
+        )
     if groups[_MOST_ROWS:]:
         notes.append(f"Only {_MOST_ROWS:,} rows are shown. `goodstream usage --csv` has all.")
     others = [key for key in (*KEYS, *(LABEL + key for key in labels)) if key not in filters]
@@ -110,7 +117,7 @@ def usage_view(
         groups[:_MOST_ROWS],
         total,
         [parts.get(name, Usage((name,))) for name in PARTS],
-        first_fixes(days, hosts, prices) if KEYS_OF_TIME.isdisjoint(filters) else [],
+        first_fixes(days, hosts, prices) if _DIVIDING.isdisjoint(filters) else [],
         heapq.nlargest(
             _MOST_OUTAGES_OF_ONE if is_of_one else _MOST_OUTAGES,
             total.interruptions,
@@ -136,7 +143,9 @@ def _next_key(days: Sequence[JobDay], labels: list[str], filters: Filters) -> st
 
 def _hosts(past: Past, period: Period, filters: Filters, days: list[JobDay]) -> list[HostRow]:
     """A host is judged by all of its hours, and beside the other hosts."""
-    of_jobs = {key: filters[key] for key in filters.keys() - KEYS_OF_TIME - {"host"}}
+    if filters.get("part") in ("queued", "unmonitored", "productive"):
+        return []
+    of_jobs = {key: filters[key] for key in filters.keys() - _DIVIDING}
     if of_jobs != filters:
         days = list(where(past.job_days(period), of_jobs))
     only = filters.get("host")

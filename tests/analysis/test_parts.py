@@ -59,6 +59,15 @@ def test_a_filter_gives_one_group_of_two_keys(bucket, key, by):
         )
 
 
+def test_a_host_runs_for_all_of_its_jobs_time(bucket):
+    (job,) = rows(bucket, "--where", "job=llama")
+    (narrowed,) = rows(bucket, "--where", "host=n1")
+    (host,) = (row for row in rows(bucket, "--by", "host") if row["group"] == "n1")
+    # Six allocations of 70 minutes had five failures.
+    for row in job, narrowed, host:
+        assert row["mean_hours_between_interruptions"] == pytest.approx(7 / 5)
+
+
 def test_failures_are_narrowed_too(bucket):
     assert len(rows(bucket, "--where", "host=n1", command="failures")) == 5
     assert rows(bucket, "--where", "label:account=speech", command="failures") == []

@@ -45,7 +45,8 @@ class Lead:
             assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
         # Every figure is in view, and is a link.
         assert self.page.locator(".cards td.number:not(:visible)").count() == 0
-        assert self.page.locator(".tile b:not(:has(a)), .cards td.number:not(:has(a))").count() == 0
+        unlinked = self.page.locator(".tile b:not(:has(a)), .cards td.number:not(:has(a))")
+        assert set(unlinked.all_inner_texts()) <= {"0"}
 
     def figure(self, caption):
         return self.page.locator(".tile", has_text=caption).first.get_by_role("link")
