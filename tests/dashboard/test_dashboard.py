@@ -154,9 +154,9 @@ def test_a_window_covers_every_job_that_ran_in_it(tmp_path):
     store_job(tmp_path, old)
     tiles = []
     with dashboard(tmp_path) as address:
-        for steps in 1_002, 1_030:
+        for count in 1_002, 1_030:
             store_job(
-                tmp_path, SimulatedJob("small", step_seconds=36).start().train(steps), chips=2
+                tmp_path, SimulatedJob("small", step_seconds=36).start().train(count), chips=2
             )
             tiles += re.findall(r"([\d.]+)% Goodput, last 1d", text := get(address)[1])
     assert tiles == ["0.2", "0.2"]
