@@ -26,6 +26,7 @@ from goodstream.trainers import (
 )
 from goodstream.trainers.examples.checkpoints import open_checkpoints, resume
 from goodstream.trainers.examples.config import TrainConfig, refuse
+from goodstream.trainers.registry import running_job
 
 Tree = Any
 Metrics = dict[str, jax.Array]
@@ -139,6 +140,9 @@ def _hang(step: int, recorder: GoodputRecorder, checkpoints: ocp.CheckpointManag
     """Whoever reads the line may kill the process and know what was saved and delivered."""
     if checkpoints:
         checkpoints.wait_until_finished()
+    if job := running_job():
+        # Its thread may not have noted yet that the last step is done.
+        job.clock.stop(job.flush_timeout_seconds)
     recorder.flush()
     _print("hang", step=step, time=time.time())
     threading.Event().wait()
