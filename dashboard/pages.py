@@ -8,12 +8,12 @@ from typing import Any
 from goodstream.analysis.compare import compare
 from goodstream.analysis.fleet import ORDERS, fleet_of
 from goodstream.analysis.grouping import check_keys
-from goodstream.analysis.last_day import last_day
 from goodstream.analysis.past import BucketPast
 from goodstream.analysis.prices import NO_PRICES, Prices
 from goodstream.analysis.usage_notes import archive_in_words
 from goodstream.common.periods import Period, parse_period, parse_time
 from goodstream.dashboard.job import job_view
+from goodstream.dashboard.last_day import last_day
 from goodstream.dashboard.links import Links
 from goodstream.dashboard.outage import outage_view
 from goodstream.dashboard.render import render

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from goodstream.analysis import metrics
 from goodstream.analysis.fleet import fleet_of
-from goodstream.analysis.last_day import LastDay, last_day
 from goodstream.analysis.metrics import Value
 from goodstream.analysis.past import BucketPast
 from goodstream.analysis.prices import NO_PRICES, Prices
 from goodstream.analysis.usage import Usage
 from goodstream.common.formatting import format_window
 from goodstream.dashboard.exposition import Exposition
+from goodstream.dashboard.last_day import LastDay, last_day
 from goodstream.protos.health_pb2 import Health
 from goodstream.protos.snapshot_pb2 import JobSnapshot
 from goodstream.protos.stream_pb2 import MonitoringMemory
