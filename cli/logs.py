@@ -95,6 +95,12 @@ def open_logs(paths: list[Path], flags: LogFlags) -> Logs:
     return Logs(paths, name, options, Notes(warn))
 
 
+def check_is_no_log(flag: str, out: Path, paths: Sequence[Path]) -> None:
+    """For a file that is about to be written."""
+    if out.resolve() in [path.resolve() for path in paths]:
+        raise UsageError(f"{flag}: {out} is one of the logs")
+
+
 def all_events(logs: Logs) -> Iterator[JobEvent]:
     """At least one, unless there are a scheduler's records. What was passed over goes to stderr."""
     # A log is millions of tuples, which the collector would rescan for nothing.

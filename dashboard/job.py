@@ -26,6 +26,8 @@ from goodstream.dashboard.charts import Column, Curve, line_chart, rank_chart, s
 from goodstream.protos.snapshot_pb2 import Figures, JobSnapshot
 from goodstream.storage.health import is_ticking
 
+# A link to a moment opens so much on each side of it.
+AROUND_SECONDS = 7_200
 _SAMPLES = 300
 _NOTES = 5
 _CURVE_COLOURS = ("curve-1", "curve-2", "curve-3", "curve-4")

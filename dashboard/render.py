@@ -17,6 +17,7 @@ from goodstream.analysis.usage import Usage
 from goodstream.common.causes import Cause
 from goodstream.common.formatting import format_duration, format_time, format_window, printable
 from goodstream.dashboard.charts import RANK_SHADES
+from goodstream.dashboard.job import AROUND_SECONDS
 from goodstream.dashboard.links import Links, between
 from goodstream.dashboard.usage import costliest_causes
 
@@ -89,6 +90,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         all_causes=Cause,
+        around_seconds=AROUND_SECONDS,
         between=between,
         reload_script=Markup(_RELOAD),
         reload_hash=base64.b64encode(hashlib.sha256(_RELOAD.encode()).digest()).decode(),

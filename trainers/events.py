@@ -13,6 +13,9 @@ Kind = EventBatch.Event.Kind
 # Only the first rank publishes the other kinds.
 FROM_ANY_RANK = frozenset({Event.FAILURE, Event.RANK_TIMES})
 
+# In microseconds. Events of one millisecond have no order.
+MILLISECOND = 1_000
+
 
 def now_micros() -> int:
     return time.time_ns() // 1000

@@ -15,7 +15,7 @@ from goodstream.trainers.delivery import link
 from goodstream.trainers.delivery.sender import Sender
 from goodstream.trainers.delivery.spool import open_spool
 from goodstream.trainers.device_clock import DeviceClock
-from goodstream.trainers.events import Event, Kind, now_micros
+from goodstream.trainers.events import MILLISECOND, Event, Kind, now_micros
 from goodstream.trainers.hangs import HangWatch
 from goodstream.trainers.identity.rank import Rank, count_ranks
 from goodstream.trainers.job_settings import Settings, job_settings
@@ -27,8 +27,6 @@ from goodstream.trainers.signals import StopSignals
 # The trainer's own handler needs the grace period more than we do, to save a checkpoint.
 _FLUSH_BEFORE_HANDLER_SECONDS = 2.0
 _MOST_EARLY_RESTORES = 64
-# Events of one millisecond have no order.
-_MILLISECOND = 1_000
 
 # Those that came before this process started its first job. They belong to it.
 early_restores: deque[Event] = deque(maxlen=_MOST_EARLY_RESTORES)
@@ -127,7 +125,7 @@ class Job:
         self.settings.count_chips_soon()
         self.settings.count_chips()
         if early_restores:
-            time_micros = min(time_micros, early_restores[0].time_micros - _MILLISECOND)
+            time_micros = min(time_micros, early_restores[0].time_micros - MILLISECOND)
         self.sender.start_job(time_micros)
         while early_restores:
             self.record(early_restores.popleft())

@@ -10,7 +10,7 @@ import typer
 from goodstream.accounting.options import AccountOptions
 from goodstream.accounting.recompute import intervals
 from goodstream.cli.arguments import DEFAULT_WINDOWS, parse_as_of, parse_windows
-from goodstream.cli.errors import UsageError, require_extra
+from goodstream.cli.errors import require_extra
 from goodstream.cli.logs import (
     LOGS_HELP,
     AsOf,
@@ -20,6 +20,7 @@ from goodstream.cli.logs import (
     LogFlags,
     Pattern,
     Timezone,
+    check_is_no_log,
     open_logs,
     read_logs,
     replay_logs,
@@ -69,8 +70,7 @@ def replay(
         options = replace(options, min_history_seconds=CHARTED.min_history_seconds)
     logs = open_logs(paths, LogFlags(job, timezone, pattern, chips, labels))
     if timeline:
-        if timeline.resolve() in [path.resolve() for path in paths]:
-            raise UsageError(f"--timeline: {timeline} is one of the logs")
+        check_is_no_log("--timeline", timeline, paths)
         logs.leave_out(timeline)
     seconds = parse_as_of(as_of)
     events = read_logs(logs)

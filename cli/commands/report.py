@@ -17,6 +17,7 @@ from goodstream.cli.logs import (
     LogFlags,
     Pattern,
     Timezone,
+    check_is_no_log,
     open_logs,
     read_logs,
     replay_logs,
@@ -56,8 +57,7 @@ def report(
 
     flags, prices = LogFlags(job, timezone, pattern, chips, labels), parse_prices(price)
     bucket = bucket_or_none(logs, bucket, flags, slurm)
-    if out.resolve() in [log.resolve() for log in logs or []]:
-        raise UsageError(f"--out: {out} is one of the logs")
+    check_is_no_log("--out", out, logs or [])
     has_period = slurm or since is not None or until is not None
     period, seconds = parse_period(since, until, slurm) if has_period else None, parse_as_of(as_of)
     if period and as_of is not None:

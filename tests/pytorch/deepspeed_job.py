@@ -1,23 +1,15 @@
 """Loops around DeepSpeed's engines, on CPUs. They know nothing of goodstream, and print timers."""
 
-import argparse
 import hashlib
 import os
 import time
 import warnings
-from pathlib import Path
 
 import deepspeed
 import torch
 from deepspeed.pipe import PipelineModule
-from forked import run_in_forks, say, wait_to_be_killed
+from forked import parser, run_in_forks, say, wait_to_be_killed
 
-parser = argparse.ArgumentParser()
-parser.add_argument("folder", type=Path)
-parser.add_argument("cases", nargs="*")
-parser.add_argument("--steps", type=int, default=30)
-parser.add_argument("--stop-at", type=int, help="wait there to be killed")
-parser.add_argument("--pace", type=float, default=0)
 parser.add_argument("--local_rank", help="DeepSpeed's launcher gives it")
 options = parser.parse_args()
 BATCH, TOKENS, VOCABULARY, ACCUMULATION = 4, 8, 32, 2

@@ -1,11 +1,21 @@
 """Runs a script's cases one after another, in forks, since its imports take longer than they do."""
 
+import argparse
 import json
 import multiprocessing
 import os
 import time
+from pathlib import Path
 
 import torch
+
+# Each script adds its own.
+parser = argparse.ArgumentParser()
+parser.add_argument("folder", type=Path)
+parser.add_argument("cases", nargs="*")
+parser.add_argument("--steps", type=int, default=30)
+parser.add_argument("--stop-at", type=int, help="wait there to be killed")
+parser.add_argument("--pace", type=float, default=0)
 
 
 def say(**fields):

@@ -16,6 +16,7 @@ from support.launched import (
     kill_after,
     run,
     snapshots,
+    state_and_steps,
     under_exec,
     values,
 )
@@ -26,11 +27,6 @@ CASES = [
     *("skipped_steps", "pipeline:2", "goes_back", "fine_tunes", "two_engines"),
     *("one_engine_after_another", "diverges", "hugging_face", "unknown_version"),
 ]
-
-
-def steps(job):
-    whole = job["cumulative"]
-    return job["state"], job["steps_done"], whole["steps_completed"], whole["steps_lost"]
 
 
 def its_own_launcher(folder):
@@ -55,7 +51,11 @@ def test_zero_3_is_killed_under_its_own_launcher_and_resumed_under_torchrun(path
 
     (job,) = snapshots(path)
     assert job["job"].startswith("pytorch-deepspeed_job-")
-    assert (steps(job), job["disruptions"], job["warnings"]) == (("finished", 30, 30, 7), 1, [])
+    assert (state_and_steps(job), job["disruptions"], job["warnings"]) == (
+        ("finished", 30, 30, 7),
+        1,
+        [],
+    )
     assert (job["last_failure"]["reason"], job["last_failure"]["rank"]) == ("killed", 0)
     assert job["cumulative"]["checkpoint_saves"] == 3
     assert_agrees_with_own_clock(job, killed, resumed)
@@ -77,7 +77,7 @@ def cases(tmp_path_factory):
 )
 def test_thirty_steps_are_thirty(cases, name):
     job = cases[0][name]
-    assert (steps(job), job["disruptions"]) == (("finished", 30, 30, 0), 0)
+    assert (state_and_steps(job), job["disruptions"]) == (("finished", 30, 30, 0), 0)
     assert DATA in job["cumulative"]["badput_seconds"]
     assert (RESTORING in job["cumulative"]["badput_seconds"]) == (name == "fine_tunes")
 
@@ -95,14 +95,14 @@ def test_a_loss_that_stays_nan_is_diverged_and_one_that_overflows_when_scaled_is
 
 
 def test_a_loop_that_reloads_in_mid_run_loses_the_steps_since(cases):
-    assert steps(cases[0]["goes_back"]) == ("finished", 30, 30, 3)
+    assert state_and_steps(cases[0]["goes_back"]) == ("finished", 30, 30, 3)
 
 
 def test_under_hugging_face_the_trainers_adapter_records_it(cases):
     jobs, output = cases
     job = jobs["hugging_face"]
     assert set(values(output, "engine")) == {"DeepSpeedEngine"}
-    assert (steps(job), job["settings"]["target_steps"]) == (("finished", 30, 30, 3), 30)
+    assert (state_and_steps(job), job["settings"]["target_steps"]) == (("finished", 30, 30, 3), 30)
     assert RESTORING in job["cumulative"]["badput_seconds"]
 
 
@@ -110,7 +110,7 @@ def test_an_unknown_engine_costs_one_warning_and_counts_as_a_plain_loop(cases):
     jobs, output = cases
     (warning,) = re.findall("goodstream: (.*)", output)
     assert "version of DeepSpeed" in warning
-    assert steps(jobs["unknown_version"]) == ("finished", 5, 5, 0)
+    assert state_and_steps(jobs["unknown_version"]) == ("finished", 5, 5, 0)
 
 
 def test_a_version_without_the_engines_costs_one_warning(path):

@@ -13,17 +13,13 @@ from support.launched import (
     kill_after,
     run,
     snapshots,
+    state_and_steps,
     under_exec,
     values,
 )
 
 JOB = Path(__file__).parent / "torchtitan_job.py"
 ENV = {"PYTHONPATH": str(APART), "GLOO_SOCKET_IFNAME": "lo"}
-
-
-def steps(job):
-    whole = job["cumulative"]
-    return job["state"], job["steps_done"], whole["steps_completed"], whole["steps_lost"]
 
 
 @pytest.mark.clock
@@ -37,7 +33,11 @@ def test_two_ranks_are_killed_and_resume_from_an_asynchronous_checkpoint(path):
 
     (job,) = snapshots(path)
     assert job["job"].startswith("llama-outputs-")
-    assert (steps(job), job["disruptions"], job["warnings"]) == (("finished", 30, 30, 7), 1, [])
+    assert (state_and_steps(job), job["disruptions"], job["warnings"]) == (
+        ("finished", 30, 30, 7),
+        1,
+        [],
+    )
     assert job["cumulative"]["checkpoint_saves"] == 3
     assert_agrees_with_own_clock(job, killed, resumed)
     # Each rank takes two microbatches of 32 tokens in a step.
@@ -62,14 +62,14 @@ def test_a_job_whose_data_runs_out_is_finished_without_the_cancelled_step(cases)
     taken = len(values(output, "step"))
     assert "Ran out of data" in output
     assert "goodstream:" not in output
-    assert steps(job) == ("finished", taken, taken, 0)
+    assert state_and_steps(job) == ("finished", taken, taken, 0)
 
 
 def test_an_unknown_version_costs_one_warning_and_counts_as_a_plain_loop(cases):
     job, output = cases["unknown_version"]
     (warning,) = re.findall("goodstream: (.*)", output)
     assert "version of torchtitan" in warning
-    assert steps(job) == ("finished", 4, 4, 0)
+    assert state_and_steps(job) == ("finished", 4, 4, 0)
 
 
 @pytest.mark.parametrize("file", ["train.py", "trainer.py"])

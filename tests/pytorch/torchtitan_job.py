@@ -3,7 +3,6 @@
 It knows nothing of goodstream, and prints its own timers.
 """
 
-import argparse
 import hashlib
 import importlib
 import json
@@ -12,21 +11,14 @@ import runpy
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 
 import tokenizers
 import torch
 import torch.distributed.fsdp
 import torch.distributed.pipelining
-from forked import run_in_forks, say, wait_to_be_killed
+from forked import parser, run_in_forks, say, wait_to_be_killed
 
-parser = argparse.ArgumentParser()
-parser.add_argument("folder", type=Path)
-parser.add_argument("cases", nargs="*")
-parser.add_argument("--steps", type=int, default=30)
-parser.add_argument("--stop-at", type=int, help="wait there to be killed")
-parser.add_argument("--pace", type=float, default=0)
 parser.add_argument("--async-mode", default="disabled")
 options = parser.parse_args()
 TOKENS, STEP_SECONDS, LOAD_SECONDS = 32, 0.2, 0.02

@@ -78,6 +78,11 @@ def snapshots(path, *flags):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
+def state_and_steps(job):
+    whole = job["cumulative"]
+    return job["state"], job["steps_done"], whole["steps_completed"], whole["steps_lost"]
+
+
 def share_of_other(snapshot):
     whole = snapshot["cumulative"]
     return whole["badput_seconds"].get("OTHER", 0) / whole["elapsed_seconds"]

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from goodstream.common.causes import EVAL
 from goodstream.trainers.adapters.patches import Result
-from goodstream.trainers.events import now_micros
+from goodstream.trainers.events import MILLISECOND, now_micros
 from goodstream.trainers.recorder import GoodputRecorder
 
 _MOST_HELD = 256
@@ -21,8 +21,6 @@ _MOST_HELD = 256
 _MOST_AHEAD = 2
 # A loop that spends this share of a pass in loads is fetching ahead, or skipping batches.
 _ONLY_LOADING = 0.9
-# Events of one millisecond have no order, so an evaluation's start and end are kept so far apart.
-_APART_MICROS = 1_000
 Timed = Generator[None, Result, Result]
 
 
@@ -124,7 +122,7 @@ class LoaderPasses:
             self._in_eval_mode.add(id(module))
             return
         # A loop that switches in every step makes its samples or its targets that way.
-        is_long = now - max(self._eval_mode_micros, self._edge_micros) > 2 * _APART_MICROS
+        is_long = now - max(self._eval_mode_micros, self._edge_micros) > 2 * MILLISECOND
         if is_long and not self._had_switched:
             self._start_evaluation(now, drops_loads=False)
         self._has_switched = True
@@ -177,5 +175,6 @@ class LoaderPasses:
             self.recorder.record_custom_badput_event_start_time(began, EVAL)
 
     def _next_edge(self, micros: int) -> datetime:
-        self._edge_micros = max(micros, self._edge_micros + _APART_MICROS)
+        # An evaluation's start and end must not fall in one millisecond.
+        self._edge_micros = max(micros, self._edge_micros + MILLISECOND)
         return as_time(self._edge_micros)

@@ -20,15 +20,13 @@ from goodstream.trainers import registry
 from goodstream.trainers.adapters import checkpoints, saved_steps
 from goodstream.trainers.adapters.loader_passes import LoaderPasses, Timed, as_time
 from goodstream.trainers.adapters.patches import contained
-from goodstream.trainers.events import Event, now_micros
+from goodstream.trainers.events import MILLISECOND, Event, now_micros
 from goodstream.trainers.job import Job
 from goodstream.trainers.log import warn_once
 from goodstream.trainers.recorder import GoodputRecorder
 from goodstream.trainers.signals import call_after_fork
 
 _MOST_RESTORES = 64
-# Events of one millisecond have no order.
-_MILLISECOND = 1_000
 # A scaler skips a few updates at first, and then at most about one in this many.
 _FIRST_SKIPS, _SKIPS_APART = 20, 100
 
@@ -282,9 +280,9 @@ class PlainLoop:
         self._step_micros = max(self._passes.prepared_micros, self._step_micros)
         _call_at_exit(self.finish)
         is_unknown = loaded is not None and loaded.is_resume and loaded.steps is None
-        prepared_micros = self._step_micros - (2 * _MILLISECOND if is_unknown else 0)
+        prepared_micros = self._step_micros - (2 * MILLISECOND if is_unknown else 0)
         if self._is_own_job:
-            began = as_time(min(self._made_micros, prepared_micros - _MILLISECOND))
+            began = as_time(min(self._made_micros, prepared_micros - MILLISECOND))
             recorder.record_job_start_time(began)
             recorder.record_training_preparation_start_time(began)
             recorder.record_training_preparation_end_time(as_time(prepared_micros))
@@ -353,7 +351,7 @@ def _begin_new_run(job: Job, micros: int) -> None:
         'Save their number in it as "global_step"',
     )
     job.sender.publish(Event(kind=Event.JOB_END, outcome=Event.SUCCEEDED, time_micros=micros))
-    job.sender.start_job(micros + _MILLISECOND)
+    job.sender.start_job(micros + MILLISECOND)
 
 
 def _has_other_steps(job: Job | None) -> bool:
