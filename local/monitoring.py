@@ -4,11 +4,14 @@ import math
 import re
 import time
 from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import grpc
 import orjson
+from google.api import metric_pb2  # type: ignore[import-untyped]
 from google.cloud import monitoring_v3
 from google.protobuf.empty_pb2 import Empty
 from google.rpc import status_pb2  # type: ignore[import-untyped]
@@ -29,6 +32,8 @@ CREATE INDEX IF NOT EXISTS series_by_header_v1 ON series_v1 (header);
 CREATE TABLE IF NOT EXISTS points_v1 (id INTEGER PRIMARY KEY, series INTEGER, micros INTEGER, value)
 """
 _TERM = re.compile(r'\s*([\w.]+)\s*=\s*"((?:[^"\\]|\\.)*)"\s*(?:AND\s|$)', re.DOTALL)
+
+_Labels = list[tuple[str, str]]
 
 
 class _Refused(Exception):
@@ -63,27 +68,34 @@ class MonitoringEndpoint(StoredService):
             )
         refusals: dict[int, _Refused] = {}
         seen: set[bytes] = set()
+        points = []
         with self._database:
             for index, series in enumerate(request.time_series):
                 try:
-                    self._accept(series, seen)
+                    points.append(self._accept(series, seen))
                 except _Refused as refusal:
                     refusals[index] = refusal
+            self._database.executemany("INSERT INTO points_v1 VALUES (?, ?, ?, ?)", points)
+            self._database.executemany(
+                "UPDATE series_v1 SET last_micros = ?, last_point = ? WHERE id = ?",
+                [(micros, point_id, series_id) for point_id, series_id, micros, _ in points],
+            )
             self._prune()
         if refusals:
             context.abort_with_status(_partial_failure(len(request.time_series), refusals))
         return Empty()
 
-    def _accept(self, series: Any, seen: set[bytes]) -> None:
+    def _accept(self, series: Any, seen: set[bytes]) -> tuple[int, int, int, float]:
+        """The row of its point."""
         micros, kind, value = _checked_point(series)
-        header = orjson.dumps([series.metric.type, kind, *_checked_labels(series)])
+        metric_type, labels = _checked_metric(series.metric.SerializeToString())
+        resource_labels = _checked_resource(series.resource.SerializeToString())
+        header = orjson.dumps([metric_type, kind, labels, resource_labels])
         if header in seen:
             raise _Refused("Duplicate TimeSeries encountered. Only one point can be written.")
         seen.add(header)
-        if self._value_kinds.setdefault(series.metric.type, kind) != kind:
-            raise _Refused(
-                f"The value type for metric must be {self._value_kinds[series.metric.type]}."
-            )
+        if self._value_kinds.setdefault(metric_type, kind) != kind:
+            raise _Refused(f"The value type for metric must be {self._value_kinds[metric_type]}.")
         id_, last_micros = self._database.execute(
             "SELECT id, last_micros FROM series_v1 WHERE header = ?", (header,)
         ).fetchone() or (None, 0)
@@ -98,14 +110,7 @@ class MonitoringEndpoint(StoredService):
                 grpc.StatusCode.FAILED_PRECONDITION,
             )
         self._point_count += 1
-        self._database.execute(
-            "INSERT INTO points_v1 VALUES (?, ?, ?, ?)",
-            (self._point_count, id_, micros, value),
-        )
-        self._database.execute(
-            "UPDATE series_v1 SET last_micros = ?, last_point = ? WHERE id = ?",
-            (micros, self._point_count, id_),
-        )
+        return self._point_count, id_, micros, value
 
     def _prune(self) -> None:
         through = self._point_count - self._max_points
@@ -175,26 +180,35 @@ def _checked_point(series: Any) -> tuple[int, str, float]:
     return micros, kind, getattr(point.value, kind)
 
 
-def _checked_labels(series: Any) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
-    """The metric's labels and the resource's, sorted."""
-    if not series.metric.type.startswith("custom.googleapis.com/"):
+# A request has the same few metrics and resources again and again.
+@lru_cache(1_024)
+def _checked_metric(serialized: bytes) -> tuple[str, _Labels]:
+    metric = metric_pb2.Metric.FromString(serialized)
+    if not metric.type.startswith("custom.googleapis.com/"):
         raise _Refused(
             "User does not have permission to write to metric.", grpc.StatusCode.PERMISSION_DENIED
         )
-    labels, resource_labels = series.metric.labels, series.resource.labels
-    if series.resource.type != RESOURCE_TYPE or set(resource_labels) != _RESOURCE_LABELS:
-        raise _Refused(f"Local mode takes {RESOURCE_TYPE} with {sorted(_RESOURCE_LABELS)}.")
-    if len(labels) > limits.MAX_LABELS:
+    if len(metric.labels) > limits.MAX_LABELS:
         raise _Refused("The metric has too many labels.")
-    metric_pairs = [(key, labels[key]) for key in sorted(labels)]
-    resource_pairs = [(key, resource_labels[key]) for key in sorted(_RESOURCE_LABELS)]
-    for key, text in metric_pairs + resource_pairs:
+    return metric.type, _checked_labels(metric.labels)
+
+
+@lru_cache(16)
+def _checked_resource(serialized: bytes) -> _Labels:
+    resource = limits.Resource.FromString(serialized)
+    if resource.type != RESOURCE_TYPE or set(resource.labels) != _RESOURCE_LABELS:
+        raise _Refused(f"Local mode takes {RESOURCE_TYPE} with {sorted(_RESOURCE_LABELS)}.")
+    return _checked_labels(resource.labels)
+
+
+def _checked_labels(labels: Mapping[str, str]) -> _Labels:
+    for key, text in labels.items():
         if (
             len(key) > limits.MAX_LABEL_KEY_CHARS
             or len(text.encode()) > limits.MAX_LABEL_VALUE_BYTES
         ):
             raise _Refused("A label's key or value is too long.")
-    return metric_pairs, resource_pairs
+    return sorted(labels.items())
 
 
 def _partial_failure(total: int, refusals: dict[int, _Refused]) -> Any:

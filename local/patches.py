@@ -17,10 +17,13 @@ import apache_beam as beam
 from apache_beam.runners.direct import direct_runner, transform_evaluator, watermark_manager
 from apache_beam.runners.direct.evaluation_context import EvaluationContext
 from apache_beam.runners.direct.util import TransformResult
-from apache_beam.transforms import userstate
+from apache_beam.transforms import core, userstate
 from apache_beam.utils.timestamp import MAX_TIMESTAMP
 
 from goodstream.local.reader import Reader
+
+# More than all of the graph's DoFns have together.
+_MOST_METHODS = 4_096
 
 
 def read_with_leases(evaluator: "_ReadEvaluator") -> TransformResult:
@@ -77,17 +80,19 @@ def share_dofn_between_bundles(context: Any, step: Any, bundle: Any, side_inputs
 
 @contextmanager
 def inspect_each_dofn_once() -> Iterator[None]:
-    """That same `start_bundle` has `get_dofn_specs` inspect all of a DoFn's methods several times.
+    """That same `start_bundle` inspects all of a DoFn's methods, and some of them several times.
 
-    Beam has no hook for this, so the function is replaced for the whole process.
+    Beam has no hook for this, so the functions are replaced for the whole process.
     """
-    original = userstate.get_dofn_specs
+    specs, arguments = userstate.get_dofn_specs, core.get_function_arguments
     importer: Any = transform_evaluator
-    userstate.get_dofn_specs = importer.get_dofn_specs = lru_cache(original)
+    userstate.get_dofn_specs = importer.get_dofn_specs = lru_cache(specs)
+    core.get_function_arguments = lru_cache(_MOST_METHODS)(arguments)
     try:
         yield
     finally:
-        userstate.get_dofn_specs = importer.get_dofn_specs = original
+        userstate.get_dofn_specs = importer.get_dofn_specs = specs
+        core.get_function_arguments = arguments
 
 
 def scan_timers_only_after_a_change(

@@ -12,7 +12,7 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners import common
 from apache_beam.runners.direct import direct_runner, executor
-from apache_beam.transforms import trigger, userstate
+from apache_beam.transforms import core, trigger, userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
@@ -202,6 +202,15 @@ def test_inspect_each_dofn_once(broker, is_stock, monkeypatch):
         monkeypatch.setattr(common, "MethodWrapper", counting)
         send_singly(broker, 1)
     assert bool(inspected) == is_stock
+
+
+def test_inspect_each_dofn_once_reads_no_signature_again(broker, is_stock, monkeypatch):
+    inspected, inspect = [], core.get_signature
+    with running(is_stock, note):
+        send_singly(broker, 1)
+        monkeypatch.setattr(core, "get_signature", lambda f: inspected.append(f) or inspect(f))
+        send_singly(broker, 1)
+    assert any(isinstance(getattr(f, "__self__", None), Note) for f in inspected) == is_stock
 
 
 class SetTimer(beam.DoFn):
