@@ -123,6 +123,8 @@ def _is_doubtful(snapshot: JobSnapshot) -> bool:
 
 def _down_now(snapshots: Sequence[JobSnapshot], period: Period) -> list[str]:
     """The most recent first."""
+    if period.since > time.time():
+        return []
     down = [
         each
         for each in snapshots

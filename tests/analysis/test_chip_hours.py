@@ -61,6 +61,7 @@ def test_a_job_that_never_returns_is_charged_for_its_hour_by_every_view(tmp_path
     (row,), notes = usage_of("--bucket", bucket)
     assert row["chip_hours"] == pytest.approx(256)
     assert ("Down now: job." in notes) == ("reason" not in end)
+    assert "Down now" not in usage_of("--bucket", bucket, "--since", round(time.time()) + HOUR)[1]
     log = write_events(tmp_path / "run.jsonl", events)
     assert usage_of(log, "--until", START + 21 * HOUR)[0] == [row]
     with dashboard(bucket) as address:
