@@ -51,6 +51,8 @@ def step_seconds(log):
 
 
 def times_of(log, pattern):
-    """When each line that matches was logged, in seconds from an arbitrary moment."""
+    """When each line that matches was logged. The lines have no year, and are recent."""
     stamps = re.findall(rf"^[IWE](\d{{4}} [\d:.]+) .*{pattern}", log, re.MULTILINE)
-    return [datetime.strptime(f"2000{each}", "%Y%m%d %H:%M:%S.%f").timestamp() for each in stamps]
+    now = datetime.now()
+    dated = [f"{now.year - (int(each[:2]) > now.month)}{each}" for each in stamps]
+    return [datetime.strptime(each, "%Y%m%d %H:%M:%S.%f").timestamp() for each in dated]
