@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import grpc
 import orjson
@@ -101,7 +101,7 @@ class MonitoringEndpoint(StoredService):
         ).fetchone() or (None, 0)
         if id_ is None:
             row = self._database.execute("INSERT INTO series_v1 (header) VALUES (?)", (header,))
-            id_ = row.lastrowid
+            id_ = cast(int, row.lastrowid)
         elif micros <= last_micros:
             raise _Refused("Points must be written in order. A point had an older end time.")
         elif micros - last_micros < limits.MIN_SPACING_SECONDS * 1_000_000:

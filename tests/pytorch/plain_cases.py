@@ -3,6 +3,7 @@
 Each attempt is a fork, from before anything has trained, and each case is a job of its own name.
 """
 
+import copy
 import io
 import multiprocessing
 import os
@@ -152,7 +153,102 @@ def saved_in_background():
     raise SystemExit(1)
 
 
-CASES["saved_in_background"] *= 2
+@case
+def saved_late_in_background():
+    model, optimizer = model_and_optimizer(Adam)
+    if Path("saved").exists():
+        optimizer.load_state_dict(load("saved")["optimizer"])
+        train(model, optimizer, 4)
+        return
+    train(model, optimizer, 6)
+    snapshot = copy.deepcopy({"optimizer": optimizer.state_dict()})
+    train(model, optimizer, 2)
+    thread = threading.Thread(target=save, args=(snapshot, "saved"))
+    thread.start()
+    thread.join()
+    raise SystemExit(1)
+
+
+@case
+def pickled():
+    model, optimizer = model_and_optimizer(Adam)
+    if Path("saved").exists():
+        optimizer.load_state_dict(pickle.loads(Path("saved").read_bytes()))
+        train(model, optimizer, 4)
+        return
+    train(model, optimizer, 6)
+    Path("saved").write_bytes(pickle.dumps(optimizer.state_dict()))
+    train(model, optimizer, 2)
+    raise SystemExit(1)
+
+
+@case
+def scaler_skips():
+    """Adam has not counted the first two steps, and the scaler's own state is not saved."""
+    (model, optimizer), scaler = model_and_optimizer(Adam), torch.amp.GradScaler("cpu")
+    steps = range(8)
+    if is_resumed := Path("saved").exists():
+        saved = load("saved")
+        optimizer.load_state_dict(saved["optimizer"])
+        steps = range(saved["iter_num"], 10)
+    for step in steps:
+        if step == 6 and not is_resumed:
+            save({"optimizer": optimizer.state_dict(), "iter_num": step}, "saved")
+            lose_notes()
+        optimizer.zero_grad()
+        time.sleep(0.003)
+        scaler.scale(model(torch.ones(2)).sum()).backward()
+        if step < 2:
+            model.bias.grad.fill_(float("inf"))
+        scaler.step(optimizer)
+        scaler.update()
+    raise SystemExit(not is_resumed)
+
+
+for name in "saved_in_background", "saved_late_in_background", "pickled", "scaler_skips":
+    CASES[name] *= 2
+
+
+def beside_a_newer_best(has_optimizer):
+    """The best model is read, and with an optimizer also kept beside the one that trains."""
+
+    def first():
+        model, optimizer = model_and_optimizer()
+        for steps, file in (6, "last"), (1, "best"):
+            train(model, optimizer, steps)
+            save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, file)
+        train(model, optimizer, 1)
+        raise SystemExit(1)
+
+    def second():
+        (model, optimizer), last, best = model_and_optimizer(), load("last"), load("best")
+        model.load_state_dict(last["model"])
+        if has_optimizer:
+            copy.deepcopy(model).load_state_dict(best["model"])
+            optimizer.load_state_dict(last["optimizer"])
+        train(model, optimizer, 4)
+
+    return [first, second]
+
+
+CASES |= {"best_is_read": beside_a_newer_best(False), "best_is_kept": beside_a_newer_best(True)}
+
+
+@case
+def optimizer_is_moved():
+    """As Accelerate moves it to the device. Adagrad has a state from the start."""
+    model, optimizer = model_and_optimizer(torch.optim.Adagrad)
+    for _ in range(2):
+        optimizer.load_state_dict(optimizer.state_dict())
+        train(model, optimizer, 2)
+
+
+@case
+def shared_weights():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    optimizers = [SGD(part.parameters()) for part in (*model, model)]
+    for optimizer in 4 * optimizers:
+        train(model, optimizer, 1)
 
 
 @case

@@ -104,7 +104,8 @@ def has_attributes(folder):
     "name",
     [
         *("weights_alone", "safetensors", "copied", "new_home", "saved_in_background", "rollback"),
-        *("adam", "step", "last_step_and_scheduler", "epoch_and_scheduler"),
+        *("adam", "step", "last_step_and_scheduler", "epoch_and_scheduler", "scaler_skips"),
+        *("pickled", "saved_late_in_background", "best_is_read", "best_is_kept"),
     ],
 )
 def test_a_restart_goes_on_from_its_checkpoint_by_a_note_or_its_contents(cases, name, tmp_path):
@@ -128,7 +129,7 @@ def test_a_checkpoint_that_does_not_say_begins_a_new_run_and_no_step_is_called_l
     [
         *("pretrained", "folds", "closure", "subclass", "optimized_inputs", "no_backward"),
         *("breaks_after_a_load", "data_in_files", "fetches_ahead", "evaluates_a_few_batches"),
-        *("critic_updates_more_often", "own_job"),
+        *("critic_updates_more_often", "own_job", "optimizer_is_moved", "shared_weights"),
     ],
 )
 def test_four_steps_are_four(cases, name):

@@ -11,8 +11,7 @@ critic that updates five times for each of the generator's takes five steps. An 
 import atexit
 import sys
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
 from threading import get_ident
 from typing import Any
 
@@ -20,6 +19,7 @@ from goodstream.trainers import registry
 from goodstream.trainers.adapters import checkpoints, saved_steps
 from goodstream.trainers.adapters.loader_passes import LoaderPasses, Timed, as_time
 from goodstream.trainers.adapters.patches import contained
+from goodstream.trainers.adapters.saved_steps import Loaded, Use
 from goodstream.trainers.events import MILLISECOND, Event, now_micros
 from goodstream.trainers.job import Job
 from goodstream.trainers.log import warn_once
@@ -27,8 +27,6 @@ from goodstream.trainers.recorder import GoodputRecorder
 from goodstream.trainers.signals import call_after_fork
 
 _MOST_RESTORES = 64
-# A scaler skips a few updates at first, and then at most about one in this many.
-_FIRST_SKIPS, _SKIPS_APART = 20, 100
 
 
 class _Compiled:
@@ -39,34 +37,6 @@ class _Compiled:
 
 compiled = _Compiled()
 in_eval_mode: set[int] = set()
-
-
-@dataclass
-class _Loaded:
-    """What has been loaded since the last step, and so where the next one stands."""
-
-    # When the last file had been read, or zero if none has.
-    micros: int = 0
-    has_optimizer_state: bool = False
-    has_scaler: bool = False
-    by_note: int | None = None
-    by_optimizer: int | None = None
-    by_contents: int | None = None
-
-    @property
-    def is_resume(self) -> bool:
-        """Without a note, weights alone are a pretrained model, whatever else their file holds."""
-        return self.by_note is not None or (self.micros > 0 and self.has_optimizer_state)
-
-    @property
-    def steps(self) -> int | None:
-        if self.by_note is not None or not self.is_resume:
-            return self.by_note
-        updates, own = self.by_optimizer, self.by_contents
-        if updates is None or own is None:
-            return own if updates is None else updates
-        may_have_skipped = self.has_scaler and own <= updates + _FIRST_SKIPS + own // _SKIPS_APART
-        return max(own, updates) if may_have_skipped else updates
 
 
 class PlainLoop:
@@ -85,16 +55,16 @@ class PlainLoop:
         self._busy: set[int] = set()
         self.is_in_backward = self.has_optimizer = self._has_model = False
         self._is_own_job = self._is_updating = self._has_gradients = False
-        self._ignores_optimizers = False
+        self._ignores_optimizers = self._has_scaler = False
         self._made_micros = self._step_micros = now_micros()
         # The start of the newest step as the job has it, unless the script has recorded another.
         self._recorded_micros = 0
         # The first step in a job of the script's own, and its start, until the second.
         self._unrecorded: tuple[int, int] | None = None
         self._loss: Any = None
-        # The optimizers that have updated in the newest step, each by its first parameter.
-        self._updated: set[int] = set()
-        self._loaded: _Loaded | None = None
+        # The optimizers that have updated in the newest step, each by what it updates.
+        self._updated: set[Hashable] = set()
+        self._loaded: Loaded | None = None
         self._early_restores: deque[Event] = deque(maxlen=_MOST_RESTORES)
 
     @property
@@ -109,7 +79,7 @@ class PlainLoop:
     def note_optimizer(self, optimizer: Any, is_engines: bool = False) -> None:
         self._count_compiled()
         self.has_optimizer = True
-        if is_engines or _is_parameter(_first_tensor(optimizer)):
+        if is_engines or _is_parameter(_outer_tensors(optimizer)[0]):
             # As for the next fold, or for more layers. Its first update is a step of its own.
             self._has_model = True
             self._updated.clear()
@@ -126,6 +96,11 @@ class PlainLoop:
         is_scalar = isinstance(loss, sys.modules["torch"].Tensor) and loss.numel() == 1
         if is_scalar and self.has_optimizer:
             self._loss = loss.detach()
+
+    def note_scaler(self) -> None:
+        self._has_scaler = True
+        if self._loaded:
+            self._loaded.has_scaler = True
 
     def before_update(self) -> None:
         self._count_compiled()
@@ -181,28 +156,32 @@ class PlainLoop:
             self._step_micros = now_micros()
         else:
             self.job.record(event)
-        loaded = self._loaded = self._loaded or _Loaded()
-        loaded.micros = now_micros()
-        if noted_steps is None:
-            if not (loaded.has_optimizer_state and loaded.by_contents):
-                loaded.by_contents = saved_steps.in_contents(contents) or loaded.by_contents
-            loaded.has_scaler |= saved_steps.has_scaler(contents)
-        elif loaded.by_note is None or not loaded.has_optimizer_state:
-            # A script may also load its best model so far, which is no newer.
-            loaded.by_note = max(noted_steps, loaded.by_note or 0)
+        self._loaded = self._loaded or Loaded()
+        self._loaded.add_file(now_micros(), noted_steps, contents)
+
+    def note_weights(self, state_dict: Any) -> None:
+        if self._loaded:
+            self._loaded.add_weights(state_dict)
 
     def note_optimizer_state(self, state_dict: Any) -> None:
-        loaded = self._loaded = self._loaded or _Loaded()
-        loaded.has_optimizer_state = True
+        loaded = self._loaded = self._loaded or Loaded()
+        if self.job is None and not loaded.micros and saved_steps.has_updated(state_dict):
+            # It was read in a way that is not watched, as by pickle.
+            loaded.micros = self._step_micros = now_micros()
         # An optimizer that is only moved between devices has been given no file.
-        if loaded.by_note is None and (loaded.micros or self.is_busy):
-            counts = saved_steps.in_optimizer(state_dict), loaded.by_optimizer
-            loaded.by_optimizer = max(filter(None, counts), default=None)
+        loaded.add_optimizer_state(state_dict, is_from_file=loaded.micros > 0 or self.is_busy)
 
     def resume_at(self, steps: int) -> None:
         """An engine's own count of the steps in the checkpoint that it has loaded."""
         loaded_micros = self._loaded.micros if self._loaded else self._step_micros
-        self._loaded = _Loaded(loaded_micros, has_optimizer_state=True, by_note=steps)
+        self._loaded = Loaded(loaded_micros, has_optimizer_state=True, note=(Use.OPTIMIZER, steps))
+
+    def steps_in(self, checkpoint: object) -> int:
+        """Of one that another thread saves. The loop may have gone on since it asked for that."""
+        # An optimizer does not count what a scaler skips.
+        updates = None if self._has_scaler else saved_steps.in_optimizers(checkpoint)
+        counted = updates or saved_steps.in_contents(checkpoint)
+        return min(self.steps_done, counted) if counted else self.steps_done
 
     @contained
     def finish(self) -> None:
@@ -235,13 +214,13 @@ class PlainLoop:
         if not self._has_gradients and all(_is_zero(group.get("lr")) for group in groups):
             # That is how torch makes an optimizer's state, to load a checkpoint into it.
             return
-        first = _first_tensor(optimizer)
+        first, last = _outer_tensors(optimizer)
         if self._has_model and not _is_parameter(first):
             # It optimizes an input inside a step, as for an adversarial example.
             return
-        self.count_update(id(first))
+        self.count_update((id(first), id(last)))
 
-    def count_update(self, updater: int) -> bool:
+    def count_update(self, updater: Hashable) -> bool:
         """A step has each optimizer's update once. It is counted at the first, which gets True."""
         if self._updated and updater not in self._updated:
             self._updated.add(updater)
@@ -330,9 +309,10 @@ def current() -> PlainLoop | None:
     return loop if loop is not None and (loop.job is None or loop.thread == get_ident()) else None
 
 
-def steps_for_other_thread() -> int | None:
-    """For a save in the background, which the loop has just asked for."""
-    return _loop.steps_done if _loop is not None and current() is None else None
+def steps_for_other_thread(checkpoint: object) -> int | None:
+    """For a save in the background. None on the thread that trains."""
+    loop = _loop
+    return loop.steps_in(checkpoint) if loop is not None and current() is None else None
 
 
 def give_way() -> None:
@@ -358,8 +338,10 @@ def _has_other_steps(job: Job | None) -> bool:
     return any(each.step_micros and each is not job for each in registry.all_jobs())
 
 
-def _first_tensor(optimizer: Any) -> object:
-    return next((each for group in optimizer.param_groups for each in group["params"]), None)
+def _outer_tensors(optimizer: Any) -> tuple[object, object]:
+    """Its first and its last. A wrapper has the same, and one that shares only a part does not."""
+    groups = [group["params"] for group in optimizer.param_groups if group["params"]]
+    return (groups[0][0], groups[-1][-1]) if groups else (None, None)
 
 
 def _is_parameter(tensor: object) -> bool:

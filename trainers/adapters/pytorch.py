@@ -113,9 +113,17 @@ def backward(tensors: Any = None, *args: Any, **kwargs: Any) -> Watch:
 def _scaled_step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Watch:
     """If the gradients overflowed, the optimizer is not called. The loop still counts a step."""
     if loop := plain_loop.current():
+        if scaler.is_enabled():
+            loop.note_scaler()
         loop.before_update()
         if (yield).error is None:
             loop.after_update(optimizer)
+
+
+def _weights_restored(module: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Watch:
+    if loop := plain_loop.current():
+        loop.note_weights(state_dict)
+    yield
 
 
 def _optimizer_restored(optimizer: Any, state_dict: Any) -> Watch:
@@ -153,7 +161,7 @@ def _save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Watch:
     if loop := _free_loop():
         if (yield from loop.saving()).error is None and loop.has_optimizer:
             saved_steps.note(f, loop.steps_done)
-    elif (steps := plain_loop.steps_for_other_thread()) is not None and (yield).error is None:
+    elif (steps := plain_loop.steps_for_other_thread(obj)) is not None and (yield).error is None:
         saved_steps.note(f, steps)
 
 
@@ -202,6 +210,7 @@ def _metadata(storage: Any, kwargs: dict[str, Any]) -> str:
 _WATCHERS: list[tuple[str, str, Callable[..., Watch]]] = [
     ("torch.autograd", "backward", backward),
     ("torch.amp", "GradScaler.step", _scaled_step),
+    ("torch.nn", "Module.load_state_dict", _weights_restored),
     ("torch.optim", "Optimizer.load_state_dict", _optimizer_restored),
     ("torch.utils.data.dataloader", "DataLoader.__iter__", _iterate),
     ("torch.utils.data.dataloader", "_BaseDataLoaderIter.__next__", _next_batch),

@@ -14,6 +14,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -43,6 +45,73 @@ _CHECKPOINT_KEYS = {
     *_GLOBAL_KEYS,
     *_STEP_KEYS,
 }
+# A scaler skips a few updates at first, and then at most about one in this many.
+_FIRST_SKIPS, _SKIPS_APART = 20, 100
+
+
+class Use(IntEnum):
+    """What was taken from a file. A script may also read its best model, which may be newer."""
+
+    NOTHING = 0
+    WEIGHTS = 1
+    OPTIMIZER = 2
+
+
+@dataclass
+class Loaded:
+    """What has been loaded since the last step, and so where the next one stands."""
+
+    # When the last file had been read, or zero if none has.
+    micros: int = 0
+    has_optimizer_state: bool = False
+    has_scaler: bool = False
+    # Of the files with a note, the highest use and then the most steps.
+    note: tuple[Use, int] | None = None
+    by_optimizer: int | None = None
+    by_contents: int | None = None
+    # The noted steps, by the id of each state in those files. The states must not be kept alive.
+    _noted: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def is_resume(self) -> bool:
+        """Without a note, weights alone are a pretrained model, whatever else their file holds."""
+        return self.note is not None or (self.micros > 0 and self.has_optimizer_state)
+
+    @property
+    def steps(self) -> int | None:
+        if self.note or not self.is_resume:
+            return self._by_note
+        updates, own = self.by_optimizer, self.by_contents
+        if updates is None or own is None:
+            return own if updates is None else updates
+        may_have_skipped = self.has_scaler and own <= updates + _FIRST_SKIPS + own // _SKIPS_APART
+        return max(own, updates) if may_have_skipped else updates
+
+    def add_file(self, micros: int, noted_steps: int | None, contents: object) -> None:
+        self.micros = micros
+        if noted_steps is not None:
+            self._add_note(Use.NOTHING, noted_steps)
+            self._noted |= dict.fromkeys(map(id, _mappings(contents)), noted_steps)
+        elif not (self.has_optimizer_state and self.by_contents):
+            self.by_contents = in_contents(contents) or self.by_contents
+
+    def add_weights(self, state_dict: object) -> None:
+        self._add_note(Use.WEIGHTS, self._noted.get(id(state_dict)))
+
+    def add_optimizer_state(self, state_dict: Mapping[str, Any], is_from_file: bool) -> None:
+        self.has_optimizer_state = True
+        self._add_note(Use.OPTIMIZER, self._noted.get(id(state_dict), self._by_note))
+        if self.note is None and is_from_file:
+            counts = _in_optimizer(state_dict), self.by_optimizer
+            self.by_optimizer = max(filter(None, counts), default=None)
+
+    @property
+    def _by_note(self) -> int | None:
+        return self.note[1] if self.note else None
+
+    def _add_note(self, use: Use, steps: int | None) -> None:
+        if steps is not None:
+            self.note = max((use, steps), self.note or (use, steps))
 
 
 def is_checkpoint(value: object) -> bool:
@@ -90,11 +159,22 @@ def find(file: object) -> int | None:
     return _count(found[0]) if found else None
 
 
-def in_optimizer(state_dict: Mapping[str, Any]) -> int | None:
+def _in_optimizer(state_dict: Mapping[str, Any]) -> int | None:
     """Adam and most others count their updates, and SGD does not. A parameter may miss some."""
     holders = [*state_dict.get("state", {}).values(), *state_dict.get("param_groups", [])]
     counts = (_count(each.get("step")) for each in holders if isinstance(each, Mapping))
     return max(filter(None, counts), default=None)
+
+
+def in_optimizers(checkpoint: object) -> int | None:
+    states = (each for each in _mappings(checkpoint) if "param_groups" in each)
+    return max(filter(None, map(_in_optimizer, states)), default=None)
+
+
+def has_updated(state_dict: Mapping[str, Any]) -> bool:
+    """A new optimizer has no state, or one that has counted nothing."""
+    states = islice(state_dict.get("state", {}).values(), 1)
+    return any(isinstance(each, Mapping) and _count(each.get("step")) != 0 for each in states)
 
 
 def in_contents(checkpoint: object) -> int | None:
@@ -112,10 +192,6 @@ def in_contents(checkpoint: object) -> int | None:
         if agrees or (epoch is not None and scheduled > epoch + 1):
             return scheduled
     return first(*_GLOBAL_KEYS) if epoch else own
-
-
-def has_scaler(checkpoint: object) -> bool:
-    return any("_growth_tracker" in each for each in _mappings(checkpoint))
 
 
 def _mappings(value: object, depth: int = 1) -> Iterator[Mapping[Any, Any]]:
