@@ -1,7 +1,6 @@
 """Puts the events of log files through the pipeline's ledgers, without Beam."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from goodstream.accounting.allocations.join import claims_in, joined
@@ -89,17 +88,17 @@ class Replay:
     ) -> Iterator[tuple[Ledger, JobSnapshot]]:
         """Each job that had begun by then.
 
-        With no time, the figures are as of the last event, and the state is that of today.
+        With no time, the figures are as of the last event, and the state is that of today. A job
+        from a trainer's own files goes by its own last event, since they may not show its end.
         """
-        # Jobs whose times have no zone are on a clock of their own.
-        last_ms: dict[bool, int] = defaultdict(int)
-        for job, events in self._jobs.items():
-            is_apart = job in self.zones.unknown
-            last_ms[is_apart] = max(last_ms[is_apart], events.last_logged_ms)
+        recorded = {job: each for job, each in self._jobs.items() if not _is_from_a_log(each)}
+        last_ms = max((each.last_logged_ms for each in recorded.values()), default=0)
         for job, events in self._jobs.items():
             if only is not None and job != only.strip():
                 continue
-            as_of_ms = last_ms[job in self.zones.unknown] if as_of is None else round(as_of * 1000)
+            as_of_ms = last_ms if job in recorded else events.last_logged_ms
+            if as_of is not None:
+                as_of_ms = round(as_of * 1000)
             ledger, snapshot = recompute(job, [events], as_of_ms / 1000, options, on_counted)
             if snapshot and as_of is None and snapshot.state in RUNNING:
                 now = max(self.zones.earliest_on_its_clock(job, time.time()), snapshot.as_of)
@@ -110,6 +109,10 @@ class Replay:
                     _note_silence(snapshot, today)
             if snapshot:
                 yield ledger, snapshot
+
+
+def _is_from_a_log(events: JobEvents) -> bool:
+    return any(each.settings.log_format for each in events.others)
 
 
 def _note_silence(snapshot: JobSnapshot | None, today: JobSnapshot) -> None:

@@ -87,6 +87,8 @@ def shorten(name: str, most_chars: int) -> str:
 @dataclass(slots=True)
 class _Case:
     name: str
+    # Its file and its suite, as far as they are named.
+    place: tuple[str, str]
     time: str
     passed: bool
     from_pytest: bool
@@ -108,12 +110,14 @@ class _Collector:
         self._case: _Case | None = None
         # For each open suite, whether pytest wrote it.
         self._from_pytest: list[bool] = []
+        self._suites: list[str] = []
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         tag = _without_namespace(tag)
         if tag in ("testsuites", "testsuite"):
             inherited = any(self._from_pytest[-1:])
             self._from_pytest.append(inherited or attributes.get("name") in _PYTEST_SUITE_NAMES)
+            self._suites.append(attributes.get("name", ""))
             self.times.add(_time(attributes))
         elif not self._from_pytest:
             raise NotJUnitError(f"it is not JUnit XML: its root element is {tag!r:.60}")
@@ -130,6 +134,7 @@ class _Collector:
         tag = _without_namespace(tag)
         if tag in ("testsuites", "testsuite"):
             self._from_pytest.pop()
+            self._suites.pop()
         elif tag == "testcase":
             self._case = None
 
@@ -159,6 +164,7 @@ class _Collector:
             return
         self._case = _Case(
             name=shorten(name or "unnamed", MAX_TEST_NAME_CHARS),
+            place=(attributes.get("file", ""), self._suites[-1]),
             time=_time(attributes),
             passed=_NOT_RUN.isdisjoint((attributes.get("status"), attributes.get("result"))),
             from_pytest=self._from_pytest[-1],
@@ -179,6 +185,7 @@ def _time(attributes: Mapping[str, str]) -> str:
 
 def _merged(collector: _Collector) -> JUnitFile:
     cases, mark = collector.cases, decimal_mark(collector.times)
+    _tell_namesakes_apart([case for case in cases if not case.from_pytest])
     # pytest repeats a name only to run it again, and writes the failed tries as if they passed.
     last_tries = {case.name: case for case in cases if case.from_pytest}
     passed: dict[str, PassedTest] = {}
@@ -216,6 +223,16 @@ def _merged(collector: _Collector) -> JUnitFile:
             _split(case) or NO_SPLIT for case in last_tries.values() if not case.passed
         ),
     )
+
+
+def _tell_namesakes_apart(cases: list[_Case]) -> None:
+    """Jest and Node may give one name to tests in different files or suites."""
+    places = {case.name: case.place for case in cases}
+    shared = {case.name for case in cases if case.place != places[case.name]}
+    for case in cases:
+        if case.name in shared:
+            name = ".".join(filter(None, (*case.place, case.name)))
+            case.name = shorten(name, MAX_TEST_NAME_CHARS)
 
 
 def _go_seconds(cases: list[_Case], mark: str | None) -> dict[str, float]:

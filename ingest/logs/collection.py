@@ -12,7 +12,7 @@ from goodstream.common.formatting import format_time
 from goodstream.ingest.logs.files import Identity, LogFile, Replaced, find_files, find_renamed
 from goodstream.ingest.logs.given import Given
 from goodstream.ingest.logs.job_names import JobNames
-from goodstream.ingest.logs.kinds import TEXT, best_kind, kinds_with_steps, of_kind
+from goodstream.ingest.logs.kinds import TEXT, best_kind, end_by_errors, kinds_with_steps, of_kind
 from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.metrics.untimed import is_untimed, runs_without_times
@@ -240,6 +240,8 @@ class Logs:
             until_ms = now * 1000 - SILENCE_TIMEOUT_MS
             boards = [log for log in chosen if isinstance(log, TensorBoardLog)]
             TensorBoardLog.start_empty_files(boards, until_ms)
+            if now == math.inf:
+                end_by_errors(chosen, self._texts_of(logs))
             self.zones.known.add(job)
             return chosen
         texts = [log for log in chosen if isinstance(log, TextLog)]
@@ -257,6 +259,19 @@ class Logs:
 
     def _texts(self) -> list[TextLog]:
         return [each.reader for each in self._sources.values() if isinstance(each.reader, TextLog)]
+
+    def _texts_of(self, own: list[UnnamedLog]) -> list[TextLog]:
+        """With a job's own files, those of no format that lie above them and above no other's."""
+        others = [log for log in self._unnamed_logs() if log not in own]
+
+        def lies_above(text: TextLog, logs: list[UnnamedLog]) -> bool:
+            return any(is_within(log.file.folder, text.file.folder) for log in logs)
+
+        return [
+            text
+            for text in self._texts()
+            if text in own or (lies_above(text, own) and not lies_above(text, others))
+        ]
 
     def _partners(self) -> dict[TextLog, list[TextLog]]:
         """For each file of a known format, those without one that belong to the same attempts."""

@@ -192,6 +192,7 @@ def _with_metrics_joined(logs: Sequence[UnnamedLog]) -> list[Folder]:
 def _check_one_job(attempts: Sequence[_Attempt]) -> None:
     """They are in order of time."""
     longest = None
+    furthest = max((each.events.last_step or 0 for each in attempts), default=0)
     for earlier, later in pairwise(attempts):
         longest = max(longest or earlier, earlier, key=lambda each: each.events.last_step_ms)
         first, second = earlier.events, later.events
@@ -203,6 +204,18 @@ def _check_one_job(attempts: Sequence[_Attempt]) -> None:
         is_joined = is_akin or second.has_resumed or _are_ranks(first, second)
         if isinstance(later.log, TextLog) and not is_joined:
             raise _unclear(earlier, later, "have unlike names, and neither resumes the other")
+        if not _is_text(later.log) and second.last_step == furthest and _repeats(second, first):
+            raise _unclear(
+                earlier, later, "each go from the start to the same step, with no ending"
+            )
+
+
+def _repeats(second: AttemptEvents, first: AttemptEvents) -> bool:
+    """As two seeds' whole runs do, and two attempts that one bug stopped."""
+    is_told = first.has_ended or first.target
+    is_later = second.is_closed and (second.first_step_ms or 0) > first.last_step_ms
+    has_resumed = first.has_resumed or second.has_resumed
+    return is_later and first.last_step == second.last_step and not (is_told or has_resumed)
 
 
 def _are_ranks(first: AttemptEvents, second: AttemptEvents) -> bool:

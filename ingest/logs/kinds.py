@@ -1,11 +1,14 @@
-"""Which of a job's files are read. Two kinds together would count each attempt twice."""
+"""Which of a job's files give its steps. Two kinds together would count each attempt twice."""
 
 from collections.abc import Iterable, Sequence
 
+from goodstream.accounting.events.compact import Event
+from goodstream.common.reasons import NOTICES
 from goodstream.ingest.logs.metrics.llama_factory import TrainerLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.metrics.wandb import WandbLog
 from goodstream.ingest.logs.sources import UnnamedLog
+from goodstream.ingest.logs.text.fatal_errors import the_cause
 from goodstream.ingest.logs.text.reader import TextLog
 
 TEXT = "the trainer's output"
@@ -26,7 +29,9 @@ def kinds_with_steps(logs: Iterable[UnnamedLog]) -> list[str]:
 
 def best_kind(logs: Sequence[UnnamedLog]) -> str:
     """Of one job's files. Where none has steps, a W&B run may still tell how it ended."""
-    if kinds := kinds_with_steps(logs):
+    # Text that lacks the times of its steps may still have those of its saves.
+    whole = [log for log in logs if not (isinstance(log, TextLog) and log.problem)]
+    if kinds := kinds_with_steps(whole) or kinds_with_steps(logs):
         covered_ms = {kind: _covered_ms(of_kind(kind, logs)) for kind in kinds}
         least_ms = _LEAST_COVERED * max(covered_ms.values())
         return next(kind for kind in kinds if covered_ms[kind] >= least_ms)
@@ -36,6 +41,22 @@ def best_kind(logs: Sequence[UnnamedLog]) -> str:
 
 def of_kind(kind: str, logs: Iterable[UnnamedLog]) -> list[UnnamedLog]:
     return [log for log in logs if kind_of(log) == kind]
+
+
+def end_by_errors(chosen: Iterable[UnnamedLog], texts: Sequence[TextLog]) -> None:
+    """Gives the attempts in metrics files the reasons in the job's output, if they pair off."""
+    attempts = [each for log in chosen for each in log.attempts if each.start_ms]
+    attempts.sort(key=lambda each: each.start_ms or 0)
+    told = sorted((each for log in texts for each in log.attempts), key=lambda e: e.first_ms or 0)
+    # Text of no format does not show where an attempt begins, so it can tell only of one.
+    unformatted = [error for log in texts for error in log.errors.found]
+    errors = [each.errors.found for each in told] or [unformatted]
+    if len(errors) != len(attempts):
+        return
+    for attempt, own in zip(attempts, errors, strict=True):
+        if not attempt.has_ended and (cause := the_cause(own)):
+            outcome = Event.PREEMPTED if cause.reason in NOTICES else Event.FAILED
+            attempt.end(attempt.clock_ms or 0, outcome, cause.as_failure(is_on_first_host=True))
 
 
 def _covered_ms(logs: Iterable[UnnamedLog]) -> int:

@@ -22,6 +22,17 @@ def seconds(report):
     return {name: test.seconds for name, test in report.passed.items()}
 
 
+def test_namesakes_in_other_suites_or_files_are_other_tests(read):
+    report = read(
+        '<testsuites><testsuite name="A"><testcase name="works" time="1"/>'
+        '<testcase name="draws" file="a.js"><failure/></testcase>'
+        '<testcase name="draws" file="b.js" time="2"/><testcase name="alone" time="3"/>'
+        '</testsuite><testsuite name="B"><testcase name="works" time="4"/></testsuite></testsuites>'
+    )
+    assert seconds(report) == {"A.works": 1, "b.js.A.draws": 2, "alone": 3, "B.works": 4}
+    assert report.retried_or_failed == {"a.js.A.draws"}
+
+
 def test_reads_what_pytest_writes(tmp_path):
     (tmp_path / "conftest.py").write_text(
         "def pytest_itemcollected(item):\n"

@@ -42,6 +42,18 @@ def board(path, start=EPOCH, steps=range(1, 51)):
     return write_board(path, start, points)
 
 
+@pytest.mark.parametrize("last_steps", [(50, 50), (40, 50), (40, 40, 50)], ids=str)
+def test_two_whole_runs_with_no_ending_may_be_two_jobs(tmp_path, jobs, last_steps):
+    for seed, last in enumerate(last_steps):
+        board(tmp_path / f"llama/{seed}/events", EPOCH + 3_600 * seed, range(1, last + 1))
+    assert jobs("llama", job="given") == ["given"]
+    if last_steps == (50, 50):
+        with pytest.raises(LogError, match="may be one job or two: they each go from the start"):
+            jobs("llama")
+    else:
+        assert jobs("llama") == ["llama"]
+
+
 @pytest.mark.parametrize(
     "paths", [["week/llama", "week/vit"], ["week"], ["week/llama/1.out", "week/vit/2.out"]]
 )

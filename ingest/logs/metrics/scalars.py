@@ -162,6 +162,8 @@ class Scalars:
             events.end(time_ms, Event.STOPPED_SHORT)
         else:
             is_from_zero = self.is_following and events.first_logged == 0 and self._stride == 1
+            if not is_from_zero:
+                events.take_back_entry()
             events.finish(time_ms, last + is_from_zero)
 
     def end_if_at_target(self) -> None:

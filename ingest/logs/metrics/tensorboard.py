@@ -35,6 +35,8 @@ _ALWAYS_WANTED = (b"runtime", f"{_HUGGING_FACE_SETTINGS}{_TEXT_SUFFIX}".encode()
 _RANKS_APART_MS = 60_000
 # Where ml-goodput-measurement opens files, well before and after the trainer does.
 _LIBRARYS_FOLDER = "goodput"
+# Lightning writes it beside its file.
+_LIGHTNINGS_SETTINGS = "hparams.yaml"
 
 
 def is_event_file(head: bytes) -> bool:
@@ -101,7 +103,8 @@ class TensorBoardLog(MetricsLog):
 
     def _take(self, event: BoardEvent, time_ms: int, record: bytes) -> None:
         if not self._attempts:
-            self._next_attempt(time_ms, zlib.crc32(record))
+            scalars = self._next_attempt(time_ms, zlib.crc32(record))
+            scalars.is_lightning = self.file.path.with_name(_LIGHTNINGS_SETTINGS).exists()
         for value in event.summary.values:
             tag = value.tag.decode(errors="replace")
             if value.tensor.dtype != _STRING_TYPE:

@@ -104,6 +104,8 @@ class TextAttempt(AttemptEvents):
         if self.clock_ms is None:
             return
         if is_complete and not cause:
+            if self.is_past_steps and self.first_step:
+                self.take_back_entry()
             self.end(self.clock_ms, Event.SUCCEEDED)
         elif cause:
             end_ms = told_ms or self.clock_ms

@@ -9,7 +9,7 @@ from goodstream.accounting.events.gathered import gather
 from support.in_process import goodstream
 from support.read_logs import figures, open_logs, read, snapshot_of
 from support.simulated.metrics import Trainer, Wandb
-from support.simulated.outputs import Titan, traceback
+from support.simulated.outputs import HuggingFace, Titan, traceback
 from support.simulated.simulator import EPOCH
 
 
@@ -74,6 +74,35 @@ def test_but_not_if_it_has_only_a_part_of_the_job(tmp_path, trainer):
     Titan().start().train(20, 10).write(tmp_path / "1.out")
     assert read(tmp_path, said=said) == read(board)
     assert said[0].startswith("read TensorBoard files")
+
+
+def test_or_if_only_its_saves_have_times_and_then_it_still_gives_the_reason(tmp_path):
+    Trainer().train(30).board(tmp_path / "out/runs/May28_20-26-40_host/events")
+    output = HuggingFace()
+    output.bar = lambda *figures: output
+    output.start().train(20, 12).save(2).train(10, 5).say(*traceback("MemoryError"))
+    output.write(tmp_path / "train.log")
+    job = read(tmp_path)
+    assert (job["steps_done"], job["last_failure"]["reason"]) == (30, "out_of_memory")
+
+
+@pytest.mark.parametrize(("attempts", "state"), [(1, "failed"), (2, "training")])
+def test_an_error_in_other_text_is_the_reason_of_an_only_attempt(tmp_path, attempts, state):
+    for index in range(attempts):
+        trainer = Trainer(EPOCH + 900 * index, resumed=20 * index).train(30 + 20 * index)
+        trainer.board(tmp_path / f"out/runs/May28_20-26-4{index}_host/events")
+    write(tmp_path / "train.log", "\n".join([*traceback("MemoryError"), ""]))
+    assert read(tmp_path, job=None)["state"] == state
+
+
+def test_a_run_has_the_same_figures_beside_a_later_one(tmp_path):
+    for day, name in enumerate(["adam", "sgd"]):
+        Trainer(EPOCH + 86_400 * day).train(50).board(tmp_path / name / "events")
+    # It may be of either.
+    write(tmp_path / "train.log", "\n".join([*traceback("MemoryError"), ""]))
+    alone, both = (goodstream("replay", tmp_path / name, "--json").stdout for name in ("adam", ""))
+    assert json.loads(alone)["cumulative"]["goodput_percent"] == 100
+    assert alone in both
 
 
 def test_a_run_in_two_folders_is_one_job(tmp_path):

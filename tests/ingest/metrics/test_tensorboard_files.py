@@ -56,6 +56,12 @@ def test_a_run_by_epochs_has_no_step_after_its_last(tmp_path, logging_steps):
     assert (job["steps_done"], job["cumulative"]["steps_completed"]) == (60, 60)
 
 
+def test_lightning_is_known_by_the_file_beside_its_own(tmp_path):
+    (tmp_path / "hparams.yaml").write_text("{}\n")
+    write_board(tmp_path / "a", EPOCH, scalars(EPOCH, range(9, 60, 10)))
+    assert read(tmp_path)["steps_done"] == 60
+
+
 def test_hugging_faces_evaluations_and_end(tmp_path):
     points = [
         *((EPOCH + 10 + step, step, "train/loss", 2.0) for step in range(1, 21)),

@@ -61,6 +61,12 @@ def test_how_a_run_ended(tmp_path, run, state, reason):
     assert "secret" not in json.dumps(job)
 
 
+@pytest.mark.parametrize("steps", [range(60), range(1, 61), range(5, 61, 5)], ids=str)
+def test_a_run_with_no_target_has_no_step_after_its_last(tmp_path, steps):
+    job = read(Wandb().train(steps).exit().write(tmp_path))
+    assert (job["steps_done"], job["cumulative"]["steps_completed"]) == (60, 60)
+
+
 def test_rows_that_stand_in_for_steps_cost_a_warning(tmp_path):
     for row, count in ({"loss": 2.0}, 1), ({"loss": 2.0, "global_step": 0}, 0):
         said, run = [], Wandb()
@@ -180,7 +186,7 @@ def test_a_hosts_gpus_count_only_if_they_are_the_runs(
 @pytest.fixture
 def long_run(tmp_path):
     """Its records are of many sizes, and one spans three blocks."""
-    run = Wandb().train(
+    run = Wandb(config={"tensor_model_parallel_size": 1, "train_iters": 300}).train(
         range(1, 301), lambda step: {"loss": 2, "table": "x" * (70_000 if step == 9 else 3 * step)}
     )
     return run.exit().write(tmp_path)

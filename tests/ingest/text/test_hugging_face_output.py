@@ -51,6 +51,11 @@ def test_followed_in_small_pieces_it_gives_the_same(tmp_path, trainer):
     assert snapshot_of(events) == read(tmp_path)
 
 
+def test_a_run_that_stops_early_has_no_step_after_its_last(tmp_path):
+    job = read(HuggingFace().start().train(23).finish().write(tmp_path / "log"))
+    assert (job["state"], job["cumulative"]["steps_completed"]) == ("finished", 23)
+
+
 def test_steps_shorter_than_the_bars_second(tmp_path):
     output = HuggingFace(target=400).start().train(400, 0.25).finish()
     job = read(output.write(tmp_path / "log"))
