@@ -220,8 +220,13 @@ class Logs:
         by_job = defaultdict(list)
         for log, job in zip(logs, jobs, strict=True):
             by_job[job].append(log)
+        texts = self._texts_by_job(logs, jobs) if now == math.inf else {}
         for job, own in by_job.items():
-            for log in self._choose(job, own, now):
+            chosen = self._choose(job, own, now)
+            end_by_errors(
+                [log for log in chosen if isinstance(log, MetricsLog)], texts.get(job, [])
+            )
+            for log in chosen:
                 yield from ((job, item) for item in log.take())
 
     def _choose(self, job: str, logs: list[UnnamedLog], now: float) -> Sequence[UnnamedLog]:
@@ -240,8 +245,6 @@ class Logs:
             until_ms = now * 1000 - SILENCE_TIMEOUT_MS
             boards = [log for log in chosen if isinstance(log, TensorBoardLog)]
             TensorBoardLog.start_empty_files(boards, until_ms)
-            if now == math.inf:
-                end_by_errors(chosen, self._texts_of(logs))
             self.zones.known.add(job)
             return chosen
         texts = [log for log in chosen if isinstance(log, TextLog)]
@@ -260,18 +263,17 @@ class Logs:
     def _texts(self) -> list[TextLog]:
         return [each.reader for each in self._sources.values() if isinstance(each.reader, TextLog)]
 
-    def _texts_of(self, own: list[UnnamedLog]) -> list[TextLog]:
-        """With a job's own files, those of no format that lie above them and above no other's."""
-        others = [log for log in self._unnamed_logs() if log not in own]
-
-        def lies_above(text: TextLog, logs: list[UnnamedLog]) -> bool:
-            return any(is_within(log.file.folder, text.file.folder) for log in logs)
-
-        return [
-            text
-            for text in self._texts()
-            if text in own or (lies_above(text, own) and not lies_above(text, others))
-        ]
+    def _texts_by_job(self, logs: list[UnnamedLog], jobs: list[str]) -> dict[str, list[TextLog]]:
+        """With a job's own, those of no format that lie above its files and above no other's."""
+        texts, below = defaultdict(list), defaultdict(set)
+        for log, job in zip(logs, jobs, strict=True):
+            texts[job] += [log] if isinstance(log, TextLog) else []
+            for size in range(len(log.file.folder) + 1):
+                below[log.file.folder[:size]].add(job)
+        for text in self._texts():
+            if not text.format and len(owners := below[text.file.folder]) == 1:
+                texts[min(owners)].append(text)
+        return texts
 
     def _partners(self) -> dict[TextLog, list[TextLog]]:
         """For each file of a known format, those without one that belong to the same attempts."""

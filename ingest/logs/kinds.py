@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from goodstream.accounting.events.compact import Event
 from goodstream.common.reasons import NOTICES
 from goodstream.ingest.logs.metrics.llama_factory import TrainerLog
+from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
 from goodstream.ingest.logs.metrics.wandb import WandbLog
 from goodstream.ingest.logs.sources import UnnamedLog
@@ -43,14 +44,14 @@ def of_kind(kind: str, logs: Iterable[UnnamedLog]) -> list[UnnamedLog]:
     return [log for log in logs if kind_of(log) == kind]
 
 
-def end_by_errors(chosen: Iterable[UnnamedLog], texts: Sequence[TextLog]) -> None:
+def end_by_errors(chosen: Iterable[MetricsLog], texts: Sequence[TextLog]) -> None:
     """Gives the attempts in metrics files the reasons in the job's output, if they pair off."""
     attempts = [each for log in chosen for each in log.attempts if each.start_ms]
     attempts.sort(key=lambda each: each.start_ms or 0)
     told = sorted((each for log in texts for each in log.attempts), key=lambda e: e.first_ms or 0)
     # Text of no format does not show where an attempt begins, so it can tell only of one.
     unformatted = [error for log in texts for error in log.errors.found]
-    errors = [each.errors.found for each in told] or [unformatted]
+    errors = [list(each.errors.found) for each in told] or [unformatted]
     if len(errors) != len(attempts):
         return
     for attempt, own in zip(attempts, errors, strict=True):
