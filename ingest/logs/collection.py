@@ -265,7 +265,8 @@ class Logs:
 
     def _texts_by_job(self, logs: list[UnnamedLog], jobs: list[str]) -> dict[str, list[TextLog]]:
         """With a job's own, those of no format that lie above its files and above no other's."""
-        texts, below = defaultdict(list), defaultdict(set)
+        texts: dict[str, list[TextLog]] = defaultdict(list)
+        below = defaultdict(set)
         for log, job in zip(logs, jobs, strict=True):
             texts[job] += [log] if isinstance(log, TextLog) else []
             for size in range(len(log.file.folder) + 1):
