@@ -12,6 +12,7 @@ from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item, Series
 from goodstream.common.causes import EVAL
 from goodstream.common.divergence import Divergence
+from goodstream.common.reasons import NOTICES
 from goodstream.common.step_mean import StepMean
 from goodstream.ingest.logs.step_sizes import StepSize, StepSizes
 from goodstream.protos.events_pb2 import EventBatch
@@ -238,6 +239,11 @@ class AttemptEvents:
         self._add(Event.JOB_END, end_ms).outcome = outcome
         if failure:
             self._add(Event.FAILURE, end_ms).failure.CopyFrom(failure)
+
+    def end_with(self, time_ms: int, failure: EventBatch.Failure) -> None:
+        """It was preempted if it was told to stop, and has failed otherwise."""
+        outcome = Event.PREEMPTED if failure.reason in NOTICES else Event.FAILED
+        self.end(time_ms, outcome, failure)
 
     def close(self) -> None:
         """No more steps are coming."""

@@ -223,9 +223,9 @@ class Logs:
         texts = self._texts_by_job(logs, jobs) if now == math.inf else {}
         for job, own in by_job.items():
             chosen = self._choose(job, own, now)
-            end_by_errors(
-                [log for log in chosen if isinstance(log, MetricsLog)], texts.get(job, [])
-            )
+            metrics = [log for log in chosen if isinstance(log, MetricsLog)]
+            if metrics and job in texts:
+                end_by_errors(metrics, texts[job])
             for log in chosen:
                 yield from ((job, item) for item in log.take())
 
@@ -268,7 +268,8 @@ class Logs:
         texts: dict[str, list[TextLog]] = defaultdict(list)
         below = defaultdict(set)
         for log, job in zip(logs, jobs, strict=True):
-            texts[job] += [log] if isinstance(log, TextLog) else []
+            if isinstance(log, TextLog):
+                texts[job].append(log)
             for size in range(len(log.file.folder) + 1):
                 below[log.file.folder[:size]].add(job)
         for text in self._texts():

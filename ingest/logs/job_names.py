@@ -202,7 +202,7 @@ def _check_one_job(attempts: Sequence[_Attempt]) -> None:
             raise _unclear(longest, later, "are at different steps at the same time")
         is_akin = stem(earlier.log.file.path) == stem(later.log.file.path)
         is_joined = is_akin or second.has_resumed or _are_ranks(first, second)
-        if isinstance(later.log, TextLog) and not is_joined:
+        if _is_text(later.log) and not is_joined:
             raise _unclear(earlier, later, "have unlike names, and neither resumes the other")
         if not _is_text(later.log) and second.last_step == furthest and _repeats(second, first):
             raise _unclear(

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from goodstream.accounting.events.compact import Event
-from goodstream.common.reasons import NOTICES
 from goodstream.ingest.logs.metrics.llama_factory import TrainerLog
 from goodstream.ingest.logs.metrics.log import MetricsLog
 from goodstream.ingest.logs.metrics.tensorboard import TensorBoardLog
@@ -56,8 +54,7 @@ def end_by_errors(chosen: Iterable[MetricsLog], texts: Sequence[TextLog]) -> Non
         return
     for attempt, own in zip(attempts, errors, strict=True):
         if not attempt.has_ended and (cause := the_cause(own)):
-            outcome = Event.PREEMPTED if cause.reason in NOTICES else Event.FAILED
-            attempt.end(attempt.clock_ms or 0, outcome, cause.as_failure(is_on_first_host=True))
+            attempt.end_with(attempt.clock_ms or 0, cause.as_failure(is_on_first_host=True))
 
 
 def _covered_ms(logs: Iterable[UnnamedLog]) -> int:

@@ -11,10 +11,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from goodstream.accounting.events.compact import Event
 from goodstream.accounting.events.gathered import Item
 from goodstream.accounting.thresholds import SILENCE_TIMEOUT_MS
-from goodstream.common.reasons import NOTICES, Reason
+from goodstream.common.reasons import Reason
 from goodstream.ingest.logs.files import LogFile
 from goodstream.ingest.logs.lines import NumberedText, as_lines
 from goodstream.ingest.logs.metrics import tags
@@ -322,8 +321,7 @@ class WandbRun(WandbLog):
             reason = Reason.CANCELLED if code == _EXIT_CODE_OF_CTRL_C else Reason.UNKNOWN
             failure = EventBatch.Failure(reason=reason, evidence=f"exit code {code}")
         if failure:
-            outcome = Event.PREEMPTED if failure.reason in NOTICES else Event.FAILED
-            events.end(self._alive_ms, outcome, failure)
+            events.end_with(self._alive_ms, failure)
         elif code == 0:
             scalars.succeed(self._alive_ms)
 

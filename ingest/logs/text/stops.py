@@ -111,8 +111,7 @@ class TextAttempt(AttemptEvents):
             end_ms = told_ms or self.clock_ms
             if until_ms is not None:
                 end_ms = min(end_ms, until_ms - 1)
-            outcome = Event.PREEMPTED if cause.reason in NOTICES else Event.FAILED
-            self.end(end_ms, outcome, cause.as_failure(is_on_first_host=cause in own))
+            self.end_with(end_ms, cause.as_failure(is_on_first_host=cause in own))
 
     def _spoils_success(self, error: FatalError, is_late: bool) -> bool:
         """`is_late` says that it surely came after the last step."""
