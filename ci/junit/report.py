@@ -99,6 +99,12 @@ class _Case:
     retry_time: str = ""
 
 
+@dataclass(slots=True)
+class _Suite:
+    name: str
+    from_pytest: bool
+
+
 class _Collector:
     """A parser target that keeps the test cases and none of the text."""
 
@@ -108,18 +114,16 @@ class _Collector:
         self.plans: list[Plan] = []
         self.cut_short = False
         self._case: _Case | None = None
-        # For each open suite, whether pytest wrote it.
-        self._from_pytest: list[bool] = []
-        self._suites: list[str] = []
+        self._open_suites: list[_Suite] = []
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         tag = _without_namespace(tag)
         if tag in ("testsuites", "testsuite"):
-            inherited = any(self._from_pytest[-1:])
-            self._from_pytest.append(inherited or attributes.get("name") in _PYTEST_SUITE_NAMES)
-            self._suites.append(attributes.get("name", ""))
+            name = attributes.get("name", "")
+            inherited = any(outer.from_pytest for outer in self._open_suites[-1:])
+            self._open_suites.append(_Suite(name, inherited or name in _PYTEST_SUITE_NAMES))
             self.times.add(_time(attributes))
-        elif not self._from_pytest:
+        elif not self._open_suites:
             raise NotJUnitError(f"it is not JUnit XML: its root element is {tag!r:.60}")
         elif tag == "testcase":
             self._start_case(attributes)
@@ -133,8 +137,7 @@ class _Collector:
     def end(self, tag: str) -> None:
         tag = _without_namespace(tag)
         if tag in ("testsuites", "testsuite"):
-            self._from_pytest.pop()
-            self._suites.pop()
+            self._open_suites.pop()
         elif tag == "testcase":
             self._case = None
 
@@ -155,19 +158,20 @@ class _Collector:
     def _start_case(self, attributes: Mapping[str, str]) -> None:
         if len(self.cases) == MAX_TESTS:
             raise ValueError(f"it has more than {MAX_TESTS:,} tests")
-        own_name = without_group(attributes.get("name", ""), self._from_pytest[-1])
+        suite = self._open_suites[-1]
+        own_name = without_group(attributes.get("name", ""), suite.from_pytest)
         # A group with `::` in it begins in the classname.
         name = without_group(".".join(filter(None, (attributes.get("classname"), own_name))))
         # The test in which pytest was stopped has no name. The other name is for its own crash.
-        if (self._from_pytest[-1] or self.cut_short) and name in ("", "pytest.internal"):
+        if (suite.from_pytest or self.cut_short) and name in ("", "pytest.internal"):
             self.cut_short = True
             return
         self._case = _Case(
             name=shorten(name or "unnamed", MAX_TEST_NAME_CHARS),
-            place=(attributes.get("file", ""), self._suites[-1]),
+            place=(attributes.get("file", ""), suite.name),
             time=_time(attributes),
             passed=_NOT_RUN.isdisjoint((attributes.get("status"), attributes.get("result"))),
-            from_pytest=self._from_pytest[-1],
+            from_pytest=suite.from_pytest,
             from_go=bool(GO_NAME.fullmatch(own_name)),
         )
         self.cases.append(self._case)
