@@ -98,7 +98,7 @@ class Job:
         elif event.kind == Event.JOB_END:
             self.end(event.time_micros)
         else:
-            _call_at_childs_exit(self.at_exit, os.getpid())
+            call_at_childs_exit(self.at_exit, os.getpid())
             self.sender.publish(event)
             if event.kind == Event.STEP_START and not self.has_stepped:
                 self.first_step()
@@ -121,7 +121,7 @@ class Job:
             # Not from `random`, which every rank may have seeded alike.
             self.sender.start_id = int.from_bytes(os.urandom(4)) or 1
         self._started_pid = os.getpid()
-        _call_at_childs_exit(self.at_exit, os.getpid())
+        call_at_childs_exit(self.at_exit, os.getpid())
         self.settings.count_chips_soon()
         self.settings.count_chips()
         if early_restores:
@@ -135,7 +135,7 @@ class Job:
     def first_step(self) -> None:
         self.has_stepped, self._parent_owns_end = True, False
         self.training_thread = threading.get_ident()
-        _call_at_childs_exit(self.at_exit, os.getpid())
+        call_at_childs_exit(self.at_exit, os.getpid())
         self.sender.job = self._rank.name_at_first_step(self.sender.job)
         self._rank.release()
         self.settings.count_chips_soon()
@@ -277,8 +277,8 @@ def _as_failure(error: BaseException | None) -> BaseException | None:
 
 
 @cache
-def _call_at_childs_exit(action: Callable[[], None], _pid: int) -> None:
+def call_at_childs_exit(action: Callable[[], None], _pid: int, priority: int = 0) -> None:
     """Children of `multiprocessing` leave through `os._exit`, which skips `atexit` but not this."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
-        multiprocessing.util.Finalize(None, action, exitpriority=0)
+        multiprocessing.util.Finalize(None, action, exitpriority=priority)

@@ -9,9 +9,10 @@ critic that updates five times for each of the generator's takes five steps. An 
 """
 
 import atexit
+import os
 import sys
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from threading import get_ident
 from typing import Any
 
@@ -21,7 +22,7 @@ from goodstream.trainers.adapters.loader_passes import LoaderPasses, Timed, as_t
 from goodstream.trainers.adapters.patches import contained
 from goodstream.trainers.adapters.saved_steps import Loaded, Use
 from goodstream.trainers.events import MILLISECOND, Event, now_micros
-from goodstream.trainers.job import Job
+from goodstream.trainers.job import Job, call_at_childs_exit
 from goodstream.trainers.log import warn_once
 from goodstream.trainers.recorder import GoodputRecorder
 from goodstream.trainers.signals import call_after_fork
@@ -257,7 +258,9 @@ class PlainLoop:
         self._passes.end_evaluation()
         self._recorder = self._passes.recorder = recorder = GoodputRecorder(job)
         self._step_micros = max(self._passes.prepared_micros, self._step_micros)
-        _call_at_exit(self.finish)
+        # Both come before the job's end.
+        atexit.register(self.finish)
+        call_at_childs_exit(self.finish, os.getpid(), priority=1)
         is_unknown = loaded is not None and loaded.is_resume and loaded.steps is None
         prepared_micros = self._step_micros - (2 * MILLISECOND if is_unknown else 0)
         if self._is_own_job:
@@ -351,14 +354,6 @@ def _is_parameter(tensor: object) -> bool:
 def _is_zero(rate: Any) -> bool:
     """To read a tensor on a device would wait for it."""
     return getattr(rate, "is_cpu", True) and bool(rate == 0)
-
-
-def _call_at_exit(action: Callable[[], None]) -> None:
-    """Before the job's end. Children of `multiprocessing` skip `atexit`."""
-    atexit.register(action)
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
-        multiprocessing.util.Finalize(None, action, exitpriority=1)
 
 
 @call_after_fork
